@@ -1,0 +1,57 @@
+"""Simulate, train, log and evaluate off-policy, as pure JAX functions over pytrees."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxrl import agents, distributions, ope
+from jaxrl.batch import SampleBatch
+from jaxrl.collect import Carry, rollout, unroll
+from jaxrl.control import (
+    Environment,
+    EnvState,
+    Physics,
+    PhysicsError,
+    Task,
+    compute_n_steps,
+    flatten_observation,
+)
+from jaxrl.io import load_policy, save_policy
+from jaxrl.policies import MLPPolicy, Policy
+
+if TYPE_CHECKING:
+    from jaxrl import suite
+    from jaxrl.physics import MujocoPhysics
+
+__all__ = [
+    "Carry",
+    "EnvState",
+    "Environment",
+    "MLPPolicy",
+    "MujocoPhysics",
+    "Physics",
+    "PhysicsError",
+    "Policy",
+    "SampleBatch",
+    "Task",
+    "agents",
+    "compute_n_steps",
+    "distributions",
+    "flatten_observation",
+    "load_policy",
+    "ope",
+    "rollout",
+    "save_policy",
+    "suite",
+    "unroll",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports MuJoCo only for code that simulates."""
+    if name == "suite":
+        return importlib.import_module("jaxrl.suite")
+    if name == "MujocoPhysics":
+        return importlib.import_module("jaxrl.physics").MujocoPhysics
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")

@@ -1,0 +1,40 @@
+"""The formulas of policy-gradient learning."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+
+def generalized_advantages(
+    rewards: jax.Array,
+    discounts: jax.Array,
+    values: jax.Array,
+    next_values: jax.Array,
+    continues: jax.Array,
+    lambda_: ArrayLike,
+) -> jax.Array:
+    """GAE along one environment's steps. All arrays have shape [steps].
+
+    `next_values` are those of the true next observations, so a time limit, whose discount is
+    not 0, bootstraps. `continues` is false where the next row must not be looked at.
+    """
+    errors = rewards + discounts * next_values - values
+    decays = jnp.where(continues, discounts * lambda_, 0)
+
+    def accumulate(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        error, decay = step
+        return (error + decay * later,) * 2
+
+    return jax.lax.scan(accumulate, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
+
+
+def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, clip: ArrayLike) -> jax.Array:
+    """PPO's policy loss, for each row."""
+    ratio = jnp.exp(jnp.minimum(log_ratio, 20))
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def masked_mean(x: jax.Array, valid: jax.Array) -> jax.Array:
+    return jnp.where(valid, x, 0).sum() / jnp.maximum(valid.sum(), 1)

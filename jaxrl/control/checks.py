@@ -1,0 +1,59 @@
+"""Checks at trace time, which turn mistakes of shape and type into errors that name them."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import keystr
+
+Tree = TypeVar("Tree")
+
+
+def conform_action(action: Any, spec: Any) -> Any:
+    """`action` with the shapes of `spec`, and with its floating-point types."""
+
+    def conform(path: Any, part: Any, value: Any) -> jax.Array:
+        value = jnp.asarray(value)
+        if value.shape != part.shape and not (value.ndim == 0 and part.shape == (1,)):
+            raise ValueError(
+                f"action{keystr(path)} has shape {value.shape}, but its spec has {part.shape}. "
+                "`step` takes one action; use `jax.vmap(env.step)` for a batch."
+            )
+        is_float = jnp.issubdtype(part.dtype, jnp.floating)
+        dtype = jax.dtypes.canonicalize_dtype(part.dtype) if is_float else value.dtype
+        return jnp.asarray(value, dtype).reshape(part.shape)
+
+    return jax.tree.map_with_path(conform, spec, action)
+
+
+def conform_state(name: str, new: Tree, old: Tree) -> Tree:
+    """`new` with exactly the types of `old`, whose structure and shapes it must have."""
+    if jax.tree.structure(new) != jax.tree.structure(old):
+        paths = [{keystr(path) for path, _ in jax.tree.leaves_with_path(t)} for t in (new, old)]
+        changed = ", ".join(name + path for path in sorted(paths[0] ^ paths[1]))
+        raise ValueError(
+            f"The structure of the state differs from the one that `reset` gives it, in "
+            f"{changed or f'a static field of {name}'}. Set it at reset, in `initialize_episode` "
+            f"or on `env.{name}`."
+        )
+
+    def conform(path: Any, value: Any, before: jax.Array) -> jax.Array:
+        value = jnp.asarray(value)
+        was_float, is_float = (jnp.issubdtype(x.dtype, jnp.floating) for x in (before, value))
+        if value.shape != before.shape or (is_float and not was_float):
+            raise ValueError(
+                f"{name}{keystr(path)} is {before.dtype}{list(before.shape)} after `reset`, but "
+                f"becomes {value.dtype}{list(value.shape)}. Give it that type and shape at reset."
+            )
+        return jnp.asarray(value, before.dtype)
+
+    return jax.tree.map_with_path(conform, new, old)
+
+
+def as_scalar(name: str, value: Any, dtype: Any) -> jax.Array:
+    array = jnp.asarray(value, dtype)
+    if array.size != 1:
+        raise ValueError(f"{name} must be a scalar, but has shape {array.shape}.")
+    return array.reshape(())

@@ -1,0 +1,277 @@
+"""Joins a `Physics` and a `Task` into episodes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import operator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from dm_env import StepType, TimeStep
+from flax import struct
+
+from jaxrl import lazy, trees
+from jaxrl.control.base import Physics, PhysicsError, Task
+from jaxrl.control.checks import as_scalar, conform_action, conform_state
+from jaxrl.control.observation import flatten_observation, infer_spec
+
+_MOST_STEPS = 2**31 - 1
+
+
+def compute_n_steps(
+    control_timestep: float, physics_timestep: float, tolerance: float = 1e-8
+) -> int:
+    """The number of physics time steps in one control time step, which must be whole."""
+    if control_timestep < physics_timestep:
+        raise ValueError(
+            f"Control timestep ({control_timestep}) cannot be smaller than physics timestep "
+            f"({physics_timestep})."
+        )
+    ratio = control_timestep / physics_timestep
+    if abs(ratio - round(ratio)) > tolerance:
+        raise ValueError(
+            f"Control timestep ({control_timestep}) must be an integer multiple of physics "
+            f"timestep ({physics_timestep})."
+        )
+    return round(ratio)
+
+
+class EnvState(struct.PyTreeNode):
+    """Everything that changes as one environment runs.
+
+    Attributes:
+      physics, task: those of this episode. After a divergence, as they were before that step.
+      step_count: the number of steps taken in this episode.
+      diverged: whether a non-finite action or a diverged simulation has ended this episode.
+    """
+
+    physics: Any
+    task: Any
+    step_count: jax.Array
+    diverged: jax.Array
+    _ended: jax.Array
+    _next_seed: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    """The static part of an environment."""
+
+    time_limit: float
+    control_timestep: float | None
+    n_sub_steps: int
+    physics_timestep: float
+    flat_observation: bool
+
+    @property
+    def step_limit(self) -> int:
+        """Worked out in float64: in float32, a limit of 1,000 steps can become 1,001."""
+        steps = self.time_limit / (self.physics_timestep * self.n_sub_steps)
+        return math.ceil(min(max(steps, 1), _MOST_STEPS))
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Environment:
+    """A task on a simulation: a pytree whose leaves are those of `physics` and `task`.
+
+    Every episode starts from `env.physics` and `env.task`, and then uses those in its state.
+
+    Args:
+      physics: the simulation.
+      task: what is asked of the agent.
+      time_limit: the length of an episode, in simulated seconds.
+      control_timestep: the seconds between actions, a multiple of the physics time step.
+      n_sub_steps: the physics steps between actions, in place of `control_timestep`.
+      flat_observation: whether observations pass through `flatten_observation`.
+      legacy_step: whether quantities that depend on position and velocity describe the state
+        after a step, not the one before its last substep.
+    """
+
+    def __init__(
+        self,
+        physics: Physics,
+        task: Task,
+        time_limit: float = math.inf,
+        control_timestep: float | None = None,
+        n_sub_steps: int | None = None,
+        flat_observation: bool = False,
+        legacy_step: bool = True,
+    ) -> None:
+        if n_sub_steps is not None and control_timestep is not None:
+            raise ValueError("Both n_sub_steps and control_timestep were supplied.")
+        timestep = float(physics.timestep())
+        if control_timestep is not None:
+            n_sub_steps = compute_n_steps(control_timestep, timestep)
+        n_sub_steps = 1 if n_sub_steps is None else operator.index(n_sub_steps)
+        if n_sub_steps < 1:
+            raise ValueError(f"n_sub_steps must be at least 1, not {n_sub_steps}.")
+        if not time_limit >= 0:
+            raise ValueError(f"time_limit must be a number of seconds, not {time_limit}.")
+
+        self._physics = physics.replace(legacy_step=legacy_step)
+        self._task = task
+        self._settings = _Settings(
+            float(time_limit), control_timestep, n_sub_steps, timestep, flat_observation
+        )
+
+    @property
+    def physics(self) -> Any:
+        return self._physics
+
+    @property
+    def task(self) -> Any:
+        return self._task
+
+    def replace(self, **changes: Any) -> Self:
+        """An environment with some of the constructor's arguments changed."""
+        settings = self._settings
+        arguments = {
+            "physics": self._physics,
+            "task": self._task,
+            "time_limit": settings.time_limit,
+            "flat_observation": settings.flat_observation,
+            "legacy_step": self._physics.legacy_step,
+        }
+        if not changes.keys() & {"control_timestep", "n_sub_steps"}:
+            given = "n_sub_steps" if settings.control_timestep is None else "control_timestep"
+            arguments[given] = getattr(settings, given)
+        return type(self)(**(arguments | changes))
+
+    def control_timestep(self) -> float:
+        """The seconds between actions."""
+        return self._settings.physics_timestep * self._settings.n_sub_steps
+
+    def action_spec(self) -> Any:
+        return self._task.action_spec(self._physics)
+
+    def step_spec(self) -> Any:
+        return self._task.step_spec(self._physics)
+
+    def observation_spec(self) -> Any:
+        """The task's own spec if it has one, and otherwise that of a first observation."""
+        try:
+            return self._task.observation_spec(self._physics)
+        except NotImplementedError:
+            return infer_spec(jax.eval_shape(self.reset, jax.random.key(0))[1].observation)
+
+    @jax.jit
+    def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
+        """A new episode. Its time step is FIRST, with reward 0 and discount 1."""
+        start_key, next_key = jax.random.split(key)
+        physics = self._physics
+        with contextlib.suppress(PhysicsError):  # the task is about to choose another state
+            physics = physics.reset()
+        task, physics = self._task.initialize_episode(physics, start_key)
+        task, physics = trees.as_arrays((task, physics.after_reset()))
+
+        observation = self._observe(task, physics)
+        state = EnvState(
+            physics,
+            task,
+            step_count=jnp.zeros((), jnp.int32),
+            diverged=physics.check_divergence() | ~trees.all_finite(observation),
+            _ended=jnp.array(False),
+            _next_seed=jax.random.bits(next_key, (2,), jnp.uint32),
+        )
+        return state, _time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
+
+    def step(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+        """One control step or, after LAST, a new episode whatever the action.
+
+        The time limit ends an episode with discount 1, even if the task terminates at that step.
+        Divergence ends it with reward 0, discount 0 and the observation before the step.
+        """
+        if state.step_count.ndim:
+            raise ValueError("`step` takes one state; use `jax.vmap(env.step)` for a batch.")
+        action = conform_action(action, self.action_spec())
+        return self._step(state, action)
+
+    @jax.jit
+    def _step(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+        fresh, _ = jax.eval_shape(_restart, self, state._next_seed)
+        state = state.replace(  # the user may have changed these, perhaps to Python numbers
+            task=conform_state("task", state.task, fresh.task),
+            physics=conform_state("physics", state.physics, fresh.physics),
+        )
+        continued = self._continue(state, action)
+        return lazy.where_needed(state._ended, _restart, (self, state._next_seed), continued)
+
+    def _continue(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+        outcome, failed = lazy.without_derivative_on_failure(type(self)._act, self, state, action)
+        task, physics, observation, reward, terminated, discount = outcome
+        step_count = state.step_count + 1
+        out_of_time = step_count >= self._settings.step_limit
+        ended = failed | out_of_time | terminated
+        timestep = _time_step(
+            jnp.where(ended, StepType.LAST, StepType.MID),
+            reward,
+            jnp.where(terminated & ~out_of_time, discount, 1),
+            observation,
+        )
+
+        before = trees.zero_non_finite(self._observe(state.task, state.physics))
+        task, physics, timestep = trees.select(
+            failed,
+            (state.task, state.physics, _time_step(StepType.LAST, 0, 0, before)),
+            (task, physics, timestep),
+        )
+        state = state.replace(
+            task=task, physics=physics, step_count=step_count, diverged=failed, _ended=ended
+        )
+        return state, timestep
+
+    def _act(self, state: EnvState, action: Any) -> tuple[tuple[Any, ...], jax.Array]:
+        """What the task and physics make of an action, and whether any of that is unusable."""
+        task, physics = state.task.before_step(trees.zero_non_finite(action), state.physics)
+        task, physics = task.after_step(physics.step(self._settings.n_sub_steps))
+        task = conform_state("task", task, state.task)
+        physics = conform_state("physics", physics, state.physics)
+
+        reward = as_scalar("The reward", task.get_reward(physics), float)
+        observation = self._observe(task, physics)
+        terminated, discount = task.get_termination(physics)
+        terminated = as_scalar("The termination flag", terminated, bool)
+        discount = jnp.where(terminated, as_scalar("The discount", discount, float), 1)
+
+        is_finite = trees.all_finite((action, observation, reward, discount))
+        failed = state.diverged | physics.check_divergence() | ~is_finite
+        return (task, physics, observation, reward, terminated, discount), failed
+
+    def _observe(self, task: Task, physics: Physics) -> Any:
+        observation = trees.as_arrays(task.get_observation(physics))
+        return flatten_observation(observation) if self._settings.flat_observation else observation
+
+    def __repr__(self) -> str:
+        return (
+            f"Environment({type(self._physics).__name__}, {type(self._task).__name__}, "
+            f"time_limit={self._settings.time_limit}, control_timestep={self.control_timestep()})"
+        )
+
+    # `control_timestep` is both an argument and a method, so this cannot be a dataclass.
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Settings]:
+        key = jax.tree_util.GetAttrKey
+        return [(key("physics"), self._physics), (key("task"), self._task)], self._settings
+
+    @classmethod
+    def tree_unflatten(cls, settings: _Settings, children: Any) -> Self:
+        env = object.__new__(cls)
+        (env._physics, env._task), env._settings = children, settings
+        return env
+
+
+def _restart(env: Environment, seed: jax.Array) -> Any:
+    return env.reset(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+
+
+def _time_step(step_type: Any, reward: Any, discount: Any, observation: Any) -> TimeStep:
+    number = jnp.result_type(float)
+    return TimeStep(
+        jnp.asarray(step_type, jnp.int32),
+        jnp.asarray(reward, number),
+        jnp.asarray(discount, number),
+        observation,
+    )

@@ -1,0 +1,39 @@
+"""Flattens observations, and infers their specs."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from dm_env import specs
+
+FLAT_OBSERVATION_KEY = "observations"
+
+
+def flatten_observation(observation: Any, output_key: str = FLAT_OBSERVATION_KEY) -> Any:
+    """A mapping of the same type, whose one entry is all the arrays ravelled and joined.
+
+    An `OrderedDict` is joined in its own order, and any other mapping in that of its sorted keys.
+    """
+    if not isinstance(observation, MutableMapping):
+        raise ValueError(
+            f"Can only flatten dict-like observations, not {type(observation).__name__}."
+        )
+    keys = observation if isinstance(observation, OrderedDict) else sorted(observation)
+    mapping_type: Any = type(observation)
+    joined = jnp.concatenate([jnp.ravel(observation[key]) for key in keys])
+    return mapping_type([(output_key, joined)])
+
+
+def infer_spec(observation: Any) -> Any:
+    """An `Array` spec for each leaf, named after its place. A mapping becomes an `OrderedDict`."""
+
+    def describe(path: Any, leaf: Any) -> specs.Array:
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        return specs.Array(leaf.shape, leaf.dtype, name=name or None)
+
+    spec = jax.tree.map_with_path(describe, observation)
+    return OrderedDict(spec) if isinstance(spec, Mapping) else spec

@@ -1,0 +1,146 @@
+"""Distributions over one action. `log_prob` and `entropy` are one scalar for the whole action."""
+
+from __future__ import annotations
+
+import abc
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.scipy.special import log_ndtr
+from jax.scipy.stats import norm
+from jax.typing import ArrayLike
+
+__all__ = ["Categorical", "Distribution", "Normal", "SquashedNormal"]
+
+_EDGE = 1e-4  # of the half-range: nearer a bound than this, float32 cannot invert tanh
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
+
+
+class Distribution(struct.PyTreeNode, abc.ABC):
+    @abc.abstractmethod
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        """The log of the probability, or of the density, of `action`."""
+
+    @abc.abstractmethod
+    def sample(self, key: jax.Array) -> jax.Array:
+        """One random action."""
+
+    @abc.abstractmethod
+    def mode(self) -> jax.Array:
+        """The action to take when not exploring."""
+
+    @abc.abstractmethod
+    def entropy(self) -> jax.Array:
+        """In nats."""
+
+
+class Categorical(Distribution):
+    """An integer below `logits.shape[-1]`. Any leading axes are independent parts of the action."""
+
+    logits: jax.Array
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        log_probs = jax.nn.log_softmax(jnp.asarray(self.logits))
+        chosen = _one_action(action, log_probs.shape[:-1])[..., None]
+        choices = jnp.broadcast_to(jnp.arange(log_probs.shape[-1]), log_probs.shape)
+        return jnp.where(choices == chosen, log_probs, -jnp.inf).max(axis=-1).sum()
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jax.random.categorical(key, jnp.asarray(self.logits))
+
+    def mode(self) -> jax.Array:
+        return jnp.argmax(jnp.asarray(self.logits), axis=-1)
+
+    def entropy(self) -> jax.Array:
+        log_probs = jax.nn.log_softmax(jnp.asarray(self.logits))
+        return -jnp.sum(jnp.exp(log_probs) * jnp.where(jnp.isneginf(log_probs), 0, log_probs))
+
+
+class Normal(Distribution):
+    """Independent normal coordinates."""
+
+    loc: jax.Array
+    scale: jax.Array
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        loc, scale = _broadcast(self.loc, self.scale)
+        return norm.logpdf(_one_action(action, loc.shape), loc, scale).sum()
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        loc, scale = _broadcast(self.loc, self.scale)
+        return loc + scale * jax.random.normal(key, loc.shape, loc.dtype)
+
+    def mode(self) -> jax.Array:
+        return _broadcast(self.loc, self.scale)[0]
+
+    def entropy(self) -> jax.Array:
+        _, scale = _broadcast(self.loc, self.scale)
+        return jnp.sum(jnp.log(scale) + math.log(2 * math.pi * math.e) / 2)
+
+
+class SquashedNormal(Distribution):
+    """`Normal(loc, scale)` passed through tanh, and stretched to `[low, high]`.
+
+    Samples pile up at a bound, where rounding hides which normal value they came from. So
+    within 1e-4 of the half-range from a bound, `log_prob` gives the mean density over that
+    strip. It stays finite, and importance ratios stay right. `mode` is the image of `loc`.
+    """
+
+    loc: jax.Array
+    scale: jax.Array
+    low: jax.Array
+    high: jax.Array
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        loc, scale, low, high = self._parameters()
+        action, half_range = _one_action(action, loc.shape), (high - low) / 2
+        unit = (action - (low + high) / 2) / half_range
+        raw = jnp.arctanh(jnp.clip(unit, _EDGE - 1, 1 - _EDGE))
+
+        inside = norm.logpdf(raw, loc, scale) - _log_tanh_slope(raw)
+        at_edge = log_ndtr(jnp.sign(unit) * (loc - raw) / scale) - math.log(_EDGE)
+        log_density = jnp.where(jnp.abs(unit) < 1 - _EDGE, inside, at_edge) - jnp.log(half_range)
+        return jnp.where((action < low) | (action > high), -jnp.inf, log_density).sum()
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self._squash(Normal(*self._parameters()[:2]).sample(key))
+
+    def mode(self) -> jax.Array:
+        return self._squash(self._parameters()[0])
+
+    def entropy(self) -> jax.Array:
+        """There is no closed form, so this uses Gauss-Hermite quadrature."""
+        loc, scale, low, high = self._parameters()
+        nodes, weights = jnp.asarray(_NODES, loc.dtype), jnp.asarray(_WEIGHTS / _WEIGHTS.sum())
+        slopes = jax.vmap(lambda node: _log_tanh_slope(loc + scale * node).sum())(nodes)
+        stretch = jnp.log((high - low) / 2).sum()
+        return Normal(loc, scale).entropy() + jnp.sum(weights * slopes) + stretch
+
+    def _parameters(self) -> list[jax.Array]:
+        return _broadcast(self.loc, self.scale, self.low, self.high)
+
+    def _squash(self, raw: jax.Array) -> jax.Array:
+        _, _, low, high = self._parameters()
+        return jnp.clip((low + high) / 2 + (high - low) / 2 * jnp.tanh(raw), low, high)
+
+
+def _log_tanh_slope(x: jax.Array) -> jax.Array:
+    """log(1 - tanh(x)^2), in a form that does not cancel."""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+def _broadcast(*parameters: ArrayLike) -> list[jax.Array]:
+    return jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in parameters))
+
+
+def _one_action(action: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
+    action = jnp.asarray(action)
+    if action.shape != shape and not action.size == math.prod(shape) == 1:
+        raise ValueError(
+            f"The action has shape {action.shape}, but the distribution's have {shape}. "
+            "`log_prob` takes one action; use `jax.vmap` for a batch."
+        )
+    return action.reshape(shape)

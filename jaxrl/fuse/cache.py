@@ -1,0 +1,55 @@
+"""Keeps machine code on disk between runs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import uuid
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    """`JAXRL_CACHE_DIR` if it is set, and otherwise `jaxrl` in the user's cache."""
+    if chosen := os.environ.get("JAXRL_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxrl")
+
+
+def digest(*parts: object) -> str:
+    """A key that depends on the `repr` of every part."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def fetch(key: str, build: Callable[[], bytes]) -> bytes:
+    """The entry for `key`, from `build` if it is missing or damaged."""
+    path = directory() / f"{key}.kernel"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        checksum, content = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+        if checksum == _checksum(key, content):
+            return content
+
+    content = build()
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.draft")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.write_bytes(_checksum(key, content) + content)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        warnings.warn(
+            f"Cannot keep compiled kernels in {path.parent} ({error.strerror}), so every run will "
+            "compile them again. Set JAXRL_CACHE_DIR to a folder that can be written.",
+            stacklevel=2,
+        )
+    return content
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()

@@ -1,0 +1,195 @@
+"""The function that XLA calls, which shares a batch's blocks among XLA's threads.
+
+It is written in LLVM IR so that no C compiler is needed. The structures are the leading
+fields of those in XLA's `c_api.h`, which is in `jax.ffi.include_dir()`.
+
+The caller and its helpers claim blocks from one counter. The caller waits only for blocks
+that have been claimed, never for a helper to start, so a busy pool cannot deadlock it. A
+helper may start after the call has returned, so whoever finishes last frees the job.
+"""
+
+from __future__ import annotations
+
+from string import Template
+
+_OPERATIONS_PER_CLAIM = 10_000  # enough that threads seldom meet at the counter
+_CLAIMS_PER_THREAD = 2  # with less work than this, waking a thread costs more than it saves
+
+_SOURCE = Template("""
+%Buffer = type { i64, ptr, i32, ptr, i64, ptr }   ; size, extension, dtype, data, rank, dims
+%Buffers = type { i64, ptr, i64, ptr, ptr }       ; size, extension, count, types, buffers
+%Frame = type { i64, ptr, ptr, ptr, i32, %Buffers, %Buffers } ; ..., api, context, stage, args, rets
+%Version = type { i64, ptr, i32, i32 }            ; size, extension, major, minor
+%Api = type { i64, ptr, %Version, ptr, [13 x ptr] }           ; ..., version, internal, functions
+%Extension = type { i64, i32, ptr, ptr }          ; size, type, next, metadata
+%Metadata = type { i64, %Version, i32 }           ; size, version, traits
+%Request = type { i64, ptr, ptr, ptr, ptr }       ; size, extension, context, two arguments
+%Job = type { ptr, ptr, i64, i64, i64, i64 }      ; args, rets, rows, claimed, finished, owners
+
+declare ptr @malloc(i64)
+declare void @free(ptr)
+declare i32 @sched_yield()
+declare i64 @llvm.smin.i64(i64, i64)
+
+define internal ptr @data(ptr %buffers, i64 %number) {
+  %slot = getelementptr ptr, ptr %buffers, i64 %number
+  %buffer = load ptr, ptr %slot
+  %field = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
+  %data = load ptr, ptr %field
+  ret ptr %data
+}
+
+; Calls one of the thread pool's functions: 11 schedules a task, and 12 counts the threads.
+define internal void @pool(ptr %frame, i64 %number, i64 %size, ptr %first, ptr %second) {
+  %request = alloca %Request
+  %fields = load %Frame, ptr %frame
+  %api = extractvalue %Frame %fields, 2
+  %context = extractvalue %Frame %fields, 3
+  %r0 = insertvalue %Request zeroinitializer, i64 %size, 0
+  %r1 = insertvalue %Request %r0, ptr %context, 2
+  %r2 = insertvalue %Request %r1, ptr %first, 3
+  %r3 = insertvalue %Request %r2, ptr %second, 4
+  store %Request %r3, ptr %request
+  %slot = getelementptr %Api, ptr %api, i32 0, i32 4, i64 %number
+  %function = load ptr, ptr %slot
+  %error = call ptr %function(ptr %request)
+  %failed = icmp ne ptr %error, null
+  br i1 %failed, label %discard, label %done
+discard:                                          ; with no pool, the caller works alone
+  %d0 = insertvalue %Request zeroinitializer, i64 24, 0
+  %d1 = insertvalue %Request %d0, ptr %error, 2
+  store %Request %d1, ptr %request
+  %destroy.slot = getelementptr %Api, ptr %api, i32 0, i32 4, i64 2
+  %destroy = load ptr, ptr %destroy.slot
+  call void %destroy(ptr %request)
+  br label %done
+done:
+  ret void
+}
+
+; Computes blocks until none is left to claim. The last block is moved back to end with the
+; batch, so it may write some rows again, with the same values.
+define internal void @work(ptr %job) {
+entry:
+  %fields = load { ptr, ptr, i64 }, ptr %job
+  %args = extractvalue { ptr, ptr, i64 } %fields, 0
+  %rets = extractvalue { ptr, ptr, i64 } %fields, 1
+  %rows = extractvalue { ptr, ptr, i64 } %fields, 2
+  %claimed = getelementptr %Job, ptr %job, i32 0, i32 3
+  %finished = getelementptr %Job, ptr %job, i32 0, i32 4
+  %last = sub i64 %rows, $width
+  br label %claim
+claim:
+  %start = atomicrmw add ptr %claimed, i64 $claim monotonic
+  %limit = add i64 %start, $claim
+  %stop = call i64 @llvm.smin.i64(i64 %limit, i64 %rows)
+  %any = icmp slt i64 %start, %rows
+  br i1 %any, label %compute, label %done
+compute:
+  %row = phi i64 [%start, %claim], [%next, %compute]
+  %first = call i64 @llvm.smin.i64(i64 %row, i64 %last)
+  call void @block(ptr %args, ptr %rets, i64 %first)
+  %next = add i64 %row, $width
+  %more = icmp slt i64 %next, %stop
+  br i1 %more, label %compute, label %report
+report:
+  %count = sub i64 %stop, %start
+  atomicrmw add ptr %finished, i64 %count release
+  br label %claim
+done:
+  ret void
+}
+
+define internal void @release(ptr %job) {
+  %owners = getelementptr %Job, ptr %job, i32 0, i32 5
+  %before = atomicrmw sub ptr %owners, i64 1 acq_rel
+  %is.last = icmp eq i64 %before, 1
+  br i1 %is.last, label %free, label %done
+free:
+  call void @free(ptr %job)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @help(ptr %job) {
+  call void @work(ptr %job)
+  call void @release(ptr %job)
+  ret void
+}
+
+define ptr @handler(ptr %frame) {
+entry:
+  %threads.slot = alloca i64
+  %fields = load %Frame, ptr %frame
+  %extension = extractvalue %Frame %fields, 1
+  %extended = icmp ne ptr %extension, null
+  br i1 %extended, label %inspect, label %execute
+inspect:
+  %about = load %Extension, ptr %extension
+  %type = extractvalue %Extension %about, 1
+  %wants.metadata = icmp eq i32 %type, 1
+  br i1 %wants.metadata, label %describe, label %execute
+describe:                    ; major version 0; its minor versions only append fields
+  %api = extractvalue %Frame %fields, 2
+  %minor.slot = getelementptr %Api, ptr %api, i32 0, i32 2, i32 3
+  %minor = load i32, ptr %minor.slot
+  %version = insertvalue %Version { i64 24, ptr null, i32 0, i32 0 }, i32 %minor, 3
+  %metadata = extractvalue %Extension %about, 3
+  %version.slot = getelementptr %Metadata, ptr %metadata, i32 0, i32 1
+  store %Version %version, ptr %version.slot
+  %traits.slot = getelementptr %Metadata, ptr %metadata, i32 0, i32 2
+  store i32 0, ptr %traits.slot
+  ret ptr null
+execute:
+  %args = extractvalue %Frame %fields, 5, 4
+  %rets = extractvalue %Frame %fields, 6, 4
+  %result = load ptr, ptr %rets
+  %dims.slot = getelementptr %Buffer, ptr %result, i32 0, i32 5
+  %dims = load ptr, ptr %dims.slot
+  %rows = load i64, ptr %dims
+  store i64 1, ptr %threads.slot
+  call void @pool(ptr %frame, i64 12, i64 32, ptr %threads.slot, ptr null)
+  %threads = load i64, ptr %threads.slot
+  %useful = udiv i64 %rows, $share
+  %team = call i64 @llvm.smin.i64(i64 %threads, i64 %useful)
+  %job = call ptr @malloc(i64 48)
+  %j0 = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 1 }, ptr %args, 0
+  %j1 = insertvalue %Job %j0, ptr %rets, 1
+  %j2 = insertvalue %Job %j1, i64 %rows, 2
+  store %Job %j2, ptr %job
+  %finished = getelementptr %Job, ptr %job, i32 0, i32 4
+  %owners = getelementptr %Job, ptr %job, i32 0, i32 5
+  br label %recruit
+recruit:
+  %members = phi i64 [1, %execute], [%more.members, %schedule]
+  %short = icmp slt i64 %members, %team
+  br i1 %short, label %schedule, label %join
+schedule:
+  atomicrmw add ptr %owners, i64 1 monotonic
+  call void @pool(ptr %frame, i64 11, i64 40, ptr @help, ptr %job)
+  %more.members = add i64 %members, 1
+  br label %recruit
+join:
+  call void @work(ptr %job)
+  br label %check
+check:
+  %count = load atomic i64, ptr %finished acquire, align 8
+  %complete = icmp eq i64 %count, %rows
+  br i1 %complete, label %done, label %wait
+wait:
+  call i32 @sched_yield()
+  br label %check
+done:
+  call void @release(ptr %job)
+  ret ptr null
+}
+""")
+
+
+def source(width: int, operations: int) -> str:
+    """IR for `handler`, around a function `block` of `width` lanes and that many operations."""
+    blocks = _OPERATIONS_PER_CLAIM // (operations + 100)
+    claim = width * max(blocks, 1)
+    share = claim * _CLAIMS_PER_THREAD if blocks else claim
+    return _SOURCE.substitute(width=width, claim=claim, share=share)

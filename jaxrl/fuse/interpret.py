@@ -1,0 +1,222 @@
+"""Runs a jaxpr over arrays of nodes, which builds its scalar graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend import core
+
+from jaxrl.fuse import indexing, linalg, primitives
+from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region, UnsupportedError
+from jaxrl.fuse.simplify import Builder, each, pack
+
+_SMALL_BRANCH = 8  # with no more equations than this, a select is cheaper than a jump
+_SHORT_SCAN = 2  # with no more passes than this, a scan is unrolled
+
+
+def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
+    """The results of the jaxpr `closed`, which may or may not carry constants, on `args`."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    consts = [g.array(const) for const in getattr(closed, "consts", ())]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+
+    def read(atom: Any) -> Nodes:
+        if isinstance(atom, core.Literal):
+            return g.array(np.asarray(atom.val, atom.aval.dtype))
+        return values[atom]
+
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        if name not in RULES:
+            raise UnsupportedError(f"the primitive {name!r} is not supported")
+        dtypes = [checked_dtype(var.aval.dtype, f"the primitive {name!r}") for var in eqn.outvars]
+        params = eqn.params | {"dtype": dtypes[0] if dtypes else None}
+        results: Any = RULES[name](g, *map(read, eqn.invars), **params)
+        results = results if eqn.primitive.multiple_results else [results]
+        for var, result in zip(eqn.outvars, results, strict=True):
+            values[var] = np.asarray(result, object)
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def checked_dtype(dtype: Any, user: str) -> np.dtype[Any]:
+    if isinstance(dtype, np.dtype) and (dtype.kind in "biu" or dtype.char in "fd"):
+        return dtype
+    raise UnsupportedError(f"{user} uses the type {dtype}, which is not supported")
+
+
+def _flatten(arrays: Sequence[Nodes]) -> list[Node]:
+    return [node for array in arrays for node in array.flat]
+
+
+def _unflatten(nodes: Sequence[Node], like: Sequence[Nodes]) -> list[Nodes]:
+    rest = iter(nodes)
+    return [pack([next(rest) for _ in array.flat], array.shape) for array in like]
+
+
+def _result(g: Builder, carry: Carry) -> Node:
+    return g.source("result", carry.init.dtype, carry, g.current)
+
+
+def _loop(
+    g: Builder,
+    enter: Node,
+    body: Callable[[list[Nodes]], tuple[list[Nodes], Node]],
+    state: Sequence[Nodes],
+) -> list[Nodes]:
+    """Repeats `state, again = body(state)`.
+
+    A constant in the state stays a constant until the body is seen to change it. The body is
+    then interpreted afresh, so zeros that persist keep folding inside the loop.
+    """
+    inits = _flatten(state)
+    varies = [not init.is_const for init in inits]
+    while True:
+        with g.region(hoist=True) as region:
+            carries = [Carry(region, init, init) for init in inits]
+            params = [
+                g.source("param", carry.init.dtype, carry, region) if variable else carry.init
+                for carry, variable in zip(carries, varies, strict=True)
+            ]
+            updated, region.again = body(_unflatten(params, state))
+        nexts = _flatten(updated)
+        changed = [new is not old for new, old in zip(nexts, params, strict=True)]
+        if all(map(bool.__le__, changed, varies)):
+            break
+        varies = list(map(bool.__or__, changed, varies))
+
+    region.enter = enter
+    for carry, new in zip(carries, nexts, strict=True):
+        carry.next = new
+    results = [_result(g, c) if moved else c.init for c, moved in zip(carries, changed, strict=True)]
+    return _unflatten(results, state)
+
+
+def _while(g: Builder, *args: Nodes, cond_nconsts: int, body_nconsts: int, **params: Any) -> Any:
+    cond_consts, args = args[:cond_nconsts], args[cond_nconsts:]
+    body_consts, init = args[:body_nconsts], list(args[body_nconsts:])
+
+    def holds(state: list[Nodes]) -> Nodes:
+        return interpret(g, params["cond_jaxpr"], *cond_consts, *state)[0]
+
+    def body(state: list[Nodes]) -> tuple[list[Nodes], Node]:
+        updated = interpret(g, params["body_jaxpr"], *body_consts, *state)
+        return updated, holds(updated).item()
+
+    enter = holds(init)
+    if enter.ndim:
+        raise UnsupportedError("the primitive 'while' is not supported under an inner vmap")
+    return init if enter.item().equals(0) else _loop(g, enter.item(), body, init)
+
+
+def _scan(g: Builder, *args: Nodes, jaxpr: Any, length: int, reverse: bool, **params: Any) -> Any:
+    if "ft_in" in params:  # newer JAX describes the three groups of operands as a tree
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+    else:
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
+    consts, args = args[:num_consts], args[num_consts:]
+    state, xs = list(args[:num_carry]), args[num_carry:]
+    y_avals = jaxpr.out_avals[num_carry:]
+    if length > _SHORT_SCAN and not xs and not y_avals:
+        return _repeat(g, jaxpr, consts, state, length)
+
+    ys = [np.empty((length, *aval.shape), object) for aval in y_avals]
+    for i in range(length)[:: -1 if reverse else 1]:
+        results = interpret(g, jaxpr, *consts, *state, *(x[i, ...] for x in xs))
+        state = results[:num_carry]
+        for y, result in zip(ys, results[num_carry:], strict=True):
+            y[i, ...] = result
+    return [*state, *ys]
+
+
+def _repeat(
+    g: Builder, jaxpr: Any, consts: Sequence[Nodes], init: list[Nodes], length: int
+) -> list[Nodes]:
+    """A scan with only a carry.
+
+    A `cond` in its body is the usual way to write a bounded, differentiable `while`. Such a
+    loop ends early, when its carry stops changing: every further pass would do the same.
+    """
+    may_settle = any(eqn.primitive.name == "cond" for eqn in jaxpr.eqns)
+
+    def body(state: list[Nodes]) -> tuple[list[Nodes], Node]:
+        count, *old = state
+        new = interpret(g, jaxpr, *consts, *old)
+        passes = g("add", count.item(), g.const(1, INDEX))
+        again = g("lt", passes, g.const(length, INDEX))
+        if may_settle:
+            pairs = zip(_flatten(old), _flatten(new), strict=True)
+            changes = (g("ne", a, b) for a, b in pairs if a is not b)
+            moved = functools.reduce(functools.partial(g, "or"), changes, g.const(False, BOOL))
+            again = g("and", again, moved)
+        return [pack([passes], ()), *new], again
+
+    return _loop(g, g.const(True, BOOL), body, [g.array(INDEX.type(0)), *init])[1:]
+
+
+def _cond(g: Builder, index: Nodes, *args: Nodes, branches: Sequence[Any], **_: Any) -> Any:
+    """Runs each large branch only if some lane takes it."""
+    which = index.item()
+    if which.is_const:
+        return interpret(g, branches[which.value], *args)
+
+    results = [g.array(np.zeros(aval.shape, aval.dtype)) for aval in branches[0].out_avals]
+    by_size = sorted(enumerate(branches), key=lambda item: _size(item[1]))
+    for rank, (number, branch) in enumerate(by_size):
+        taken = g("eq", which, g.like(which, number))
+        if _size(branch) > _SMALL_BRANCH:
+            with g.region(hoist=False) as region:
+                new = _flatten(interpret(g, branch, *args))
+            results = _unflatten(_branch(g, region, taken, new, _flatten(results)), results)
+        elif rank == 0:
+            results = interpret(g, branch, *args)
+        else:
+            pairs = zip(interpret(g, branch, *args), results, strict=True)
+            results = [each(functools.partial(g.select, taken), *pair) for pair in pairs]
+    return results
+
+
+def _branch(
+    g: Builder, region: Region, taken: Node, new: list[Node], old: list[Node]
+) -> list[Node]:
+    """`new`, which `region` computes, where `taken`, and `old` elsewhere."""
+    region.enter, region.again = taken, g.const(False, BOOL)
+    pairs = list(zip(old, new, strict=True))
+    merged = {
+        (a, b): _result(g, Carry(region, a, b)) if b.region is region else g.select(taken, b, a)
+        for a, b in pairs
+    }
+    return [merged[pair] for pair in pairs]
+
+
+def _size(closed: Any) -> int:
+    """The number of equations in a jaxpr and in those inside it."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    return len(jaxpr.eqns) + sum(map(_size, core.subjaxprs(jaxpr)))
+
+
+def _platform_index(g: Builder, *, platforms: Sequence[Any], **_: Any) -> Nodes:
+    matches = (i for i, names in enumerate(platforms) if names is None or "cpu" in names)
+    return g.array(INDEX.type(next(matches)))
+
+
+def _call(parameter: str) -> primitives.Rule:
+    return lambda g, *args, **params: interpret(g, params[parameter], *args)
+
+
+RULES: dict[str, primitives.Rule] = {
+    **primitives.RULES,
+    **indexing.RULES,
+    **linalg.RULES,
+    "while": _while,
+    "scan": _scan,
+    "cond": _cond,
+    "platform_index": _platform_index,
+    "jit": _call("jaxpr"),
+    "remat2": _call("jaxpr"),
+    "custom_jvp_call": _call("call_jaxpr"),
+    "custom_vjp_call": _call("call_jaxpr"),
+    "custom_vmap_call": _call("call"),
+}

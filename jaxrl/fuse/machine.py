@@ -1,0 +1,60 @@
+"""Compiles LLVM IR for the host, and loads the machine code into this process."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import llvmlite
+import llvmlite.binding as llvm
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Everything besides the IR that decides the machine code."""
+
+    triple: str
+    cpu: str
+    features: str
+    optimisation: int = 2
+    compiler: str = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+
+    @property
+    def width(self) -> int:
+        """The number of float32 lanes in a vector register."""
+        features = self.features.split(",")
+        return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+
+
+@functools.cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def compile_ir(ir: str, target: Target) -> bytes:
+    """An object file. The graph is already simplified, so only LLVM's back end runs."""
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.triple = target.triple
+    module.verify()
+    return _machine(target).emit_object(module)
+
+
+def load(code: bytes, symbol: str) -> int:
+    """The address of a function in an object file, valid for as long as the process lives."""
+    linker = llvm.create_lljit_compiler(_machine(host()))
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = builder.export_symbol(symbol).link(linker, "kernel")
+    address: int = library[symbol]
+    # XLA cannot forget a handler, and its threads may outlive the interpreter's clean-up.
+    library.detach()
+    linker.detach()
+    return address
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, target.optimisation, reloc="pic", codemodel="small"
+    )

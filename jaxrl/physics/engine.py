@@ -1,0 +1,60 @@
+"""What an engine is: a way to compute the next state of one model."""
+
+from __future__ import annotations
+
+import abc
+from typing import Any, ClassVar
+
+import jax
+
+from jaxrl.physics.data import Data, Fields
+from jaxrl.physics.model import Model
+
+
+class Engine(abc.ABC):
+    """Functions of one example. Each returns the fields it changed, and whether it diverged.
+
+    Building an engine raises `NotImplementedError` if it cannot simulate the model faithfully.
+    """
+
+    name: ClassVar[str]
+
+    def __init__(self, model: Model, dtype: Any) -> None:
+        self.model = model
+        self.dtype = dtype
+
+    @abc.abstractmethod
+    def step(
+        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
+    ) -> tuple[Fields, jax.Array]:
+        """`mj_step` that many times and then, if `legacy`, `mj_step1`."""
+
+    @abc.abstractmethod
+    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
+        """`mj_forward`, with actuation disabled unless `actuation`."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Engine) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model}, {self.dtype})"
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return self.name, self.model, self.dtype
+
+    def _without_derivative(self, function: Any, *args: Any) -> Any:
+        """`function(*args)`, with a useful error in place of its derivative."""
+
+        def refuse(primals: Any, tangents: Any) -> Any:
+            raise NotImplementedError(
+                f"The {self.name} engine has no derivatives. With engine='mjx', `jax.jvp` and "
+                "`jax.jacfwd` work on any model, and `jax.grad` on one with no limits or contacts."
+            )
+
+        opaque = jax.custom_jvp(lambda *operands: function(*operands))
+        opaque.defjvp(refuse)
+        return opaque(*args)

@@ -1,0 +1,97 @@
+"""A compiled MuJoCo model as static data, and the fields of it that may vary."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from jaxrl.physics.data import FIELDS, Data, Fields
+
+VARIABLE = (
+    "actuator_gear",
+    "dof_damping",
+    "geom_friction",
+    "geom_pos",
+    "geom_quat",
+    "gravity",
+    "jnt_stiffness",
+    "site_pos",
+    "site_quat",
+)
+"""The fields that `with_model` accepts. `gravity` belongs to `model.opt`."""
+
+
+class Model:
+    """A private copy of an `MjModel` that hashes by content, so equal models share traces."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self.mj = copy.copy(model)
+        saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+        mujoco.mj_saveModel(model, None, saved)
+        self.digest = hashlib.sha256(saved.data).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Model({self.digest[:8]})"
+
+    def default(self, field: str) -> Any:
+        """The model's own value for one of the `VARIABLE` fields."""
+        return getattr(self.mj.opt if field == "gravity" else self.mj, field)
+
+    @functools.cached_property
+    def rest(self) -> dict[str, Any]:
+        """Each field of `Data` in the model's default state, with actuation off."""
+        model = copy.copy(self.mj)
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+        data = mujoco.MjData(model)
+        mujoco.mj_forward(model, data)
+        return {name: np.array(getattr(data, name)) for name in FIELDS}
+
+    def rest_data(self, dtype: Any) -> Data:
+        types = dict.fromkeys(FIELDS, dtype) | {"ncon": jnp.int32}
+        return Data(**{name: jnp.asarray(self.rest[name], types[name]) for name in FIELDS})
+
+
+class ModelView:
+    """Read-only access to a model, or to its options, with the overrides in place.
+
+    Fields that can vary are JAX arrays. The others are NumPy arrays, usable at trace time.
+    """
+
+    def __init__(self, source: Any, overrides: Fields) -> None:
+        self._source = source
+        self._overrides = overrides
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._source, name)
+        if name == "opt":
+            return ModelView(value, self._overrides)
+        if name in VARIABLE:
+            overridden: jax.Array | None = self._overrides.get(name)
+            return jnp.array(value) if overridden is None else overridden
+        if isinstance(value, np.ndarray):
+            value = value.view()
+            value.flags.writeable = False
+        elif not isinstance(value, int | float | bytes):
+            raise AttributeError(
+                f"`physics.model` has MjModel's arrays and numbers, but not {name!r}. "
+                "To look an element up by name, use `physics.named.model`."
+            )
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError("A model cannot be changed in place. Use `physics.with_model`.")
+        super().__setattr__(name, value)

@@ -1,0 +1,167 @@
+"""A MuJoCo simulation as a pytree."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from dm_env import specs
+from flax import struct
+from jax.typing import ArrayLike
+
+from jaxrl import messages
+from jaxrl.control import Physics
+from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_wild
+from jaxrl.physics.engine import Engine
+from jaxrl.physics.model import VARIABLE, Model, ModelView
+from jaxrl.physics.named import Named, NamedFields
+from jaxrl.physics.selection import make_engine
+
+
+class MujocoPhysics(Physics):
+    """MuJoCo on one of three engines. Build it with one of the `from_...` methods.
+
+    Its leaves are `data` and the model fields given to `with_model`. The rest is static.
+    """
+
+    data: Data
+    _overrides: Fields
+    _unstable: jax.Array
+    _engine: Engine = struct.field(pytree_node=False)
+
+    @classmethod
+    def from_model(cls, model: mujoco.MjModel, engine: str = "auto") -> Self:
+        """A copy of `model` in its default state.
+
+        `engine` is "fused", "native", "mjx" or "auto". One that is asked for by name raises
+        `NotImplementedError` if it cannot simulate the model faithfully.
+        """
+        built = make_engine(engine, Model(model), jnp.result_type(float))
+        return cls(built.model.rest_data(built.dtype), {}, jnp.array(False), built)
+
+    @classmethod
+    def from_xml_path(cls, path: str | os.PathLike[str], engine: str = "auto") -> Self:
+        if not os.path.isfile(path):
+            raise FileNotFoundError(f"There is no model file {os.fspath(path)!r}.")
+        try:
+            model = mujoco.MjModel.from_xml_path(os.fspath(path))
+        except ValueError as error:
+            raise ValueError(f"Cannot load the model {os.fspath(path)!r}: {error}") from error
+        return cls.from_model(model, engine)
+
+    @classmethod
+    def from_xml_string(
+        cls, xml: str, assets: Mapping[str, bytes] | None = None, engine: str = "auto"
+    ) -> Self:
+        """`assets` holds the contents of any files that `xml` refers to, by name."""
+        return cls.from_model(mujoco.MjModel.from_xml_string(xml, dict(assets or {})), engine)
+
+    @property
+    def engine(self) -> str:
+        return self._engine.name
+
+    @property
+    def model(self) -> ModelView:
+        return ModelView(self._engine.model.mj, self._overrides)
+
+    @property
+    def named(self) -> Named:
+        model = self._engine.model
+        return Named(NamedFields(model, self.model), NamedFields(model, self.data))
+
+    def with_data(self, **fields: ArrayLike) -> Self:
+        """Sets fields of `data`. Derived fields are stale until `forward` or `step`."""
+        for name in fields:
+            if name in DERIVED:
+                raise ValueError(f"{name} is derived from the state, and cannot be set.")
+            if name not in SETTABLE:
+                raise ValueError(messages.unknown("settable field", name, SETTABLE))
+        rest = self._engine.model.rest
+        arrays = {name: self._fit(name, value, rest[name]) for name, value in fields.items()}
+        return self.replace(data=self.data.replace(**arrays))
+
+    def with_model(self, **fields: ArrayLike) -> Self:
+        """Overrides fields of the model. Derived fields are stale until `forward` or `step`.
+
+        The first override of a field adds a leaf, so make it no later than `initialize_episode`.
+        """
+        model = self._engine.model
+        for name in fields:
+            if name not in VARIABLE and hasattr(model.mj, name):
+                raise ValueError(f"{name} cannot vary. These can: {', '.join(VARIABLE)}.")
+            if name not in VARIABLE:
+                raise ValueError(messages.unknown("variable model field", name, VARIABLE))
+        arrays = {name: self._fit(name, x, model.default(name)) for name, x in fields.items()}
+        return self.replace(_overrides=self._overrides | arrays)
+
+    def set_control(self, control: ArrayLike) -> Self:
+        return self.with_data(ctrl=control)
+
+    def action_spec(self) -> specs.BoundedArray:
+        """The actuators' control ranges. An actuator with none is bounded by 1e10."""
+        model = self._engine.model.mj
+        unlimited = [-LARGEST_VALUE, LARGEST_VALUE]
+        low, high = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, unlimited).T
+        return specs.BoundedArray((model.nu,), self._engine.dtype, low, high)
+
+    def step(self, n_sub_steps: int = 1) -> Self:
+        if operator.index(n_sub_steps) < 1:
+            raise ValueError(f"n_sub_steps must be at least 1, not {n_sub_steps}.")
+        return _step(self._one(), n_sub_steps)
+
+    def forward(self) -> Self:
+        """Brings the derived fields up to date, without advancing time."""
+        return _forward(self._one(), actuation=True)
+
+    def reset(self) -> Self:
+        """The model's default state. Overrides stay."""
+        rest = self._engine.model.rest_data(self._engine.dtype)
+        physics = self.replace(data=rest, _unstable=jnp.array(False))
+        return physics.after_reset() if self._overrides else physics
+
+    def after_reset(self) -> Self:
+        """`forward` with actuation off, since there is no control signal yet."""
+        return _forward(self._one(), actuation=False)
+
+    def time(self) -> jax.Array:
+        return self.data.time
+
+    def timestep(self) -> float:
+        return float(self._engine.model.mj.opt.timestep)
+
+    def check_divergence(self) -> jax.Array:
+        """Whether the state is not finite or beyond 1e10, or was so in any step since `reset`."""
+        return self._unstable | is_wild(self.data.qpos, self.data.qvel)
+
+    def _fit(self, name: str, value: ArrayLike, example: Any) -> jax.Array:
+        """`value` with a field's shape and type. A scalar fills the field."""
+        array = jnp.asarray(value, self._engine.dtype)
+        batch_shape = jnp.shape(self.data.time)
+        if array.shape not in ((), example.shape, (*batch_shape, *example.shape)):
+            raise ValueError(f"{name} must have shape {example.shape}, not {array.shape}.")
+        return jnp.broadcast_to(array, (*batch_shape, *example.shape))
+
+    def _one(self) -> Self:
+        if jnp.ndim(self.data.time):
+            raise ValueError("This is a batch of simulations. Call its methods under `jax.vmap`.")
+        return self
+
+    def _updated(self, fields: Fields, diverged: jax.Array) -> Self:
+        return self.replace(data=self.data.replace(**fields), _unstable=self._unstable | diverged)
+
+
+@jax.jit(static_argnames="n_sub_steps")
+def _step(physics: MujocoPhysics, n_sub_steps: int) -> MujocoPhysics:
+    engine, legacy = physics._engine, physics.legacy_step
+    return physics._updated(*engine.step(physics.data, physics._overrides, n_sub_steps, legacy))
+
+
+@jax.jit(static_argnames="actuation")
+def _forward(physics: MujocoPhysics, actuation: bool) -> MujocoPhysics:
+    return physics._updated(*physics._engine.forward(physics.data, physics._overrides, actuation))

@@ -1,0 +1,144 @@
+"""The `native` engine: C MuJoCo on its own thread pool, called from inside `jit`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from mujoco import batch as mj_batch
+
+from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
+from jaxrl.physics.engine import Engine
+from jaxrl.physics.model import Model
+
+# A batch is not thread-safe and MuJoCo's log settings are global. Each call uses every core,
+# so little is lost by taking turns.
+_TURN = threading.Lock()
+
+Action = Callable[[mj_batch.Batch, Any], None]
+
+
+class NativeEngine(Engine):
+    name = "native"
+
+    def __init__(self, model: Model, dtype: Any) -> None:
+        super().__init__(model, dtype)
+        self._batches: dict[tuple[Any, ...], mj_batch.Batch] = {}
+
+    def step(
+        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
+    ) -> tuple[Fields, jax.Array]:
+        stage = mujoco.mjtStage.mjSTAGE_VEL if legacy else mujoco.mjtStage.mjSTAGE_NONE
+        action = functools.partial(mj_batch.Batch.step, nstep=n_sub_steps, stage=stage)
+        return self._call(action, (*INTEGRATED, *DERIVED), data, overrides, actuation=True)
+
+    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
+        return self._call(mj_batch.Batch.forward, DERIVED, data, overrides, actuation=actuation)
+
+    def _call(
+        self,
+        action: Action,
+        outputs: tuple[str, ...],
+        data: Data,
+        overrides: Fields,
+        *,
+        actuation: bool,
+    ) -> tuple[Fields, jax.Array]:
+        def describe(x: jax.Array) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(x.shape, x.dtype)
+
+        fields = {name: getattr(data, name) for name in outputs}
+        types = (
+            {name: describe(value) for name, value in fields.items() if value.size},
+            jax.ShapeDtypeStruct((), bool),
+        )
+        state = {name: getattr(data, name) for name in SETTABLE if getattr(data, name).size}
+        run = functools.partial(self._run, action, actuation)
+        call = functools.partial(_call_host, run, types)
+        return self._without_derivative(call, state, overrides)
+
+    def _run(self, action: Action, actuation: bool, results: Any, *inputs: Any) -> None:
+        """Fills `results` from `inputs`: NumPy arrays, all with the same leading axes."""
+        (fields, diverged), (state, overrides) = results, inputs
+        count = diverged.size
+        if not count:
+            return
+        with _TURN, _unlogged():
+            batch = self._batch(count, tuple(overrides), actuation)
+            targets = {name: batch.bind(name) for name in state}
+            for name in overrides:
+                targets[name] = batch.expand("opt.gravity" if name == "gravity" else name)
+            for name, values in (state | overrides).items():
+                targets[name][:count] = values.reshape(count, *targets[name].shape[1:])
+
+            # MuJoCo resets a diverged simulation and carries on. Only its warnings tell.
+            batch.warning[:count] = 0
+            with contextlib.suppress(mj_batch.SimulationError):
+                action(batch, np.arange(count, dtype=np.int32))
+            warned = batch.warning[:count, :, 1].any(axis=1)
+            diverged[...] = (warned | (batch.status[:count] != 0)).reshape(diverged.shape)
+            with np.errstate(over="ignore"):
+                for name, result in fields.items():
+                    result[...] = batch.bind(name)[:count].reshape(result.shape)
+
+    def _batch(self, count: int, overridden: tuple[str, ...], actuation: bool) -> mj_batch.Batch:
+        """A batch of at least `count` simulations, kept for the next call."""
+        batch = self._batches.get((overridden, actuation))
+        if batch is None or batch.nsim < count:
+            model = copy.copy(self.model.mj)
+            if not actuation:
+                model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+            if overridden:  # these shortcuts assume the poses that the model was compiled with
+                model.geom_sameframe[:] = model.site_sameframe[:] = 0
+                model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
+            batch = mj_batch.Batch(model, count, min(count, _usable_cores()))
+            for name in DERIVED:
+                batch.bind(name)
+            self._batches[overridden, actuation] = batch
+        return batch
+
+
+def _call_host(run: Callable[..., None], types: Any, *args: Any) -> Any:
+    """Calls `run(results, *args)` once for a whole batch: in place on a CPU, else by copying."""
+
+    def in_place(context: Any, *buffers: Any) -> None:
+        run(*jax.tree.map(np.asarray, buffers))
+
+    def by_copy(*arrays: Any) -> Any:
+        batch_shape = arrays[0]["time"].shape
+        results = jax.tree.map(lambda x: np.empty((*batch_shape, *x.shape), x.dtype), types)
+        run(results, *jax.tree.map(np.asarray, arrays))
+        return results
+
+    return jax.lax.platform_dependent(
+        *args,
+        cpu=buffer_callback(in_place, types, vmap_method="broadcast_all"),
+        default=functools.partial(jax.pure_callback, by_copy, types, vmap_method="broadcast_all"),
+    )
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """Keeps MuJoCo's warnings, which come back as data, off the console and out of a log file."""
+    usual, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+    quiet.logto_console = quiet.logto_file = False
+    quiet.set()
+    try:
+        yield
+    finally:
+        usual.set()

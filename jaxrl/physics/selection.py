@@ -1,0 +1,51 @@
+"""Builds the engine that was asked for, or chooses one by a rule on the platform and model."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+import jax
+
+from jaxrl import messages
+from jaxrl.physics import support
+from jaxrl.physics.compiled import FusedEngine, MjxEngine
+from jaxrl.physics.engine import Engine
+from jaxrl.physics.model import Model
+from jaxrl.physics.native import NativeEngine
+
+ENGINES: dict[str, type[Engine]] = {
+    engine.name: engine for engine in (FusedEngine, NativeEngine, MjxEngine)
+}
+
+
+def make_engine(name: str, model: Model, dtype: Any) -> Engine:
+    if name != "auto" and name not in ENGINES:
+        raise ValueError(messages.unknown("engine", name, ["auto", *ENGINES]))
+    support.check_state_fits(model.mj)
+    return _choose(model, dtype, _platform()) if name == "auto" else _build(name, model, dtype)
+
+
+def _platform() -> str:
+    device = jax.config.jax_default_device or jax.default_backend()
+    return device if isinstance(device, str) else str(device.platform)
+
+
+@functools.lru_cache(maxsize=64)
+def _choose(model: Model, dtype: Any, platform: str) -> Engine:
+    if platform != "cpu" or support.suits_fusion(model.mj):
+        try:
+            return _build("fused" if platform == "cpu" else "mjx", model, dtype)
+        except NotImplementedError as error:
+            warnings.warn(f"{error} Using the native engine instead.", stacklevel=4)
+    return _build("native", model, dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _build(name: str, model: Model, dtype: Any) -> Engine:
+    try:
+        return ENGINES[name](model, dtype)
+    except NotImplementedError as error:
+        reason = str(error).rstrip(".")
+        raise NotImplementedError(f"The {name} engine cannot run this model: {reason}.") from error
