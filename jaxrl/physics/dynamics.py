@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import io
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.physics import support
+from jaxrl.physics import stages, support
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.model import Model
+from jaxrl.physics.stages import mjx
 
-with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is not installed
-    from mujoco import mjx
-
-_FLOAT32_TOLERANCE = 1e-5  # the solver cannot get closer in float32, and would only keep trying
+_FLOAT32_TOLERANCE = 1e-5  # MJX's solver cannot get closer in float32, and would only keep trying
 
 
 class Dynamics:
@@ -42,7 +38,7 @@ class Dynamics:
 
         def substep(i: jax.Array, carry: tuple[Data, jax.Array]) -> tuple[Data, jax.Array]:
             data, diverged = carry
-            d = mjx.step(m, self._load(data))
+            d = stages.step(m, self._load(data))
             # Adding one time step after another would drift in float32.
             d = d.replace(time=start + (i + 1).astype(start.dtype) * self._timestep)
             diverged |= is_wild(data.qpos, data.qvel, d.qacc)
@@ -51,8 +47,7 @@ class Dynamics:
         with jax.default_matmul_precision("highest"):
             data, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (data, is_wild(data.ctrl)))
             if legacy:
-                d = mjx.sensor_pos(m, mjx.fwd_position(m, self._load(data)))
-                d = mjx.sensor_vel(m, mjx.fwd_velocity(m, d))
+                d = stages.position_and_velocity(m, self._load(data))
                 data = data.replace(**_read(d, data, DERIVED))
         return {name: getattr(data, name) for name in (*INTEGRATED, *DERIVED)}, diverged
 
@@ -63,7 +58,7 @@ class Dynamics:
             m = m.tree_replace({"opt.disableflags": flags})
             d = d.replace(actuator_force=jnp.zeros_like(d.actuator_force))
         with jax.default_matmul_precision("highest"):
-            return _read(mjx.forward(m, d), data, DERIVED), jnp.array(False)
+            return _read(stages.forward(m, d), data, DERIVED), jnp.array(False)
 
     def _with(self, overrides: Fields) -> mjx.Model:
         paths = {"opt.gravity" if name == "gravity" else name: x for name, x in overrides.items()}

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Two processes: each already uses several cores. A file's tests share compiled code.
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-all lint benchmark accelerator
+
+demo: $(VENV)/.jaxrl
+	$(BIN)/jaxrl demo --out runs/demo
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.test
+	$(PYTEST) $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+accelerator: $(VENV)/.test
+	$(BIN)/python -m benchmarks.accelerator $(ARGS)
+
+# From Python 3.13, dm-control can be installed only without its dependencies.
+$(VENV)/.jaxrl: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --no-deps "dm-control>=1.0.54,<2"
+	touch $@
+
+$(VENV)/.test $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.jaxrl
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
