@@ -33,7 +33,7 @@ def record(domain: str, task: str, episodes: int = 4, stride: int = 8, **options
     for episode in range(episodes):
         timestep, count = env.reset(), 0
         while not timestep.last():
-            if count == 0 or rng.random() < 0.25**(episode % 3):
+            if count == 0 or rng.random() < 0.25 ** (episode % 3):
                 action = rng.uniform(spec.minimum, spec.maximum)
             before = {name: getattr(env.physics.data, name).copy() for name in STATE}
             timestep = env.step(action)

@@ -55,6 +55,9 @@ class SampleBatch:
     def keys(self) -> KeysView[str]:
         return self._columns.keys()
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._columns.get(name, default)
+
     def __getitem__(self, name: str) -> Any:
         if name not in self._columns:
             raise KeyError(messages.unknown("column", name, self._columns))

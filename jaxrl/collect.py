@@ -56,7 +56,9 @@ def rollout(
 ) -> SampleBatch:
     """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
     start_key, key = jax.random.split(key)
-    return unroll(env, policy, Carry.start(env, start_key, num_envs), key, num_steps, deterministic)[1]
+    return unroll(
+        env, policy, Carry.start(env, start_key, num_envs), key, num_steps, deterministic
+    )[1]
 
 
 @jax.jit(static_argnames=("num_steps", "deterministic"))

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from jaxrl import trees
+
 Result = TypeVar("Result")
 
 _SMALLEST_GROUP = 32  # enough to fill the vector lanes of two cores
@@ -43,10 +45,13 @@ def where_needed(
         result = _compute_pending(compute, args, batched[1], *pending)
         return result, jax.tree.map(lambda _: True, result)
 
+    def eager(needed: jax.Array, args: Any, otherwise: Any) -> Any:
+        return trees.select(needed, compute(*args), otherwise)
+
     def derivative(primals: Any, tangents: Any) -> Any:
-        if not all(map(_is_zero, jax.tree.leaves(tangents[1]))):
-            return _jvp(branch, primals, tangents)
-        return lazy(*primals), jax.tree.map(lambda t: _zero_if(primals[0], t), tangents[2])
+        if all(map(_is_zero, jax.tree.leaves(tangents[1]))):
+            return lazy(*primals), jax.tree.map(lambda t: _zero_if(primals[0], t), tangents[2])
+        return lazy(*primals), _jvp(eager, primals, tangents)[1]
 
     differentiable = jax.custom_jvp(lambda *operands: lazy(*operands))
     differentiable.defjvp(derivative, symbolic_zeros=True)
@@ -84,12 +89,17 @@ def without_derivative_on_failure(
     because a zero cotangent times an infinite Jacobian is NaN.
     """
 
+    def tied(*args: Any) -> tuple[Result, jax.Array]:
+        # `vmap` needs the function and its derivative to agree on which results are batched.
+        result, failed = function(*args)
+        return jax.tree.map(lambda x: jnp.where(failed, x, x), result), failed
+
     def derivative(primals: Any, tangents: Any) -> Any:
         _, failed = function(*primals)
         tangents = jax.tree.map(lambda t: t if _is_zero(t) else _zero_if(failed, t), tangents)
-        return _jvp(function, primals, tangents)
+        return _jvp(tied, primals, tangents)
 
-    guarded = jax.custom_jvp(function)
+    guarded = jax.custom_jvp(tied)
     guarded.defjvp(derivative, symbolic_zeros=True)
     return guarded(*args)
 

@@ -94,7 +94,9 @@ class MLPPolicy(Policy):
         network = MLP(self.hidden_sizes, self.log_scale.size)
         output: Any = network.apply({"params": self.params}, network_input(self, observation))
         loc, scale = output.reshape(self.log_scale.shape), jnp.exp(self.log_scale)
-        return Normal(loc, scale) if self.bounds is None else SquashedNormal(loc, scale, *self.bounds)
+        return (
+            Normal(loc, scale) if self.bounds is None else SquashedNormal(loc, scale, *self.bounds)
+        )
 
 
 def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:

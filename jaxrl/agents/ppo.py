@@ -53,15 +53,15 @@ class PPO(struct.PyTreeNode):
     """
 
     learning_rate: float = 1e-3
-    gamma: float = 0.99
-    gae_lambda: float = 0.95
+    gamma: float = 0.995
+    gae_lambda: float = 0.97
     clip: float = 0.2
-    entropy_cost: float = 0.0
+    entropy_cost: float = 0.005
     max_grad_norm: float = 1.0
-    num_envs: int = struct.field(pytree_node=False, default=64)
-    num_steps: int = struct.field(pytree_node=False, default=256)
+    num_envs: int = struct.field(pytree_node=False, default=32)
+    num_steps: int = struct.field(pytree_node=False, default=1000)
     num_epochs: int = struct.field(pytree_node=False, default=4)
-    num_minibatches: int = struct.field(pytree_node=False, default=16)
+    num_minibatches: int = struct.field(pytree_node=False, default=32)
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
 
     @jax.jit

@@ -22,7 +22,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="Folder for the policy, picture and summary.")] = Path(
         "runs/demo"
     ),
-    steps: Annotated[int, typer.Option(min=1, help="Environment steps to train for.")] = 2_000_000,
+    steps: Annotated[int, typer.Option(min=1, help="Environment steps to train for.")] = 3_000_000,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed for the whole run.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:

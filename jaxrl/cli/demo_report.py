@@ -28,9 +28,9 @@ def show(summary: dict[str, Any], out: Path, console: Console) -> None:
     for row in summary["estimates"]:
         table.add_row(
             f"{row['skill']:.0%}",
-            f"{row['true']:.2f} ± {row['true_standard_error']:.2f}",
-            f"{row['is']:.2f}",
-            f"{row['wis']:.2f}",
+            f"{row['true']:.3f} ± {row['true_standard_error']:.3f}",
+            f"{row['is']:.3f}",
+            f"{row['wis']:.3f}",
             f"{row['ess']:,.0f}",
             "usable" if row["trusted"] else "do not trust",
             style=None if row["trusted"] else "yellow",
@@ -38,8 +38,8 @@ def show(summary: dict[str, Any], out: Path, console: Console) -> None:
     console.print(table)
     console.print(
         "IS is importance sampling, ± is a standard error, and ESS is the effective sample size. "
-        f"Below an ESS of {summary['trusted_ess']}, a few logged episodes carry all the weight: the "
-        "policy is too far from the logs for importance sampling to say anything about it.\n"
+        f"Below an ESS of {summary['trusted_ess']}, a few logged episodes carry all the weight: "
+        "the policy is too far from the logs for importance sampling to say anything about it.\n"
     )
     console.print(f"Wrote {POLICY}, {PICTURE} and {SUMMARY} in {out}", soft_wrap=True)
 

@@ -90,7 +90,9 @@ def _loop(
     region.enter = enter
     for carry, new in zip(carries, nexts, strict=True):
         carry.next = new
-    results = [_result(g, c) if moved else c.init for c, moved in zip(carries, changed, strict=True)]
+    results = [
+        _result(g, c) if moved else c.init for c, moved in zip(carries, changed, strict=True)
+    ]
     return _unflatten(results, state)
 
 

@@ -71,7 +71,8 @@ def _integer_pow(g: Builder, x: Nodes, *, y: int, **_: Any) -> Nodes:
 def _round(g: Builder, x: Nodes, *, rounding_method: lax.RoundingMethod, **_: Any) -> Nodes:
     def away_from_zero(value: Node) -> Node:
         whole = g("trunc", value)
-        return g("add", whole, g("trunc", g("mul", g.sub(value, whole), g.like(value, 2))))
+        is_far = g("le", g.like(value, 0.5), g("abs", g.sub(value, whole)))
+        return g.select(is_far, g("add", whole, _sign(g, value)), whole)
 
     to_even = rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN
     return each(functools.partial(g, "rint") if to_even else away_from_zero, x)

@@ -82,7 +82,7 @@ def _tiles(size: int, width: int) -> Iterator[range]:
 def _pieces(
     w: Writer, rows: str, dtype: np.dtype[Any], size: int, tile: range
 ) -> tuple[int, list[str]]:
-    """The length and the addresses of a tile's pieces in memory: whole vectors if it has no gaps."""
+    """The length and addresses of a tile's pieces in memory: whole vectors if it has no gaps."""
     length, stride = (w.width, w.width) if len(tile) == size else (len(tile), size)
     offsets = range(tile.start, size * w.width, stride)
     element = scalar_type(dtype)

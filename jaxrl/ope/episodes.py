@@ -33,8 +33,9 @@ class Episodes(struct.PyTreeNode):
         ends = [rows[name].astype(bool) for name in _END_COLUMNS if name in rows]
         repeated = jnp.zeros(batch.count, bool)
         if "eps_id" in rows:
-            time = rows["t"] if "t" in rows else order
-            ids, time, order = jax.lax.sort((rows["eps_id"], time, order), num_keys=2)
+            ids, time, order = jax.lax.sort(
+                (rows["eps_id"], rows.get("t", order), order), num_keys=2
+            )
             is_first = (ids != jnp.roll(ids, 1)).at[0].set(True)
             repeated = ~is_first & (time == jnp.roll(time, 1))
         elif ends or len(batch.shape) > 1:

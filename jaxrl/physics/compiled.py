@@ -50,11 +50,7 @@ class FusedEngine(Engine):
         self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
     ) -> tuple[Fields, jax.Array]:
         count = jnp.int32(n_sub_steps)  # an operand, so that one kernel serves for any count
-        return self._without_derivative(
-            self._steps[legacy], data, overrides, count
-        )
+        return self._without_derivative(self._steps[legacy], data, overrides, count)
 
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        return self._without_derivative(
-            self._forwards[actuation], data, overrides
-        )
+        return self._without_derivative(self._forwards[actuation], data, overrides)

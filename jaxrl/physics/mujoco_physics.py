@@ -107,7 +107,9 @@ class MujocoPhysics(Physics):
         """The actuators' control ranges. An actuator with none is bounded by 1e10."""
         model = self._engine.model.mj
         unlimited = [-LARGEST_VALUE, LARGEST_VALUE]
-        low, high = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, unlimited).T
+        low, high = np.where(
+            model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, unlimited
+        ).T
         return specs.BoundedArray((model.nu,), self._engine.dtype, low, high)
 
     def step(self, n_sub_steps: int = 1) -> Self:

@@ -50,7 +50,9 @@ def check_mjx_is_faithful(model: mujoco.MjModel) -> None:
 
 
 def has_contacts(model: mujoco.MjModel) -> bool:
-    return not model.opt.disableflags & (int(_DISABLE.mjDSBL_CONTACT) | int(_DISABLE.mjDSBL_CONSTRAINT))
+    return not model.opt.disableflags & (
+        int(_DISABLE.mjDSBL_CONTACT) | int(_DISABLE.mjDSBL_CONSTRAINT)
+    )
 
 
 def suits_fusion(model: mujoco.MjModel) -> bool:

@@ -1,0 +1,15 @@
+import jax
+import numpy as np
+
+from jaxrl.fuse import fuse
+
+
+def assert_matches_vmap(function, *args, tolerance=2e-5):
+    actual = jax.jit(jax.vmap(fuse(function)))(*args)
+    expected = jax.jit(jax.vmap(function))(*args)
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(got, wanted, strict=True)

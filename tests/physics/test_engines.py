@@ -1,0 +1,177 @@
+"""Every engine against C MuJoCo, called directly."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl import MujocoPhysics
+from jaxrl.physics import native
+from tests.physics.models import HOPPER, SKITTLE, arm, assert_same_data, simulate
+from tests.toys import assert_trees_equal, is_finite, keys
+
+engines = pytest.mark.parametrize("engine", ["native", "fused", "mjx"])
+MODEL = mujoco.MjModel.from_xml_string(HOPPER)
+START = {
+    "time": 1.5,
+    "qpos": [0.0, 0.1],
+    "qvel": [-0.5, 1.0],
+    "act": [0.3],
+    "ctrl": [3.0, -0.5],
+    "qfrc_applied": [-2.0, 0.1],
+    "xfrc_applied": np.arange(24).reshape(4, 6) / 20,
+    "mocap_pos": [[1.0, 2.0, 3.0]],
+    "mocap_quat": [[0.6, 0.0, 0.8, 0.0]],
+}
+
+
+@functools.cache
+def hopper(engine):
+    return MujocoPhysics.from_model(MODEL, engine).with_data(**START)
+
+
+@engines
+@pytest.mark.parametrize("legacy", [True, False])
+def test_step(engine, legacy):
+    expected = simulate(MODEL, 3, legacy, **START)
+    assert expected.ncon == 1
+    assert expected.sensor("touch").data > 0
+    assert hopper(engine).engine == engine
+    assert_same_data(hopper(engine).replace(legacy_step=legacy).step(3), expected)
+
+
+@engines
+def test_forward_has_actuation_and_after_reset_has_none(engine):
+    assert_same_data(hopper(engine).forward(), simulate(MODEL, 0, **START))
+    idle = mujoco.MjModel.from_xml_string(HOPPER)
+    idle.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+    assert_same_data(hopper(engine).forward().after_reset(), simulate(idle, 0, **START))
+    assert_same_data(hopper(engine).reset(), simulate(idle, 0))
+
+
+@engines
+def test_overrides_match_a_model_compiled_with_them(engine):
+    spec = mujoco.MjSpec.from_string(HOPPER)
+    spec.compiler.inertiafromgeom = False
+    for body in spec.bodies[2:]:  # moving a geom must not move its body's mass
+        compiled = MODEL.body(body.name)
+        body.mass, body.inertia, body.ipos = compiled.mass[0], compiled.inertia, compiled.ipos
+        body.explicitinertial = True
+    spec.option.gravity = [1, 0, -5]
+    spec.geom("floor").pos, spec.geom("torso").pos = [0, 0, 0.004], [0.1, 0, 0]
+    spec.geom("leg").friction, spec.geom("torso").quat = [0.2, 0, 0], [0, 1, 0, 0]
+    spec.site("flag").pos, spec.site("foot").quat = [0, 0, 1], [0, 0, 1, 0]
+    spec.actuator("push").gear[0] = 9
+    changed = spec.compile()
+    changed.dof_damping[:], changed.jnt_stiffness[:] = [3, 1], [20, 5]
+
+    fields = {
+        name: getattr(changed, name) for name in jaxrl.physics.model.VARIABLE if name != "gravity"
+    }
+    physics = hopper(engine).with_model(**fields, gravity=changed.opt.gravity)
+    np.testing.assert_allclose(physics.model.opt.gravity, [1, 0, -5])
+    assert_same_data(physics.step(3), simulate(changed, 3, **START))
+
+
+@pytest.mark.parametrize("engine", ["native", "fused"])
+def test_nested_vmap_over_states_and_models(engine):
+    def fall(gravity, height):
+        physics = MujocoPhysics.from_xml_string(arm(), engine=engine).with_model(gravity=gravity)
+        return physics.with_data(qpos=height).step(4).data.qvel
+
+    gravities, poses = np.outer([1, 2, 3], [0, 0, -3.0]), np.linspace([0, 0], [1, 2], 19)
+    actual = jax.jit(jax.vmap(jax.vmap(fall, (None, 0)), (0, None)))(gravities, poses)
+    model = mujoco.MjModel.from_xml_string(arm())
+    for i, j in np.ndindex(3, 19):
+        model.opt.gravity = gravities[i]
+        np.testing.assert_allclose(actual[i, j], simulate(model, 4, qpos=poses[j]).qvel, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        arm('integrator="RK4"', 'range="-1 1"'),
+        arm('integrator="implicitfast"'),
+        arm(joint='frictionloss="0.5"'),
+        arm(extra='<equality><joint joint1="elbow" joint2="shoulder"/></equality>'),
+        SKITTLE,
+    ],
+    ids=["runge-kutta", "implicit", "friction loss", "equality", "upright capsule"],
+)
+def test_other_integrators_and_constraints(xml):
+    model = mujoco.MjModel.from_xml_string(xml)
+    qvel = np.linspace(1, -0.5, model.nv)
+    physics = MujocoPhysics.from_model(model, "fused").with_data(qvel=qvel)
+    assert_same_data(physics.step(5), simulate(model, 5, qvel=qvel))
+
+
+@pytest.mark.parametrize("engine", ["native", "fused"])
+def test_float64(engine):
+    with jax.enable_x64():
+        physics = MujocoPhysics.from_model(MODEL, engine).with_data(**START).step(3)
+        assert physics.data.qpos.dtype == physics.action_spec().dtype == np.float64
+        assert_same_data(physics, simulate(MODEL, 3, **START), tolerance=1e-9)
+
+
+@engines
+def test_divergence_stays_in_its_lane_and_leaves_no_log(engine, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    env = jaxrl.suite.load("pendulum", "swingup", engine)
+    start, _ = jax.vmap(env.reset)(keys(5))
+    push = jnp.array([0, 1e15, np.nan, 0, 0])[:, None]
+    broken = start.replace(physics=start.physics.with_data(qfrc_applied=push))
+    step, actions = jax.vmap(env.step), jnp.zeros((5, 1))
+    state, timestep = step(broken, actions.at[3].set(np.inf))
+
+    assert state.diverged.tolist() == timestep.last().tolist() == [False, True, True, True, False]
+    assert is_finite((timestep, state.physics.data.qpos))
+    assert_trees_equal(*jax.tree.map(lambda x: x[::4], (timestep, step(start, actions)[1])))
+    assert not step(step(state, actions)[0], actions)[0].diverged.any()
+    assert not list(tmp_path.iterdir())
+    assert "WARNING" not in "".join(capfd.readouterr())
+
+
+def test_native_from_many_threads():
+    @jax.vmap
+    def step(angle):
+        return hopper("native").with_data(qpos=angle * jnp.array([0, 1])).step(20).data.qpos
+
+    batches = [np.linspace(-0.01 * size, 0.3, size, dtype=np.float32) for size in (3, 17, 40)] * 8
+    step = jax.jit(step)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda angles: np.asarray(step(angles)), batches))
+    for angles, result in zip(batches, results, strict=True):
+        np.testing.assert_array_equal(result, step(angles))
+
+
+def test_native_as_an_accelerator_calls_it(monkeypatch):
+    monkeypatch.setattr(
+        native.jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args)
+    )
+    batch = jax.vmap(lambda _: hopper("native").step(7))(jnp.arange(2))
+    assert_same_data(jax.tree.map(lambda x: x[1], batch), simulate(MODEL, 7, **START))
+
+
+def test_mjx_has_gradients_through_constraints():
+    xml = arm(joint='range="-1 1"')
+    physics, model = (
+        MujocoPhysics.from_xml_string(xml, engine="mjx"),
+        mujoco.MjModel.from_xml_string(xml),
+    )
+    qpos = np.array([0.03, 0.2])  # beyond the limit
+    actual = jax.jacrev(lambda q: physics.with_data(qpos=q).step(2).data.qvel)(qpos)
+    ahead, behind = (
+        [simulate(model, 2, qpos=qpos + h).qvel for h in s * np.eye(2)] for s in (1e-6, -1e-6)
+    )
+    np.testing.assert_allclose(actual.T, np.subtract(ahead, behind) / 2e-6, rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize("engine", ["native", "fused"])
+def test_an_engine_without_derivatives_says_which_has_them(engine):
+    with pytest.raises(NotImplementedError, match="engine='mjx'"):
+        jax.grad(lambda q: hopper(engine).with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))

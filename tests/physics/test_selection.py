@@ -1,0 +1,55 @@
+import jax
+import mujoco
+import pytest
+
+from jaxrl import MujocoPhysics
+from jaxrl.fuse import interpret
+from jaxrl.physics import selection
+from tests.physics.models import SKITTLE, arm
+
+
+def test_auto_fuses_only_small_models_with_round_shapes():
+    assert MujocoPhysics.from_xml_string(arm()).engine == "fused"
+    box = SKITTLE.replace('type="capsule" size="0.05 0.2"', 'type="box" size="0.1 0.1 0.1"')
+    assert MujocoPhysics.from_xml_string(box).engine == "native"
+
+
+def test_auto_takes_mjx_on_an_accelerator(monkeypatch):
+    monkeypatch.setattr(selection, "_platform", lambda: "gpu")
+    assert MujocoPhysics.from_xml_string(arm()).engine == "mjx"
+
+
+@pytest.mark.parametrize("engine", ["fused", "mjx"])
+def test_what_mjx_would_ignore_is_refused(engine):
+    with pytest.raises(NotImplementedError, match=f"{engine} engine .* noslip_iterations"):
+        MujocoPhysics.from_xml_string(arm('noslip_iterations="3"'), engine=engine)
+
+
+def test_auto_warns_once_and_moves_on_if_compiling_fails(monkeypatch):
+    monkeypatch.delitem(interpret.RULES, "cholesky")
+    xml = arm('gravity="0 0 -1.25"')
+    with pytest.warns(UserWarning, match="primitive 'cholesky'") as caught:
+        engines = [MujocoPhysics.from_xml_string(xml).engine for _ in range(2)]
+    assert (engines, len(caught)) == (["native", "native"], 1)
+
+
+def test_models_hash_by_content_and_are_copied():
+    model = mujoco.MjModel.from_xml_string(arm())
+    first = MujocoPhysics.from_model(model, "native")
+    same = MujocoPhysics.from_xml_string(arm(), engine="native")
+    model.body_mass[1] = 99
+    heavier = MujocoPhysics.from_model(model, "native")
+    assert jax.tree.structure(first) == jax.tree.structure(same) != jax.tree.structure(heavier)
+    assert first.model.body_mass[1] != 99
+
+
+def test_files_and_names_that_are_wrong(tmp_path):
+    (tmp_path / "arm.xml").write_text(arm())
+    (tmp_path / "bad.xml").write_text("<mujoco><bogus/></mujoco>")
+    assert MujocoPhysics.from_xml_path(tmp_path / "arm.xml", "native").model.nq == 2
+    with pytest.raises(FileNotFoundError, match=r"lost\.xml"):
+        MujocoPhysics.from_xml_path(tmp_path / "lost.xml")
+    with pytest.raises(ValueError, match=r"(?s)bad\.xml.*bogus"):
+        MujocoPhysics.from_xml_path(tmp_path / "bad.xml")
+    with pytest.raises(ValueError, match="Did you mean 'fused'"):
+        MujocoPhysics.from_xml_string(arm(), engine="fuse")
