@@ -33,7 +33,8 @@ class Carry(struct.PyTreeNode):
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, not {num_envs}.")
         reset_key, id_key = jax.random.split(key)
-        return cls._first(*jax.vmap(env.reset)(jax.random.split(reset_key, num_envs)), id_key)
+        state, timestep = jax.vmap(env.reset)(jax.random.split(reset_key, num_envs))
+        return cls._first(state, timestep, id_key)
 
     @classmethod
     def _first(cls, state: Any, timestep: TimeStep, key: jax.Array) -> Self:

@@ -122,6 +122,6 @@ def _jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
 
     def of_moving(values: dict[int, Any]) -> Any:
-        return function(*tree.unflatten([values.get(i, x) for i, x in enumerate(leaves)]))
+        return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -23,9 +25,10 @@ def generalized_advantages(
     errors = rewards + discounts * next_values - values
     decays = jnp.where(continues, discounts * lambda_, 0)
 
-    def accumulate(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+    def accumulate(later: jax.Array, step: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
         error, decay = step
-        return (error + decay * later,) * 2
+        advantage = error + decay * later
+        return advantage, advantage
 
     return jax.lax.scan(accumulate, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
 

@@ -30,7 +30,7 @@ def conform_action(action: Any, spec: Any) -> Any:
 
 def conform_state(name: str, new: Tree, old: Tree) -> Tree:
     """`new` with exactly the types of `old`, whose structure and shapes it must have."""
-    if jax.tree.structure(new) != jax.tree.structure(old):
+    if len({jax.tree.structure(new), jax.tree.structure(old)}) > 1:
         paths = [{keystr(path) for path, _ in jax.tree.leaves_with_path(t)} for t in (new, old)]
         changed = ", ".join(name + path for path in sorted(paths[0] ^ paths[1]))
         raise ValueError(

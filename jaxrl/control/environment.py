@@ -128,7 +128,7 @@ class Environment:
     def replace(self, **changes: Any) -> Self:
         """An environment with some of the constructor's arguments changed."""
         settings = self._settings
-        arguments = {
+        arguments: dict[str, Any] = {
             "physics": self._physics,
             "task": self._task,
             "time_limit": settings.time_limit,
@@ -172,7 +172,7 @@ class Environment:
             physics,
             task,
             step_count=jnp.zeros((), jnp.int32),
-            diverged=physics.check_divergence() | ~trees.all_finite(observation),
+            diverged=~trees.all_finite(observation) | physics.check_divergence(),
             _ended=jnp.array(False),
             _next_seed=jax.random.bits(next_key, (2,), jnp.uint32),
         )

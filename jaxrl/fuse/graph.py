@@ -13,7 +13,7 @@ import numpy.typing as npt
 BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int32)
 
-Nodes = npt.NDArray[np.object_]
+Nodes = npt.NDArray[Any]
 """An array of `Node`: what one jaxpr variable becomes."""
 
 

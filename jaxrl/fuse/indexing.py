@@ -67,13 +67,13 @@ def _starts(
     indexed_axes: Sequence[int],
     batch_axes: Sequence[int],
     batch_axes_of_indices: Sequence[int],
-) -> Iterator[tuple[tuple[int, ...], list[Node]]]:
+) -> Iterator[tuple[Any, list[Node]]]:
     """Each position in a gather's or scatter's indices, with the corner of its window."""
     for position in np.ndindex(indices.shape[:-1]):
         corner = dict(zip(indexed_axes, indices[position], strict=True))
         for axis, source in zip(batch_axes, batch_axes_of_indices, strict=True):
             corner[axis] = g.const(position[source], INDEX)
-        yield position, [corner.get(axis, g.const(0, INDEX)) for axis in range(rank)]
+        yield (*position, ...), [corner.get(axis, g.const(0, INDEX)) for axis in range(rank)]
 
 
 def _gather(g: Builder, x: Nodes, indices: Nodes, *, dtype: DType, **params: Any) -> Nodes:
@@ -84,7 +84,7 @@ def _gather(g: Builder, x: Nodes, indices: Nodes, *, dtype: DType, **params: Any
 
     result = np.empty((*indices.shape[:-1], *sizes), object)
     for position, corner in _starts(g, x.ndim, indices, dims.start_index_map, *batch_axes):
-        result[(*position, ...)] = _read(g, x, corner, sizes, fill)
+        result[position] = _read(g, x, corner, sizes, fill)
 
     lead = indices.ndim - 1
     dropped = (*dims.collapsed_slice_dims, *dims.operand_batching_dims)
@@ -104,7 +104,7 @@ def _scatter(op: str | None) -> Rule:
         result = x.copy()
         indexed_axes = dims.scatter_dims_to_operand_dims
         for position, corner in _starts(g, x.ndim, indices, indexed_axes, *batch_axes):
-            _write(g, result, updates[(*position, ...)], corner, op, clamp=clamp)
+            _write(g, result, updates[position], corner, op, clamp=clamp)
         return result
 
     return rule

@@ -24,9 +24,9 @@ def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
     def read(atom: Any) -> Nodes:
-        if isinstance(atom, core.Literal):
-            return g.array(np.asarray(atom.val, atom.aval.dtype))
-        return values[atom]
+        if isinstance(atom, core.Var):
+            return values[atom]
+        return g.array(np.asarray(atom.val, atom.aval.dtype))
 
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name

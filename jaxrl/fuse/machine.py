@@ -42,7 +42,8 @@ def compile_ir(ir: str, target: Target) -> bytes:
 
 def load(code: bytes, symbol: str) -> int:
     """The address of a function in an object file, valid for as long as the process lives."""
-    linker = llvm.create_lljit_compiler(_machine(host()))
+    # The older linker may put code and constants too far apart to reach each other, and abort.
+    linker = llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     library = builder.export_symbol(symbol).link(linker, "kernel")
     address: int = library[symbol]

@@ -111,7 +111,8 @@ def _reshape(
 
 def _slice(g: Builder, x: Nodes, *, strides: Sequence[int] | None, **params: Any) -> Nodes:
     bounds = params["start_indices"], params["limit_indices"], strides or [1] * x.ndim
-    return x[(*map(slice, *bounds), ...)]
+    window: Any = (*map(slice, *bounds), ...)
+    return x[window]
 
 
 def _pad(

@@ -22,7 +22,13 @@ _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", 
 def _divide(x: Any, y: Any) -> Any:
     if x.dtype.kind == "f":
         return x / y
-    return (x - np.fmod(x, y)) // y if y else ~y
+    return (x - _remainder(x, y)) // y if y else ~y
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    if x.dtype.kind == "f" or y not in (0, -1):
+        return np.fmod(x, y)
+    return x * (y == 0)  # NumPy traps on the lowest integer modulo -1
 
 
 def _shift(shift: Callable[[Any, Any], Any], kind: str) -> Callable[[Any, Any], Any]:
@@ -40,8 +46,7 @@ LIBM: dict[str, Callable[..., Any]] = {
 
 _FOLD: dict[str, Callable[..., Any]] = LIBM | {
     "add": np.add, "mul": np.multiply, "div": _divide, "neg": np.negative, "abs": np.abs,
-    "rem": lambda x, y: np.fmod(x, y) if y or x.dtype.kind == "f" else x,
-    "max": np.maximum, "min": np.minimum, "sqrt": np.sqrt,
+    "rem": _remainder, "max": np.maximum, "min": np.minimum, "sqrt": np.sqrt,
     "floor": np.floor, "ceil": np.ceil, "rint": np.rint, "trunc": np.trunc,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
     "shift_left": np.left_shift, "shift_right_logical": _shift(np.right_shift, "u"),

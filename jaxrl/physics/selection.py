@@ -28,7 +28,7 @@ def make_engine(name: str, model: Model, dtype: Any) -> Engine:
 
 
 def _platform() -> str:
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.default_device.value or jax.default_backend()
     return device if isinstance(device, str) else str(device.platform)
 
 

@@ -44,7 +44,7 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
     """The minimising acceleration, (nv,), found from `guess`."""
     rounding = (16 * jnp.finfo(guess.dtype).eps) ** 2
 
-    def improve(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def improve(carry: Any) -> Any:
         acceleration, steps, _ = carry
         residual = problem.residual(acceleration)
         direction, slope = _newton_step(problem, acceleration)
@@ -94,7 +94,7 @@ def _line_search(
     smooth_slope = (problem.mass @ acceleration - problem.force) @ direction
     smooth_curvature = direction @ problem.mass @ direction
 
-    def probe(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def probe(carry: Any) -> Any:
         length, low, high, probes, _ = carry
         moved = residual + length * change
         pull = problem.weights(moved) * change

@@ -108,16 +108,15 @@ def _runge_kutta(m: mjx.Model, start: mjx.Data) -> mjx.Data:
     """The classical fourth-order method, for a model with no quaternions or activations."""
     dt = m.opt.timestep
 
-    def stage(d: mjx.Data, reach: jax.Array) -> tuple[mjx.Data, tuple[jax.Array, jax.Array]]:
+    def stage(d: mjx.Data, reach: jax.Array) -> tuple[mjx.Data, jax.Array]:
         qpos, qvel = start.qpos + reach * dt * d.qvel, start.qvel + reach * dt * d.qacc
         d = forward(m, start.replace(qpos=qpos, qvel=qvel)).replace(sensordata=start.sensordata)
-        return d, (d.qvel, d.qacc)
+        return d, jnp.stack([d.qvel, d.qacc])
 
-    last, (velocities, accelerations) = jax.lax.scan(stage, start, jnp.array([0.5, 0.5, 1.0]))
-    weights = jnp.array([2, 2, 1]) / 6
-    qacc = start.qacc / 6 + weights @ accelerations
+    last, rates = jax.lax.scan(stage, start, jnp.array([0.5, 0.5, 1.0]))
+    qvel, qacc = (jnp.stack([start.qvel, start.qacc]) + 2 * rates[0] + 2 * rates[1] + rates[2]) / 6
     return last.replace(
-        qpos=start.qpos + dt * (start.qvel / 6 + weights @ velocities),
+        qpos=start.qpos + dt * qvel,
         qvel=start.qvel + dt * qacc,
         qacc=qacc,
         qacc_warmstart=last.qacc,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,11 @@ class Walk(SuiteTask):
     ) -> tuple[Self, MujocoPhysics]:
         """Draws poses until one has no contact."""
 
-        def rejected(carry: tuple[jax.Array, ...]) -> jax.Array:
+        def rejected(carry: Any) -> jax.Array:
             draws, _, contacts = carry
             return (contacts > 0) & (draws < _MOST_DRAWS)
 
-        def draw(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        def draw(carry: Any) -> Any:
             qpos = random_pose(physics, jax.random.fold_in(key, carry[0]))
             return carry[0] + 1, qpos, physics.with_data(qpos=qpos).after_reset().data.ncon
 

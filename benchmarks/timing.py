@@ -1,0 +1,66 @@
+"""Times contenders side by side, each in a process of its own with a cold kernel cache."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.contenders import Run
+
+_SECONDS_A_ROUND = 1.0
+_run: Run  # in a worker, its contender
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    rates: list[float]  # steps a second, in each round
+    setup_seconds: float  # imports, loading and compiling
+    peak_megabytes: float  # of host memory
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rates)
+
+
+def compare(contenders: Mapping[str, Callable[[], Run]], rounds: int) -> dict[str, Timing]:
+    """The contenders take turns, so that a machine whose speed drifts treats them alike."""
+    with contextlib.ExitStack() as stack:
+        cache = stack.enter_context(tempfile.TemporaryDirectory())
+        spawn = multiprocessing.get_context("spawn")
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
+        setups = {n: w.submit(_set_up, contenders[n], cache).result() for n, w in workers.items()}
+        rates = [{n: w.submit(_rate).result() for n, w in workers.items()} for _ in range(rounds)]
+        return {
+            name: Timing([row[name] for row in rates], setups[name], worker.submit(_peak).result())
+            for name, worker in workers.items()
+        }
+
+
+def _set_up(contender: Callable[[], Run], cache: str) -> float:
+    global _run
+    os.environ["JAXRL_CACHE_DIR"] = cache
+    os.chdir(cache)  # MuJoCo may write a log
+    start = time.perf_counter()
+    _run = contender()
+    return time.perf_counter() - start
+
+
+def _rate() -> float:
+    start, steps = time.perf_counter(), 0
+    while time.perf_counter() - start < _SECONDS_A_ROUND:
+        steps += _run()
+    return steps / (time.perf_counter() - start)
+
+
+def _peak() -> float:
+    bytes_a_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_a_unit / 1e6
