@@ -16,7 +16,7 @@ TASKS = {  # the ratio to reach, and the number of jaxrl environments
     "cheetah-run": (2.5, 1024),
     "humanoid-walk": (0.9, 64),
 }
-ENVPOOL_SIZES = (16, 64)  # the faster counts; each of its environments holds a copy of the model
+ENVPOOL_SIZES = (64, 256)  # the faster counts; each of its environments holds a copy of the model
 MJX_SIZE = 64
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,7 +58,11 @@ def _rows(model: Model, kind: str) -> Axis:
         element, addresses, total = _RAGGED[kind]
         starts = getattr(mj, addresses)
         bounds = [*starts[starts >= 0].tolist(), getattr(mj, total)]
-        runs = dict(zip(bounds, map(slice, bounds, bounds[1:]), strict=False))
+        runs = {
+            # As in dm_control, a lone activation is a scalar, though a lone joint angle is not.
+            start: start if kind == "act" and stop == start + 1 else slice(start, stop)
+            for start, stop in itertools.pairwise(bounds)
+        }
         return {name: runs.get(starts[i], slice(0)) for name, i in _rows(model, element).items()}
     return {}
 
@@ -112,7 +117,7 @@ class NamedArray:
         if names.dtype.kind != "U":
             return names
         places = [self._translate(str(name), axis) for name in names.flat]
-        if isinstance(places[0], slice):
+        if any(isinstance(place, slice) for place in places):
             return np.r_[tuple(places)]
         return np.reshape(places, names.shape)
 

@@ -43,7 +43,7 @@ def test_tolerance(sigmoid):
 )
 def test_tolerance_refuses_what_dm_control_refuses(options):
     for tolerance in (reference.tolerance, suite.tolerance):
-        with pytest.raises(ValueError, match=r"bound|margin|sigmoid"):
+        with pytest.raises(ValueError, match=r"bound|margin|sigmoid|value_at"):
             tolerance(0.5, **{"margin": 1} | options)
 
 

@@ -78,7 +78,7 @@ def test_specs_and_rewards_from_poor_to_excellent(domain, task):
         np.testing.assert_array_equal(*(getattr(e.action_spec(), name) for e in (env, theirs)))
 
     rng, model = np.random.default_rng(0), theirs.physics.model
-    sizes = np.geomspace(1e-4, 2, 300)[:, None]
+    sizes = np.geomspace(1e-4, 5, 300)[:, None]
     qpos, qvel, ctrl = (sizes * rng.normal(size=(300, n)) for n in (model.nq, model.nv, model.nu))
     if domain in ("cheetah", "walker", "humanoid"):
         qvel[:, int(domain == "walker")] += rng.uniform(-1, 1.5, 300) ** 3 * 4
