@@ -32,9 +32,10 @@ class SampleBatch:
             is_scalar = path[0].key in _SCALAR_COLUMNS
             if not leaf.ndim or (leaf.shape if is_scalar else leaf.shape[: len(shape)]) != shape:
                 name = jax.tree_util.keystr(path, simple=True, separator="/")
+                note = " It needs one number a row, with no last axis of 1." * (shape[1:] == (1,))
                 raise ValueError(
                     f"Columns must have the same length, but {name!r} has shape {leaf.shape} "
-                    f"and {first!r} has {shape}."
+                    f"and {first!r} has {shape}.{note}"
                 )
 
     @property
@@ -97,6 +98,8 @@ def _as_column(name: str, column: Any) -> Any:
     def convert(values: Any) -> jax.Array:
         if isinstance(values, jax.Array):
             return values
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+            raise ValueError(f"The column {name!r} is a list of mappings. Give a mapping of lists.")
         if any(isinstance(value, jax.Array) for value in jax.tree.leaves(values)):
             return jnp.asarray(values)
         try:
@@ -104,12 +107,12 @@ def _as_column(name: str, column: Any) -> Any:
             array = jnp.asarray(host)
         except (TypeError, ValueError) as error:
             raise ValueError(f"The column {name!r} is not an array of numbers: {error}") from error
-        limits = np.iinfo(array.dtype) if host.dtype.kind in "iu" else None
-        if limits and host.size and not limits.min <= host.min() <= host.max() <= limits.max:
+        is_exact = host.dtype.kind in "iu" or name in ("eps_id", "t")
+        if is_exact and not np.array_equal(host.astype(array.dtype), host):
             raise ValueError(
                 f"The column {name!r} has integers that do not fit {array.dtype}. If they are "
                 "ids, renumber them with `np.unique(ids, return_inverse=True)[1]`."
             )
         return array
 
-    return jax.tree.map(convert, column, is_leaf=lambda values: isinstance(values, list))
+    return jax.tree.map(convert, column, is_leaf=lambda values: isinstance(values, list | tuple))

@@ -14,6 +14,7 @@ from flax import struct
 from jaxrl import lazy, trees
 from jaxrl.batch import SampleBatch
 from jaxrl.control import Environment
+from jaxrl.control.checks import conform_action
 from jaxrl.policies import Policy
 
 _ID_MASK = 2**31 - 1
@@ -34,16 +35,7 @@ class Carry(struct.PyTreeNode):
             raise ValueError(f"num_envs must be at least 1, not {num_envs}.")
         reset_key, id_key = jax.random.split(key)
         state, timestep = jax.vmap(env.reset)(jax.random.split(reset_key, num_envs))
-        return cls._first(state, timestep, id_key)
-
-    @classmethod
-    def _first(cls, state: Any, timestep: TimeStep, key: jax.Array) -> Self:
-        # Ids count up from a random start. They never repeat within a collection, and two
-        # collections of n episodes overlap with a chance of n in a billion.
-        offsets = jnp.arange(len(timestep.reward), dtype=jnp.int32)
-        first_id = jax.random.randint(key, (), 0, _ID_MASK, jnp.int32)
-        t = jnp.zeros_like(offsets)
-        return cls(state, timestep.observation, t, (first_id + offsets) & _ID_MASK)
+        return cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))
 
 
 @jax.jit(static_argnames=("num_envs", "num_steps", "deterministic"))
@@ -56,10 +48,11 @@ def rollout(
     deterministic: bool = False,
 ) -> SampleBatch:
     """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
-    start_key, key = jax.random.split(key)
-    return unroll(
-        env, policy, Carry.start(env, start_key, num_envs), key, num_steps, deterministic
-    )[1]
+    start_key, id_key, key = jax.random.split(key, 3)
+    # Policies are often compared on one key, and their logs should still have distinct ids.
+    id_key = jax.random.fold_in(id_key, _checksum((deterministic, env, policy)))
+    carry = Carry.start(env, start_key, num_envs).replace(eps_id=_first_ids(id_key, num_envs))
+    return unroll(env, policy, carry, key, num_steps, deterministic)[1]
 
 
 @jax.jit(static_argnames=("num_steps", "deterministic"))
@@ -80,9 +73,9 @@ def unroll(
     """
     if num_steps < 1:
         raise ValueError(f"num_steps must be at least 1, not {num_steps}.")
-    id_key, key = jax.random.split(key)
+    resume_key, key = jax.random.split(key)
     if not isinstance(carry, Carry):
-        carry = Carry._first(*carry, id_key)
+        carry = _resume(env, *carry, resume_key)
     num_envs = len(carry.t)
     transition = jax.vmap(functools.partial(_transition, env, policy, num_envs, deterministic))
 
@@ -104,9 +97,13 @@ def _transition(
     distribution = policy.distribution(carry.observation)
     action = distribution.mode() if deterministic else distribution.sample(key)
     logp = jnp.zeros(()) if deterministic else distribution.log_prob(action)
-    state, timestep = env.step(carry.state, jax.tree.map(_clip, env.action_spec(), action))
+    spec = env.action_spec()
+    clipped = jax.tree.map(_clip, spec, conform_action(action, spec))
 
-    is_valid = trees.all_finite(action)
+    # A discrete action drawn from NaN logits looks sound. Only its probability tells.
+    is_valid = trees.all_finite(action) & ~jnp.isnan(logp)
+    state = carry.state.replace(diverged=carry.state.diverged | ~is_valid)
+    state, timestep = env.step(state, clipped)
     logp = jnp.where(is_valid, logp, 0)
     terminated = timestep.last() & (timestep.discount == 0)
     row = {
@@ -124,16 +121,20 @@ def _transition(
         "action_prob": jnp.exp(logp),
     }
 
-    continued = (state, timestep.observation)
-    state, observation = lazy.where_needed(timestep.last(), _restart, (env, key), continued)
+    state, observation = _restart_if_last(env, state, timestep, key)
     t = jnp.where(timestep.last(), 0, carry.t + 1)
     eps_id = jnp.where(timestep.last(), (carry.eps_id + num_envs) & _ID_MASK, carry.eps_id)
     return Carry(state, observation, t, eps_id), row
 
 
-def _restart(env: Environment, action_key: jax.Array) -> tuple[Any, Any]:
-    state, timestep = env.reset(jax.random.fold_in(action_key, _ID_MASK))
-    return state, timestep.observation
+def _restart_if_last(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Any:
+    """The state and observation to go on from. `key` may also have been used for an action."""
+
+    def restart(env: Environment, key: jax.Array) -> tuple[Any, Any]:
+        state, timestep = env.reset(jax.random.fold_in(key, _ID_MASK))
+        return state, timestep.observation
+
+    return lazy.where_needed(timestep.last(), restart, (env, key), (state, timestep.observation))
 
 
 def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
@@ -141,8 +142,26 @@ def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
     if not isinstance(spec, specs.BoundedArray):
         return action
     low, high = (np.broadcast_to(x, spec.shape) for x in (spec.minimum, spec.maximum))
-    if jnp.shape(action) != spec.shape and not (jnp.ndim(action) == 0 and spec.shape == (1,)):
-        raise ValueError(
-            f"The policy's actions have shape {jnp.shape(action)}, but the spec has {spec.shape}."
-        )
     return jnp.where(jnp.isfinite(action), jnp.clip(action, low, high), action)
+
+
+def _resume(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Carry:
+    """A carry from the results of `vmap(env.reset)` or `vmap(env.step)`."""
+    num_envs = len(timestep.reward)
+    keys = jax.random.split(key, num_envs)
+    state, observation = jax.vmap(functools.partial(_restart_if_last, env))(state, timestep, keys)
+    return Carry(state, observation, state.step_count, _first_ids(key, num_envs))
+
+
+def _first_ids(key: jax.Array, num_envs: int) -> jax.Array:
+    """Ids count up from a random start, so they never repeat within a collection."""
+    first = jax.random.randint(key, (), 0, _ID_MASK, jnp.int32)
+    return (first + jnp.arange(num_envs, dtype=jnp.int32)) & _ID_MASK
+
+
+def _checksum(tree: Any) -> jax.Array:
+    numbers = [
+        x for x in map(jnp.ravel, jax.tree.leaves(tree)) if jnp.issubdtype(x.dtype, jnp.number)
+    ]
+    bits = jnp.concatenate([jnp.ones(1), *numbers], dtype=jnp.float32).view(jnp.uint32)
+    return jnp.sum(bits * jnp.arange(1, 2 * len(bits), 2, dtype=jnp.uint32), dtype=jnp.uint32)

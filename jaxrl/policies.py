@@ -40,7 +40,7 @@ class MLP(linen.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         def layer(name: str, size: int, gain: float) -> linen.Dense:
             init = linen.initializers.variance_scaling(gain**2, "fan_in", "normal")
-            return linen.Dense(size, kernel_init=init, name=name)
+            return linen.Dense(size, kernel_init=init, param_dtype=x.dtype, name=name)
 
         for number, size in enumerate(self.hidden_sizes):
             x = jnp.tanh(layer(f"hidden_{number}", size, 1.0)(x))

@@ -61,8 +61,9 @@ def test_probabilities_and_starts(batch):
     assert len(np.unique(starts)) == len(starts)
 
 
-def test_collections_have_distinct_ids(batch):
-    other = jaxrl.rollout(ENV, Constant(), jax.random.key(1), num_envs=40, num_steps=17)
+@pytest.mark.parametrize(("policy", "key"), [(Constant(), jax.random.key(1)), (Constant(2.0), KEY)])
+def test_collections_have_distinct_ids(batch, policy, key):
+    other = jaxrl.rollout(ENV, policy, key, num_envs=40, num_steps=17)
     assert not np.intersect1d(batch["eps_id"], other["eps_id"]).size
 
 
@@ -88,3 +89,21 @@ def test_a_broken_policy_gives_finite_rows_marked_as_diverged():
     assert is_finite(batch)
     assert batch["diverged"].sum((1, 2)).tolist() == [0, 6, 6]
     assert not batch["rewards"][1:].any()
+
+
+def test_nan_logits_count_as_divergence():
+    class Broken(jaxrl.Policy):
+        def distribution(self, observation):
+            return jaxrl.distributions.Categorical(jnp.full(3, np.nan))
+
+    batch = jaxrl.rollout(ENV, Broken(), KEY, 2, 3)
+    assert batch["diverged"].all()
+    assert is_finite(batch)
+
+
+def test_unroll_takes_over_from_step_without_logging_a_reset():
+    state, _ = jax.vmap(ENV.reset)(keys(2))
+    carry = jax.vmap(ENV.step)(state, jnp.array([[0.0], [9.0]]))
+    _, batch = jaxrl.unroll(ENV, Constant(0.0, 0.01), carry, KEY, num_steps=2)
+    assert batch["t"].tolist() == [[1, 2], [0, 1]]
+    assert (batch["rewards"] < 0).all()

@@ -121,3 +121,18 @@ def test_advantages_against_their_definition():
 def test_sizes_that_do_not_divide_are_refused():
     with pytest.raises(ValueError, match=r"num_minibatches \(5\) must divide"):
         AGENT.replace(num_minibatches=5).init(probe(), jax.random.key(0))
+
+
+def test_the_run_up_to_a_divergence_reaches_no_normalizer():
+    class Unstable(Point):
+        def step(self, n_sub_steps=1):
+            return self.replace(x=self.x * jnp.where(self.x > 0, 1e4, 1))
+
+        def check_divergence(self):
+            return False
+
+    env = jaxrl.Environment(Unstable(), Reach(spread=1.0), time_limit=0.8)
+    state, metrics = AGENT.train(env, AGENT.init(env, jax.random.key(0)), 1)
+    assert metrics["diverged"] > 10
+    assert is_finite((state.policy, metrics["value_loss"], metrics["policy_loss"]))
+    assert state.policy.normalizer.count > 100

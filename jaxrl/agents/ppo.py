@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,8 @@ from jaxrl.normalizer import Normalizer
 from jaxrl.policies import MLP, MLPPolicy, flatten, network_input
 
 Metrics = dict[str, jax.Array]
+
+_RUNAWAY = 1e10  # where MuJoCo, too, takes a value to have diverged
 
 
 class PPOState(struct.PyTreeNode):
@@ -54,7 +57,7 @@ class PPO(struct.PyTreeNode):
 
     learning_rate: float = 1e-3
     gamma: float = 0.995
-    gae_lambda: float = 0.97
+    gae_lambda: float = 0.99
     clip: float = 0.2
     entropy_cost: float = 0.005
     max_grad_norm: float = 1.0
@@ -114,12 +117,10 @@ class PPO(struct.PyTreeNode):
     def _label(self, state: PPOState, batch: SampleBatch) -> _Rows:
         """The batch's rows on one axis, with their advantages and value targets."""
         value = jax.vmap(jax.vmap(state.value))
-        values, valid = value(batch["obs"]), ~batch["diverged"]
-        # The step before a divergence bootstraps, as at a time limit, and so never sees it.
-        next_is_valid = jnp.roll(valid, -1, axis=1)
-        continues = ~(batch["terminateds"] | batch["truncateds"]) & next_is_valid
+        values, valid = value(batch["obs"]), _usable(batch)
+        continues = ~(batch["terminateds"] | batch["truncateds"]) & jnp.roll(valid, -1, axis=1)
         advantages = jax.vmap(generalized_advantages, (0, 0, 0, 0, 0, None))(
-            batch["rewards"],
+            jnp.where(valid, batch["rewards"], 0),
             self.gamma * batch["discounts"],
             values,
             value(batch["new_obs"]),
@@ -157,7 +158,7 @@ class PPO(struct.PyTreeNode):
     def _loss(self, state: PPOState, rows: _Rows) -> tuple[jax.Array, Metrics]:
         def row_terms(row: _Rows) -> Metrics:
             distribution = state.policy.distribution(row.observation)
-            # A diverged row's action may be outside the support, where gradients are not finite.
+            # An unusable row's action may be one at which gradients are not finite.
             action = jnp.where(row.valid, row.action, jax.lax.stop_gradient(distribution.mode()))
             logp = distribution.log_prob(action)
             prediction = _predict(state._critic, state.policy, row.observation)
@@ -181,6 +182,21 @@ class PPO(struct.PyTreeNode):
 def _predict(critic: Any, policy: MLPPolicy, observation: Any) -> jax.Array:
     output: Any = MLP(policy.hidden_sizes, 1).apply(critic, network_input(policy, observation))
     return output[0]
+
+
+def _usable(batch: SampleBatch) -> jax.Array:
+    """The rows that are no part of a divergence, whose values are huge long before it ends."""
+
+    def spread_back(is_doomed: jax.Array, step: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        ended, diverged = step
+        is_doomed = jnp.where(ended, diverged, is_doomed)
+        return is_doomed, is_doomed
+
+    steps = (batch["terminateds"] | batch["truncateds"]).T, batch["diverged"].T
+    doomed = jax.lax.scan(spread_back, jnp.zeros_like(steps[0][0]), steps, reverse=True)[1].T
+    for x in jax.tree.leaves((batch["obs"], batch["rewards"])):  # its end may be in the next batch
+        doomed |= (jnp.abs(x.astype(float)) > _RUNAWAY).reshape(*batch.shape, -1).any(axis=-1)
+    return ~doomed
 
 
 def _episode_metrics(returns: jax.Array, batch: SampleBatch) -> tuple[jax.Array, Metrics]:

@@ -17,7 +17,7 @@ POLICY, PICTURE, SUMMARY = "policy", "demo.png", "summary.json"
 def show(summary: dict[str, Any], out: Path, console: Console) -> None:
     console.print(
         f"\nAfter {summary['steps']:,} steps of {summary['task']} on the {summary['engine']} "
-        f"engine, the return is {summary['return']:.0f} ± {summary['return_standard_error']:.1f} "
+        f"engine, the return is {summary['return']:.0f} ± {summary['return_standard_error']:.2f} "
         f"over {summary['episodes']} fresh episodes. Diverged episodes: {summary['diverged']}.\n\n"
         f"Below, a policy's skill runs from 0% (random) to 100% (trained). The value of its first "
         f"{summary['horizon']} steps is estimated from {summary['logged_episodes']:,} episodes "
@@ -27,7 +27,7 @@ def show(summary: dict[str, Any], out: Path, console: Console) -> None:
     table = Table(*(Column(h, justify="right") for h in headers), "Verdict", box=box.SIMPLE_HEAD)
     for row in summary["estimates"]:
         table.add_row(
-            f"{row['skill']:.0%}",
+            f"{row['skill']:.1%}",
             f"{row['true']:.3f} ± {row['true_standard_error']:.3f}",
             f"{row['is']:.3f}",
             f"{row['wis']:.3f}",
@@ -39,7 +39,8 @@ def show(summary: dict[str, Any], out: Path, console: Console) -> None:
     console.print(
         "IS is importance sampling, ± is a standard error, and ESS is the effective sample size. "
         f"Below an ESS of {summary['trusted_ess']}, a few logged episodes carry all the weight: "
-        "the policy is too far from the logs for importance sampling to say anything about it.\n"
+        "the policy is too far from the logs for importance sampling to say anything about it. "
+        "Above that, plain IS is still noisy, so rank policies by the weighted estimate.\n"
     )
     console.print(f"Wrote {POLICY}, {PICTURE} and {SUMMARY} in {out}", soft_wrap=True)
 
@@ -51,7 +52,7 @@ def plot(summary: dict[str, Any], path: Path) -> None:
     _plot_estimates(right, summary)
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="upper left")
+        axes.legend(frameon=False, loc="lower center")
     figure.savefig(path, dpi=130)
 
 
@@ -74,7 +75,7 @@ def _plot_estimates(axes: Axes, summary: dict[str, Any]) -> None:
     for number, place in enumerate(i for i in places if not rows[i]["trusted"]):
         warning = None if number else f"ESS below {summary['trusted_ess']}: do not trust"
         axes.axvspan(place - 0.5, place + 0.5, color="0.92", zorder=0, label=warning)
-    axes.set_xticks(places, [f"{row['skill']:.0%}\nESS {row['ess']:,.0f}" for row in rows])
+    axes.set_xticks(places, [f"{row['skill']:.1%}\nESS {row['ess']:,.0f}" for row in rows])
     axes.set(title=f"Estimates from logs at {summary['logging_skill']:.0%} skill")
     axes.set(xlabel="skill of the policy", ylabel=f"value of the first {summary['horizon']} steps")
     axes.set(xlim=(-0.5, len(rows) - 0.5))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -25,7 +26,17 @@ def conform_action(action: Any, spec: Any) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(part.dtype) if is_float else value.dtype
         return jnp.asarray(value, dtype).reshape(part.shape)
 
-    return jax.tree.map_with_path(conform, spec, action)
+    return jax.tree.map_with_path(conform, spec, _with_mappings_of(spec, action))
+
+
+def _with_mappings_of(spec: Any, action: Any) -> Any:
+    """To JAX, a `dict` and an `OrderedDict` with the same keys are different structures."""
+    if not isinstance(spec, Mapping):
+        return action
+    if not isinstance(action, Mapping) or action.keys() != spec.keys():
+        raise ValueError(f"The action must be a mapping with the keys {list(spec)}.")
+    mapping_type: Any = type(spec)
+    return mapping_type({key: _with_mappings_of(spec[key], action[key]) for key in spec})
 
 
 def conform_state(name: str, new: Tree, old: Tree) -> Tree:
@@ -50,6 +61,12 @@ def conform_state(name: str, new: Tree, old: Tree) -> Tree:
         return jnp.asarray(value, before.dtype)
 
     return jax.tree.map_with_path(conform, new, old)
+
+
+def as_pair(method: str, result: Any, meaning: str = "(task, physics)") -> tuple[Any, Any]:
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise TypeError(f"`{method}` must return {meaning}, not {type(result).__name__}.")
+    return result
 
 
 def as_scalar(name: str, value: Any, dtype: Any) -> jax.Array:

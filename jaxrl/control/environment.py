@@ -15,7 +15,7 @@ from flax import struct
 
 from jaxrl import lazy, trees
 from jaxrl.control.base import Physics, PhysicsError, Task
-from jaxrl.control.checks import as_scalar, conform_action, conform_state
+from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
 from jaxrl.control.observation import flatten_observation, infer_spec
 
 _MOST_STEPS = 2**31 - 1
@@ -160,11 +160,13 @@ class Environment:
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         """A new episode. Its time step is FIRST, with reward 0 and discount 1."""
-        start_key, next_key = jax.random.split(key)
+        # Whatever kind of key this is, the task gets the kind that later episodes give it.
+        seed, next_seed = jax.random.bits(key, (2, 2), jnp.uint32)
         physics = self._physics
         with contextlib.suppress(PhysicsError):  # the task is about to choose another state
             physics = physics.reset()
-        task, physics = self._task.initialize_episode(physics, start_key)
+        start = self._task.initialize_episode(physics, _key(seed))
+        task, physics = as_pair("initialize_episode", start)
         task, physics = trees.as_arrays((task, physics.after_reset()))
 
         observation = self._observe(task, physics)
@@ -172,9 +174,9 @@ class Environment:
             physics,
             task,
             step_count=jnp.zeros((), jnp.int32),
-            diverged=~trees.all_finite(observation) | physics.check_divergence(),
+            diverged=~trees.all_finite(observation) | _has_diverged(physics),
             _ended=jnp.array(False),
-            _next_seed=jax.random.bits(next_key, (2,), jnp.uint32),
+            _next_seed=next_seed,
         )
         return state, _time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
 
@@ -225,19 +227,22 @@ class Environment:
 
     def _act(self, state: EnvState, action: Any) -> tuple[tuple[Any, ...], jax.Array]:
         """What the task and physics make of an action, and whether any of that is unusable."""
-        task, physics = state.task.before_step(trees.zero_non_finite(action), state.physics)
-        task, physics = task.after_step(physics.step(self._settings.n_sub_steps))
+        prepared = state.task.before_step(trees.zero_non_finite(action), state.physics)
+        task, physics = as_pair("before_step", prepared)
+        physics = physics.step(self._settings.n_sub_steps)
+        task, physics = as_pair("after_step", task.after_step(physics))
         task = conform_state("task", task, state.task)
         physics = conform_state("physics", physics, state.physics)
 
         reward = as_scalar("The reward", task.get_reward(physics), float)
         observation = self._observe(task, physics)
-        terminated, discount = task.get_termination(physics)
+        termination = task.get_termination(physics)
+        terminated, discount = as_pair("get_termination", termination, "(done, discount)")
         terminated = as_scalar("The termination flag", terminated, bool)
         discount = jnp.where(terminated, as_scalar("The discount", discount, float), 1)
 
         is_finite = trees.all_finite((action, observation, reward, discount))
-        failed = state.diverged | physics.check_divergence() | ~is_finite
+        failed = state.diverged | _has_diverged(physics) | ~is_finite
         return (task, physics, observation, reward, terminated, discount), failed
 
     def _observe(self, task: Task, physics: Physics) -> Any:
@@ -252,6 +257,9 @@ class Environment:
 
     # `control_timestep` is both an argument and a method, so this cannot be a dataclass.
 
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_with_keys_class(cls)
+
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Settings]:
         key = jax.tree_util.GetAttrKey
         return [(key("physics"), self._physics), (key("task"), self._task)], self._settings
@@ -264,7 +272,15 @@ class Environment:
 
 
 def _restart(env: Environment, seed: jax.Array) -> Any:
-    return env.reset(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+    return env.reset(_key(seed))
+
+
+def _key(seed: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+
+def _has_diverged(physics: Physics) -> jax.Array:
+    return as_scalar("The result of `check_divergence`", physics.check_divergence(), bool)
 
 
 def _time_step(step_type: Any, reward: Any, discount: Any, observation: Any) -> TimeStep:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import jax
@@ -29,11 +29,10 @@ def flatten_observation(observation: Any, output_key: str = FLAT_OBSERVATION_KEY
 
 
 def infer_spec(observation: Any) -> Any:
-    """An `Array` spec for each leaf, named after its place. A mapping becomes an `OrderedDict`."""
+    """An `Array` spec for each leaf, named after its place."""
 
     def describe(path: Any, leaf: Any) -> specs.Array:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
         return specs.Array(leaf.shape, leaf.dtype, name=name or None)
 
-    spec = jax.tree.map_with_path(describe, observation)
-    return OrderedDict(spec) if isinstance(spec, Mapping) else spec
+    return jax.tree.map_with_path(describe, observation)

@@ -30,6 +30,9 @@ def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
 
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name
+        if not eqn.effects and not any(var.aval.size for var in eqn.outvars):
+            values.update({var: np.empty(var.aval.shape, object) for var in eqn.outvars})
+            continue
         if name not in RULES:
             raise UnsupportedError(f"the primitive {name!r} is not supported")
         dtypes = [checked_dtype(var.aval.dtype, f"the primitive {name!r}") for var in eqn.outvars]

@@ -27,7 +27,7 @@ class _PerDecision(OffPolicyEstimator):
             raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")
         if not batch.count:
             raise ValueError("The batch has no rows.")
-        if isinstance(self.gamma, int | float) and not 0 <= self.gamma <= 1:
+        if not isinstance(self.gamma, jax.core.Tracer) and not 0 <= self.gamma <= 1:
             raise ValueError(f"gamma must be between 0 and 1, not {self.gamma}.")
 
         results, faults = self._estimate(batch)
@@ -64,7 +64,7 @@ class _PerDecision(OffPolicyEstimator):
         }
 
         faults = {
-            "has a logged probability that is not positive and finite": ~jnp.isfinite(
+            "has a probability that is not positive, or that needs action_logp": ~jnp.isfinite(
                 episodes.arrange(logged)
             ),
             "has a reward that is not finite": ~jnp.isfinite(rewards),

@@ -23,6 +23,8 @@ class MjxEngine(Engine):
         dynamics = Dynamics(model, dtype)
         self._step = jax.jit(dynamics.step, static_argnums=(2, 3))
         self._forward = jax.jit(dynamics.forward, static_argnums=2)
+        # Trace now, so that `auto` can still choose another engine if this one fails.
+        jax.eval_shape(lambda: self.forward(model.rest_data(dtype), {}, actuation=False))
 
     def step(
         self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool

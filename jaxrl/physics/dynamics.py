@@ -44,8 +44,10 @@ class Dynamics:
             diverged |= is_wild(data.qpos, data.qvel, d.qacc)
             return data.replace(**_read(d, data, (*INTEGRATED, *DERIVED))), diverged
 
+        # MuJoCo clamps a limited control before it looks for a wild one.
+        diverged = is_wild(jnp.where(m.actuator_ctrllimited, jnp.sign(data.ctrl), data.ctrl))
         with jax.default_matmul_precision("highest"):
-            data, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (data, is_wild(data.ctrl)))
+            data, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (data, diverged))
             if legacy:
                 d = stages.position_and_velocity(m, self._load(data))
                 data = data.replace(**_read(d, data, DERIVED))

@@ -14,7 +14,7 @@ from jaxrl.physics.model import Model
 class Engine(abc.ABC):
     """Functions of one example. Each returns the fields it changed, and whether it diverged.
 
-    Building an engine raises `NotImplementedError` if it cannot simulate the model faithfully.
+    Building an engine raises if it cannot run the model.
     """
 
     name: ClassVar[str]
@@ -51,8 +51,7 @@ class Engine(abc.ABC):
 
         def refuse(primals: Any, tangents: Any) -> Any:
             raise NotImplementedError(
-                f"The {self.name} engine has no derivatives. With engine='mjx', `jax.jvp` and "
-                "`jax.jacfwd` work on any model, and `jax.grad` on one with no limits or contacts."
+                f"The {self.name} engine has no derivatives. Build the physics with engine='mjx'."
             )
 
         opaque = jax.custom_jvp(lambda *operands: function(*operands))

@@ -75,6 +75,8 @@ class ModelView:
         self._overrides = overrides
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         value = getattr(self._source, name)
         if name == "opt":
             return ModelView(value, self._overrides)

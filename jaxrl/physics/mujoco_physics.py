@@ -40,7 +40,7 @@ class MujocoPhysics(Physics):
         """A copy of `model` in its default state.
 
         `engine` is "fused", "native", "mjx" or "auto". One that is asked for by name raises
-        `NotImplementedError` if it cannot simulate the model faithfully.
+        `NotImplementedError` if it cannot run the model, and warns if it differs from C MuJoCo.
         """
         built = make_engine(engine, Model(model), jnp.result_type(float))
         return cls(built.model.rest_data(built.dtype), {}, jnp.array(False), built)
@@ -57,7 +57,7 @@ class MujocoPhysics(Physics):
 
     @classmethod
     def from_xml_string(
-        cls, xml: str, assets: Mapping[str, bytes] | None = None, engine: str = "auto"
+        cls, xml: str, engine: str = "auto", *, assets: Mapping[str, bytes] | None = None
     ) -> Self:
         """`assets` holds the contents of any files that `xml` refers to, by name."""
         return cls.from_model(mujoco.MjModel.from_xml_string(xml, dict(assets or {})), engine)
@@ -98,6 +98,8 @@ class MujocoPhysics(Physics):
             if name not in VARIABLE:
                 raise ValueError(messages.unknown("variable model field", name, VARIABLE))
         arrays = {name: self._fit(name, x, model.default(name)) for name, x in fields.items()}
+        for name in arrays.keys() & {"geom_quat", "site_quat"}:  # as MuJoCo's compiler does
+            arrays[name] /= jnp.linalg.norm(arrays[name], axis=-1, keepdims=True)
         return self.replace(_overrides=self._overrides | arrays)
 
     def set_control(self, control: ArrayLike) -> Self:

@@ -95,12 +95,20 @@ class NamedArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.array, dtype, copy=copy)
 
+    def __jax_array__(self) -> Any:
+        return jnp.asarray(self.array)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
     @property
     def at(self) -> _Updater:
         return _Updater(self)
 
     def index(self, key: Any) -> tuple[Any, ...]:
         parts = key if isinstance(key, tuple) else (key,)
+        if parts and parts[0] is ...:
+            parts = (*[slice(None)] * (len(self.axes) - len(parts) + 1), *parts[1:])
         if len(parts) > len(self.axes):
             raise IndexError(f"{self.field} has {len(self.axes)} axes, not {len(parts)}.")
         numbers = [self._translate(*pair) for pair in zip(parts, self.axes, strict=False)]
@@ -138,6 +146,8 @@ class NamedFields:
         self._source = source
 
     def __getattr__(self, field: str) -> NamedArray:
+        if field.startswith("_"):
+            raise AttributeError(field)
         array = getattr(self._source, field)
         example = self._model.rest.get(field)
         rank = np.ndim(getattr(self._model.mj, field) if example is None else example)

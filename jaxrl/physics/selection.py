@@ -34,7 +34,7 @@ def _platform() -> str:
 
 @functools.lru_cache(maxsize=64)
 def _choose(model: Model, dtype: Any, platform: str) -> Engine:
-    if platform != "cpu" or support.suits_fusion(model.mj):
+    if platform != "cpu" or support.suits_fusion(model.mj, dtype):
         try:
             return _build("fused" if platform == "cpu" else "mjx", model, dtype)
         except NotImplementedError as error:
@@ -45,7 +45,14 @@ def _choose(model: Model, dtype: Any, platform: str) -> Engine:
 @functools.lru_cache(maxsize=64)
 def _build(name: str, model: Model, dtype: Any) -> Engine:
     try:
-        return ENGINES[name](model, dtype)
-    except NotImplementedError as error:
+        engine = ENGINES[name](model, dtype)
+    except Exception as error:  # MJX fails in many ways on what it does not expect
         reason = str(error).rstrip(".")
         raise NotImplementedError(f"The {name} engine cannot run this model: {reason}.") from error
+    if name != "native" and (found := support.differences(model.mj, dtype)):
+        warnings.warn(
+            f"The {name} engine differs from C MuJoCo on this model's {', '.join(found)}. "
+            "engine='native' does not.",
+            stacklevel=4,
+        )
+    return engine

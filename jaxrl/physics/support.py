@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import mujoco
@@ -55,30 +54,50 @@ def has_contacts(model: mujoco.MjModel) -> bool:
     )
 
 
-def suits_fusion(model: mujoco.MjModel) -> bool:
+def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
+    """What the model has that MJX simulates, but not quite as C MuJoCo does."""
+    pairs, opt = _geom_pairs(model), model.opt
+    rubbing = pairs[model.geom_condim[pairs].max(axis=1) > 1]
+    friction = model.geom_friction[rubbing, 0].max(axis=1)
+    width = np.diff(model.jnt_range)[:, 0]
+    is_implicit = opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    loops = [mujoco.mjtEq.mjEQ_CONNECT.value, mujoco.mjtEq.mjEQ_WELD.value]
+    uses = {
+        "contacts between shapes other than planes, spheres and capsules": (
+            set(model.geom_type[pairs].flat) - _ROUND_GEOMS
+        ),
+        "friction below 0.01 in float32": dtype == np.float32 and np.any(friction < 0.01),
+        "implicitfast with force limits": is_implicit and model.actuator_forcelimited.any(),
+        "implicitfast with free or ball joints": is_implicit and model.nq != model.nv,
+        "connect or weld constraints": np.isin(model.eq_type, loops).any(),
+        "rangefinders": mujoco.mjtSensor.mjSENS_RANGEFINDER.value in model.sensor_type,
+        "disabled dampers": opt.disableflags & _DISABLE.mjDSBL_DAMPER,
+        "joint margins that overlap": np.any(model.jnt_limited & (2 * model.jnt_margin > width)),
+    }
+    return [feature for feature, used in uses.items() if used]
+
+
+def suits_fusion(model: mujoco.MjModel, dtype: Any) -> bool:
     """Whether one kernel beats C MuJoCo on this model, and agrees with it.
 
-    A kernel's size grows with the cube of the degrees of freedom and with every pair of geoms
-    that could touch. MJX finds other contact points than C MuJoCo for shapes with edges.
+    A kernel's size grows with the cube of the degrees of freedom, and with every pair of geoms
+    that could touch.
     """
-    if not 0 < model.nv <= 16 or model.ngeom > 64:
-        return False
-    pairs = _geom_pairs(model) if has_contacts(model) else []
-    return len(pairs) <= 40 and set(model.geom_type[pairs].flat) <= _ROUND_GEOMS
+    is_small = 0 < model.nv <= 16 and len(_geom_pairs(model)) <= 40
+    return is_small and not differences(model, dtype)
 
 
-def _geom_pairs(model: mujoco.MjModel) -> list[tuple[int, int]]:
-    """The pairs of geoms that may collide, leaving aside the model's exclusions."""
+def _geom_pairs(model: mujoco.MjModel) -> np.ndarray:
+    """[n, 2]: the geoms that may collide, leaving aside the model's exclusions."""
+    if not has_contacts(model):
+        return np.empty((0, 2), int)
     body = model.body_weldid[model.geom_bodyid]
     parent = model.body_weldid[model.body_parentid[body]]
-
-    def may_collide(a: int, b: int) -> bool:
-        is_child = body[a] and body[b] and (parent[a] == body[b] or parent[b] == body[a])
-        matches = model.geom_contype[[a, b]] & model.geom_conaffinity[[b, a]]
-        return bool(matches.any() and body[a] != body[b] and not is_child)
-
-    pairs = [pair for pair in itertools.combinations(range(model.ngeom), 2) if may_collide(*pair)]
-    return pairs + list(zip(model.pair_geom1, model.pair_geom2, strict=True))
+    matches = (model.geom_contype[:, None] & model.geom_conaffinity) != 0
+    is_child = (parent[:, None] == body) & (body != 0)
+    apart = (body[:, None] != body) & ~is_child & ~is_child.T
+    listed = np.column_stack([model.pair_geom1, model.pair_geom2])
+    return np.vstack([np.argwhere(np.triu((matches | matches.T) & apart)), listed])
 
 
 def _refuse(reason: str, uses: dict[str, Any]) -> None:

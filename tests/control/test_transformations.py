@@ -1,3 +1,5 @@
+from collections import OrderedDict
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -176,3 +178,47 @@ def test_mistakes_are_named():
         ENV.replace(n_sub_steps=0)
     with pytest.raises(ValueError, match="time_limit"):
         ENV.replace(time_limit=np.nan)
+
+
+def test_a_task_can_keep_a_key_of_either_kind():
+    class Noisy(Reach):
+        key: None = None
+
+        def initialize_episode(self, physics, key):
+            return self.replace(key=key), physics
+
+        def after_step(self, physics):
+            key, now = jax.random.split(self.key)
+            return self.replace(key=key), physics.replace(x=jax.random.uniform(now))
+
+    env = ENV.replace(task=Noisy())
+    old, new = (run(env, np.zeros(7), key)[1] for key in (jax.random.PRNGKey(0), KEY))
+    assert_trees_equal(old, new)
+    assert len(np.unique(new.observation["x"])) == 7
+
+
+def test_a_subclass_with_actions_in_a_mapping():
+    class Custom(jaxrl.Environment):
+        pass
+
+    class TwoHanded(Reach):
+        def action_spec(self, physics):
+            return OrderedDict.fromkeys(("push", "pull"), super().action_spec(physics))
+
+        def before_step(self, action, physics):
+            return self, physics.set_control(action["push"] - action["pull"])
+
+    env = Custom(Point(), TwoHanded())
+    state, _ = env.reset(KEY)
+    assert env.step(state, {"pull": 1, "push": 6})[1].observation["x"] == 0.5
+    with pytest.raises(ValueError, match="push"):
+        env.step(state, {"pull": 1})
+
+
+def test_a_hook_written_for_dm_control_is_named():
+    class Ported(Reach):
+        def get_termination(self, physics):
+            return None
+
+    with pytest.raises(TypeError, match=r"`get_termination` must return \(done, discount\)"):
+        run(ENV.replace(task=Ported()), [0])

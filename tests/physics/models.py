@@ -40,9 +40,11 @@ ARM = """
 <mujoco>
   <option timestep="0.01" {options}/>
   <worldbody>
+    <site name="hook" pos="0 0 1"/>
     <body name="upper"><joint name="shoulder" axis="0 1 0" damping="0.1" {joint}/>
       <geom type="capsule" fromto="0 0 0 0.3 0 0" size="0.03"/>
       <body name="lower" pos="0.3 0 0"><joint name="elbow" axis="0 1 0"/>
+        <site name="hand" pos="0.3 0 0"/>
         <geom type="capsule" fromto="0 0 0 0.3 0 0" size="0.03"/>
       </body>
     </body>
@@ -50,6 +52,10 @@ ARM = """
   <actuator><motor joint="shoulder"/></actuator>
   {extra}
 </mujoco>
+"""
+
+TENDON = """
+<tendon><spatial stiffness="50"><site site="hand"/><site site="hook"/></spatial></tendon>
 """
 
 # A capsule that lands nearly upright, sliding at an angle to the axes.

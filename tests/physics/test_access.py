@@ -72,6 +72,7 @@ def test_setting_by_name_and_reading_a_batch(physics):
         return physics.with_data(qpos=physics.named.data.qpos.at["hip"].set(angle))
 
     batch = jax.vmap(bend)(jnp.arange(3.0))
+    assert batch.named.data.xpos[..., "z"].shape == (3, 4)
     assert batch.named.data.qpos["hip"].tolist() == [[0], [1], [2]]
     assert (batch.named.data.xpos["leg", "z"] == physics.data.xpos[3, 2]).all()  # stale
 

@@ -12,7 +12,7 @@ import pytest
 import jaxrl
 from jaxrl import MujocoPhysics
 from jaxrl.physics import native
-from tests.physics.models import HOPPER, SKITTLE, arm, assert_same_data, simulate
+from tests.physics.models import HOPPER, SKITTLE, TENDON, arm, assert_same_data, simulate
 from tests.toys import assert_trees_equal, is_finite, keys
 
 engines = pytest.mark.parametrize("engine", ["native", "fused", "mjx"])
@@ -73,6 +73,7 @@ def test_overrides_match_a_model_compiled_with_them(engine):
     fields = {
         name: getattr(changed, name) for name in jaxrl.physics.model.VARIABLE if name != "gravity"
     }
+    fields["site_quat"] = 2 * changed.site_quat
     physics = hopper(engine).with_model(**fields, gravity=changed.opt.gravity)
     np.testing.assert_allclose(physics.model.opt.gravity, [1, 0, -5])
     assert_same_data(physics.step(3), simulate(changed, 3, **START))
@@ -99,9 +100,10 @@ def test_nested_vmap_over_states_and_models(engine):
         arm('integrator="implicitfast"'),
         arm(joint='frictionloss="0.5"'),
         arm(extra='<equality><joint joint1="elbow" joint2="shoulder"/></equality>'),
+        arm(extra=TENDON),
         SKITTLE,
     ],
-    ids=["runge-kutta", "implicit", "friction loss", "equality", "upright capsule"],
+    ids=["runge-kutta", "implicit", "friction loss", "equality", "tendon", "upright capsule"],
 )
 def test_other_integrators_and_constraints(xml):
     model = mujoco.MjModel.from_xml_string(xml)

@@ -53,3 +53,23 @@ def test_files_and_names_that_are_wrong(tmp_path):
         MujocoPhysics.from_xml_path(tmp_path / "bad.xml")
     with pytest.raises(ValueError, match="Did you mean 'fused'"):
         MujocoPhysics.from_xml_string(arm(), engine="fuse")
+
+
+@pytest.mark.parametrize(
+    ("xml", "difference"),
+    [
+        (arm(extra='<equality><connect body1="lower" anchor="0.3 0 0"/></equality>'), "connect"),
+        (arm(joint='range="-10 10" margin="1"'), "margins"),
+        (SKITTLE.replace("0.3", "0.001"), "friction"),
+        (SKITTLE.replace("<worldbody>", '<option integrator="implicitfast"/><worldbody>'), "free"),
+    ],
+)
+def test_auto_avoids_known_differences_and_a_named_engine_warns(xml, difference):
+    assert MujocoPhysics.from_xml_string(xml).engine == "native"
+    with pytest.warns(UserWarning, match=f"differs from C MuJoCo .*{difference}"):
+        MujocoPhysics.from_xml_string(xml, "mjx")
+
+
+def test_any_failure_in_mjx_is_a_refusal():
+    with pytest.raises(NotImplementedError, match="mjx engine cannot run"):
+        MujocoPhysics.from_xml_string("<mujoco/>", "mjx")
