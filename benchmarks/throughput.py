@@ -10,25 +10,24 @@ from functools import partial
 from benchmarks import contenders
 from benchmarks.timing import compare
 
-TASKS = {  # the ratio to reach, and the number of jaxrl environments
-    "cartpole-swingup": (25, 1024),
-    "walker-walk": (3, 256),
-    "cheetah-run": (2.5, 1024),
-    "humanoid-walk": (0.9, 64),
+TASKS = {  # the ratio to reach, and the numbers of jaxrl and stock MJX environments
+    "cartpole-swingup": (25, 1024, 64),
+    "walker-walk": (3, 256, 64),
+    "cheetah-run": (2.5, 1024, 64),
+    "humanoid-walk": (0.9, 64, 8),  # with more, MJX's LAPACK calls can deadlock two threads
 }
 ENVPOOL_SIZES = (64, 256)  # the faster counts; each of its environments holds a copy of the model
-MJX_SIZE = 64
 
 
 def measure(name: str, rounds: int, *, others: bool) -> bool:
     """Prints one task's rows, and returns whether it met its target."""
-    (target, size), task = TASKS[name], name.split("-")
+    (target, size, mjx_size), task = TASKS[name], name.split("-")
     entries = {f"jaxrl, {size}": partial(contenders.jaxrl_steps, *task, size)}
     pools = {f"EnvPool, {n}": partial(contenders.envpool_steps, *task, n) for n in ENVPOOL_SIZES}
     entries |= pools
     if others:
         entries["dm_control, 1"] = partial(contenders.dm_control_steps, *task)
-        entries[f"stock MJX, {MJX_SIZE}"] = partial(contenders.stock_mjx_steps, *task, MJX_SIZE)
+        entries[f"stock MJX, {mjx_size}"] = partial(contenders.stock_mjx_steps, *task, mjx_size)
 
     timings = compare(entries, rounds)
     peer = max(timings[pool].rate for pool in pools)

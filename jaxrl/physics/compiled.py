@@ -20,7 +20,9 @@ class MjxEngine(Engine):
 
     def __init__(self, model: Model, dtype: Any) -> None:
         super().__init__(model, dtype)
-        dynamics = Dynamics(model, dtype)
+        # Batched LAPACK calls wait for XLA's threads while holding one, so concurrent ones can
+        # deadlock. MJX factors a sparse mass matrix without LAPACK, which leaves only the solver's.
+        dynamics = Dynamics(model, dtype, sparse=jax.default_backend() == "cpu")
         self._step = jax.jit(dynamics.step, static_argnums=(2, 3))
         self._forward = jax.jit(dynamics.forward, static_argnums=2)
         # Trace now, so that `auto` can still choose another engine if this one fails.

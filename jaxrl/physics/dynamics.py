@@ -18,12 +18,14 @@ _FLOAT32_TOLERANCE = 1e-5  # MJX's solver cannot get closer in float32, and woul
 
 
 class Dynamics:
-    def __init__(self, model: Model, dtype: Any) -> None:
+    def __init__(self, model: Model, dtype: Any, *, sparse: bool = False) -> None:
         support.check_mjx_is_faithful(model.mj)
         mj = copy.copy(model.mj)
         mj.opt.enableflags &= ~support.DIAGNOSTIC_FLAGS
         if not support.has_contacts(mj):  # MJX refuses pairs that it lacks even then
             mj.geom_contype[:] = mj.geom_conaffinity[:] = 0
+        if sparse:
+            mj.opt.jacobian = mjx.JacobianType.SPARSE
         if dtype == np.float32:
             mj.opt.tolerance = max(mj.opt.tolerance, _FLOAT32_TOLERANCE)
         with jax.ensure_compile_time_eval():
