@@ -26,9 +26,7 @@ def _divide(x: Any, y: Any) -> Any:
 
 
 def _remainder(x: Any, y: Any) -> Any:
-    if x.dtype.kind == "f" or y not in (0, -1):
-        return np.fmod(x, y)
-    return x * (y == 0)  # NumPy traps on the lowest integer modulo -1
+    return np.fmod(x, y) if y or x.dtype.kind == "f" else x
 
 
 def _shift(shift: Callable[[Any, Any], Any], kind: str) -> Callable[[Any, Any], Any]:

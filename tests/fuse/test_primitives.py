@@ -213,7 +213,10 @@ def test_integers_at_their_limits(name):
         operation = getattr(lax, name)
         return operation(x, y), operation(x.astype(jnp.uint32), y.astype(jnp.uint32))
 
-    assert_matches_with_constants_too(signed_and_unsigned, *(np.stack([x, x]) for x in pairs))
+    assert_matches_vmap(signed_and_unsigned, *pairs)
+    # The oracle gets variables: XLA's own constant folder can crash on these.
+    folded = fuse(lambda: signed_and_unsigned(*map(jnp.asarray, pairs)))()
+    np.testing.assert_array_equal(folded, jax.jit(signed_and_unsigned)(*pairs))
 
 
 def test_float_to_integer_saturates():
