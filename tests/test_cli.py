@@ -12,11 +12,6 @@ def demo(out, *options):
     return CliRunner().invoke(app, ["demo", "--out", str(out), "--steps", "70000", *options])
 
 
-@pytest.fixture(autouse=True)
-def _few_logs(monkeypatch):
-    monkeypatch.setattr(demo_run, "_LOGGED_EPISODES", 256)
-
-
 def test_a_short_demo_twice_in_one_folder(tmp_path):
     result = demo(tmp_path, "--json")
     summary = json.loads(result.stdout)
@@ -29,7 +24,9 @@ def test_a_short_demo_twice_in_one_folder(tmp_path):
     assert abs(summary["return"] - returns.mean()) <= 6 * summary["return_standard_error"]
     trusted = [row for row in summary["estimates"] if row["trusted"]]
     assert trusted
-    assert all(row["wis"] == pytest.approx(row["true"], rel=0.15) for row in trusted)
+    for row in trusted:
+        error = row["true_standard_error"] * (1 + summary["logged_episodes"] / row["ess"]) ** 0.5
+        assert abs(row["wis"] - row["true"]) <= 4 * error
 
     again = demo(tmp_path)
     assert "Replacing the earlier demo" in again.stderr
