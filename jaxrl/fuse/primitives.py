@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxrl.fuse import trig
+from jaxrl.fuse import elementary
 from jaxrl.fuse.graph import BOOL, Node, Nodes, UnsupportedError
 from jaxrl.fuse.simplify import LIBM, Builder, each, pack
 
@@ -29,22 +29,21 @@ def _elementwise(scalar: Callable[..., Node]) -> Rule:
     return lambda g, *arrays, **_: each(functools.partial(scalar, g), *arrays)
 
 
+def _apply(g: Builder, op: str, *args: Node) -> Node:
+    """`g(op, *args)`, with arithmetic in place of a float32 call to the C library."""
+    node = g(op, *args)
+    if node.op in LIBM and node.dtype == np.float32:
+        return elementary.expand(g, node.op, *node.args)
+    return node
+
+
 def _operation(op: str) -> Rule:
     """Applies `op` to the operands converted to the result's type."""
 
     def rule(g: Builder, *arrays: Nodes, dtype: DType, **_: Any) -> Nodes:
-        return each(lambda *xs: g(op, *[g.convert(x, dtype) for x in xs]), *arrays)
+        return each(lambda *xs: _apply(g, op, *[g.convert(x, dtype) for x in xs]), *arrays)
 
     return rule
-
-
-def _sine(op: str, quarter_turns: int) -> Rule:
-    def scalar(g: Builder, x: Node) -> Node:
-        if x.is_const or x.dtype != np.float32:
-            return g(op, x)
-        return trig.sine(g, x, quarter_turns)
-
-    return _elementwise(scalar)
 
 
 def _sign(g: Builder, x: Node) -> Node:
@@ -213,8 +212,6 @@ _SAME_NAME = (
 RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
     "add_any": _operation("add"),
     "sub": _elementwise(Builder.sub),
-    "sin": _sine("sin", 0),
-    "cos": _sine("cos", 1),
     "eq": _elementwise(lambda g, x, y: g("eq", x, y)),
     "ne": _elementwise(lambda g, x, y: g("ne", x, y)),
     "lt": _elementwise(lambda g, x, y: g("lt", x, y)),
@@ -225,7 +222,7 @@ RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
     "square": _elementwise(lambda g, x: g("mul", x, x)),
     "rsqrt": _elementwise(lambda g, x: _reciprocal(g, g("sqrt", x))),
     "logistic": _elementwise(
-        lambda g, x: _reciprocal(g, g("add", g("exp", g("neg", x)), g.like(x, 1)))
+        lambda g, x: _reciprocal(g, g("add", _apply(g, "exp", g("neg", x)), g.like(x, 1)))
     ),
     "is_finite": _elementwise(lambda g, x: g("lt", g("abs", x), g.like(x, math.inf))),
     "clamp": _elementwise(lambda g, low, x, high: g("min", g("max", x, low), high)),
