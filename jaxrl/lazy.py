@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxrl import trees
+from jaxrl import devices, trees
 
 Result = TypeVar("Result")
 
@@ -64,7 +64,7 @@ def _compute_pending(
     size = group = len(needed)
     if size == 0:
         return results
-    if jax.default_backend() == "cpu":  # elsewhere, idle lanes are free and passes are not
+    if devices.platform() == "cpu":  # elsewhere, idle lanes are free and passes are not
         group = min(size, _SMALLEST_GROUP * -(-size // (_SMALLEST_GROUP * _MOST_GROUPS)))
     axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -51,6 +52,10 @@ class Physics(struct.PyTreeNode, abc.ABC):
     def check_divergence(self) -> ArrayLike:
         """A boolean scalar: whether the simulation has diverged."""
         return False
+
+    def _enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`. A simulation with a compiler of its own may apply it to all of it."""
+        return function(*args)
 
 
 class Task(struct.PyTreeNode, abc.ABC):

@@ -198,7 +198,7 @@ class Environment:
             task=conform_state("task", state.task, fresh.task),
             physics=conform_state("physics", state.physics, fresh.physics),
         )
-        continued = self._continue(state, action)
+        continued = state.physics._enclose(_continue, state, action, self)
         return lazy.where_needed(state._ended, _restart, (self, state._next_seed), continued)
 
     def _continue(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
@@ -269,6 +269,11 @@ class Environment:
         env = object.__new__(cls)
         (env._physics, env._task), env._settings = children, settings
         return env
+
+
+def _continue(state: EnvState, action: Any, env: Environment) -> Any:
+    """The state comes first, as it does in the result, so that it can be updated in place."""
+    return env._continue(state, action)
 
 
 def _restart(env: Environment, seed: jax.Array) -> Any:

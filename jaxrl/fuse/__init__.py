@@ -1,20 +1,24 @@
-"""A compiler from a JAX function of one small example to one SIMD kernel over a batch.
+"""A compiler from a JAX function of one small example to one kernel over a batch.
 
 XLA runs a batched function one array operation at a time. For a function made of thousands
 of tiny operations it is far faster to run the whole function on a few examples at a time,
-one in each vector lane, with the intermediate values in registers.
+one in each vector lane or GPU thread, with the intermediate values in registers.
 
+    api, program, survey                      a function -> a jaxpr that can be compiled
     interpret, primitives, indexing, linalg   jaxpr -> scalar graph
-    graph, simplify, trig                     the graph, simplified as it is built
-    schedule                                  dead code and the order of the rest
-    emit, transpose, handler                  graph -> LLVM IR
-    machine, cache                            LLVM IR -> machine code
-    call                                      the call from `jit`
+    graph, algebra, simplify, elementary      the graph, simplified as it is built
+    schedule, skip                            dead code, the order of the rest, and what to jump
+    emit, instructions, ir                    graph -> LLVM instructions
+    cpu, transpose, handler; cuda             each back end's buffers and launch
+    kernel, machine, cache                    LLVM IR -> machine code
+    call, forward_mode                        the JAX primitives, with their derivatives
 
 This package is internal to jaxrl.
 """
 
-from jaxrl.fuse.call import fuse
+from jaxrl.fuse.api import enclose, fuse
+from jaxrl.fuse.cache import sources
+from jaxrl.fuse.forward_mode import forward_mode_only
 from jaxrl.fuse.graph import UnsupportedError
 
-__all__ = ["UnsupportedError", "fuse"]
+__all__ = ["UnsupportedError", "enclose", "forward_mode_only", "fuse", "sources"]

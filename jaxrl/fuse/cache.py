@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import uuid
@@ -9,6 +10,8 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+import jax
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
@@ -21,8 +24,16 @@ def directory() -> Path:
 
 
 def digest(*parts: object) -> str:
-    """A key that depends on the `repr` of every part."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    """A key that depends on the `repr` of every part, on this compiler and on JAX's version."""
+    compiler = sources(Path(__file__).parent), jax.__version__
+    return hashlib.sha256(repr((compiler, parts)).encode()).hexdigest()
+
+
+@functools.cache
+def sources(folder: Path) -> str:
+    """A digest of the Python files in a folder."""
+    contents = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:

@@ -1,88 +1,95 @@
-"""Calls a kernel from `jit`, once for a whole batch however many `vmap`s surround it."""
+"""A program as a JAX primitive: one kernel call for a whole batch, however many `vmap`s make it."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
-from jaxrl.fuse.kernel import Kernel, build
+from jaxrl.fuse import cpu, cuda
+from jaxrl.fuse.program import CALL, Program, cotangent, restrict, tangent
 
-Result = TypeVar("Result")
-
-
-def fuse(function: Callable[..., Result]) -> Callable[..., Result]:
-    """`function`, compiled for the CPU when it is first traced with each type of arguments.
-
-    The arguments and results are pytrees of arrays for one example. Batch it with `jax.vmap`.
-    Tracing raises `UnsupportedError` if the function cannot be compiled.
-    """
-
-    @functools.cache
-    def specialise(tree: Any, types: tuple[Any, ...], x64: bool) -> tuple[Kernel, Any]:
-        traced = jax.jit(function).trace(*tree.unflatten(types))
-        return build(traced.lojax.jaxpr), traced.out_tree
-
-    def fused(*args: Any) -> Result:
-        leaves, tree = jax.tree.flatten(args)
-        arrays = [jnp.asarray(leaf) for leaf in leaves]
-        types = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
-        kernel, result_tree = specialise(tree, types, jax.enable_x64.value)
-        return result_tree.unflatten(_kernel_p.bind(*arrays, kernel=kernel, batch=()))
-
-    return fused
+Batch = tuple[int, ...]
 
 
-# Every operand and result has the leading axes `batch`.
-_kernel_p = core.Primitive("fused_kernel")
-_kernel_p.multiple_results = True
+def run(program: Program, *args: jax.Array, batch: Batch = ()) -> list[jax.Array]:
+    return CALL.bind(*args, program=program, batch=batch)
 
 
-@_kernel_p.def_abstract_eval
-def _result_types(*_: Any, kernel: Kernel, batch: tuple[int, ...]) -> list[Any]:
-    return [jax.core.ShapedArray((*batch, *aval.shape), aval.dtype) for aval in kernel.results]
+@CALL.def_abstract_eval
+def _result_types(*_: Any, program: Program, batch: Batch) -> list[Any]:
+    return [jax.core.ShapedArray((*batch, *x.shape), x.dtype) for x in program.outputs]
 
 
-def _launch(*args: jax.Array, kernel: Kernel, batch: tuple[int, ...]) -> list[jax.Array]:
-    rows = math.prod(batch)
-    types = _result_types(kernel=kernel, batch=batch)
-    if not any(aval.size for aval in types):
-        return [jnp.zeros(aval.shape, aval.dtype) for aval in types]
-
-    # Spare lanes repeat a real row, so that they cannot keep a loop going.
-    spare = max(kernel.width - rows, 0)
-    tables = [arg.reshape(rows, arg.size // rows) for arg in args]
-    if spare:
-        tables = [jnp.concatenate([table, jnp.tile(table[:1], (spare, 1))]) for table in tables]
-    buffers = [
-        jax.ShapeDtypeStruct((rows + spare, aval.size), aval.dtype)
-        for aval in kernel.results
-        if aval.size
-    ]
-    filled = iter(jax.ffi.ffi_call(kernel.name, buffers)(*tables))
-    return [
-        next(filled)[:rows].reshape(aval.shape) if aval.size else jnp.zeros(aval.shape, aval.dtype)
-        for aval in types
-    ]
+def _launch(backend: Any, *args: jax.Array, program: Program, batch: Batch) -> list[jax.Array]:
+    """Gives a kernel a table, with a row an example, for each array that it reads or writes."""
+    rows, types = math.prod(batch), _result_types(program=program, batch=batch)
+    results = [jnp.zeros(aval.shape, aval.dtype) for aval in types]
+    if not rows:
+        return results
+    kernel = backend.build(program)
+    for result, argument in kernel.forwards:
+        results[result] = args[argument].reshape(types[result].shape)
+    if kernel.writes:
+        tables = {i: args[i].reshape(rows, -1) for i in kernel.reads}
+        blanks = {i: results[i].reshape(rows, -1) for i in kernel.writes}
+        for i, table in zip(blanks, backend.launch(kernel, rows, tables, blanks), strict=True):
+            results[i] = table.reshape(types[i].shape)
+    return results
 
 
 def _add_batch_axis(
-    axis: Any, args: Sequence[jax.Array], dims: Sequence[int | None], **params: Any
+    axis: Any, args: Sequence[Any], dims: Sequence[int | None], *, program: Program, batch: Batch
 ) -> tuple[list[jax.Array], list[int | None]]:
     if all(dim is None for dim in dims):
-        results = _kernel_p.bind(*args, **params)
-        return results, [None] * len(results)
+        return run(program, *args, batch=batch), [None] * len(program.outputs)
     args = [batching.bdim_at_front(x, dim, axis.size) for x, dim in zip(args, dims, strict=True)]
-    results = _kernel_p.bind(*args, kernel=params["kernel"], batch=(axis.size, *params["batch"]))
-    return results, [0] * len(results)
+    return run(program, *args, batch=(axis.size, *batch)), [0] * len(program.outputs)
 
 
-_kernel_p.def_impl(jax.jit(_launch, static_argnames=("kernel", "batch")))
-mlir.register_lowering(_kernel_p, mlir.lower_fun(_launch), platform="cpu")
-batching.fancy_primitive_batchers[_kernel_p] = _add_batch_axis
+def _jvp(primals: Any, tangents: Any, *, program: Program, batch: Batch) -> tuple[Any, Any]:
+    moving = tuple(i for i, t in enumerate(tangents) if not isinstance(t, ad.Zero))
+    given = [tangents[i] for i in moving]
+    if program.encloses:  # its loops must keep their history, which a kernel has no room for
+        function = program.function
+        for size in reversed(batch):
+            function = jax.vmap(function, axis_size=size)
+        restricted = restrict(function, primals, moving)
+        results, changes = jax.jvp(restricted, [primals[i] for i in moving], given)
+        changes = [changes[i] for i in program.inexact]
+    else:
+        results = run(program, *primals, batch=batch)
+        changes = run(tangent(program, moving), *primals, *given, batch=batch)
+    found = dict(zip(program.inexact, changes, strict=True))
+    zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
+    return results, [found.get(i, zero) for i, zero in enumerate(zeros)]
+
+
+def _transpose(cotangents: Any, *args: Any, program: Program, batch: Batch) -> list[Any]:
+    assert program.tangent_of, "only a tangent program is linear"
+    original, moving = program.tangent_of
+    primals, tangents = args[: -len(moving)], args[-len(moving) :]
+    pairs = zip(original.inexact, cotangents, strict=True)
+    given = {i: x for i, x in pairs if not isinstance(x, ad.Zero)}
+    pull = cotangent(original, moving, tuple(given))
+    results = zip(run(pull, *primals, *given.values(), batch=batch), tangents, strict=True)
+    return [None] * len(primals) + [x if ad.is_undefined_primal(t) else None for x, t in results]
+
+
+@CALL.def_impl
+def _outside_jit(*args: jax.Array, program: Program, batch: Batch) -> list[jax.Array]:
+    with jax.disable_jit(False):
+        return _jitted(*args, program=program, batch=batch)
+
+
+_jitted = jax.jit(CALL.bind, static_argnames=("program", "batch"))
+batching.fancy_primitive_batchers[CALL] = _add_batch_axis
+ad.primitive_jvps[CALL] = _jvp
+ad.primitive_transposes[CALL] = _transpose
+for _platform, _backend in {"cpu": cpu, "cuda": cuda}.items():
+    mlir.register_lowering(CALL, mlir.lower_fun(functools.partial(_launch, _backend)), _platform)

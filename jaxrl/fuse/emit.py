@@ -1,33 +1,39 @@
-"""Turns a scalar graph into LLVM IR that computes one block of examples, a lane each."""
+"""Turns a scheduled graph into LLVM instructions for one block of examples, a lane each."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxrl.fuse import handler, instructions, transpose
+from jaxrl.fuse import instructions
 from jaxrl.fuse.graph import BOOL, Node, Nodes, Region
 from jaxrl.fuse.ir import Writer, splat
-from jaxrl.fuse.schedule import Schedule, schedule
+from jaxrl.fuse.kernel import Plan
+from jaxrl.fuse.schedule import Block, Schedule
 
 _EVERY_LANE = splat(np.True_)
 
 
-def emit(inputs: Sequence[Nodes], outputs: Sequence[Nodes], width: int) -> str:
-    """A module whose function `handler` XLA can call, on a batch of at least `width` rows."""
-    plan = schedule([node for array in outputs for node in array.flat])
-    emitter = _Emitter(Writer(width), plan)
-    emitter.load(inputs)
-    for region in plan.steps:
+def emit(
+    w: Writer,
+    plan: Plan,
+    load: Callable[[int, Nodes, set[int]], dict[int, str]],
+    store: Callable[[int, Nodes, Sequence[str]], None],
+) -> None:
+    """Writes a kernel's body. `load` and `store` move the columns of a buffer, given its place."""
+    emitter, wanted = _Emitter(w, plan.schedule), defaultdict(set)
+    for node in plan.schedule.inputs:
+        wanted[node.value[0]].add(node.value[1])
+    for place, (number, array) in enumerate(plan.inputs.items()):
+        for column, name in load(place, array, wanted[number]).items():
+            emitter.names["input", (number, column)] = name
+    for region in plan.schedule.steps:
         if region.parent is None:
             emitter.run(region, _EVERY_LANE)
-    emitter.store(outputs)
-
-    w = emitter.w
-    block = ["define internal void @block(ptr %args, ptr %rets, i64 %row) noinline {", *w.lines]
-    return "\n".join([*block, "ret void", "}", *w.declarations, handler.source(width, len(plan))])
+    for place, array in enumerate(plan.outputs.values()):
+        store(place, array, [emitter.name(node) for node in array.flat])
 
 
 class _Emitter:
@@ -41,30 +47,45 @@ class _Emitter:
             return splat(node.value)
         return self.names[node.op, node.value] if not node.args else self.names[node]
 
-    def load(self, inputs: Sequence[Nodes]) -> None:
-        wanted = defaultdict(set)
-        for node in self.plan.inputs:
-            wanted[node.value[0]].add(node.value[1])
-        for number, columns in sorted(wanted.items()):
-            rows = self._rows("%args", number, inputs[number])
-            dtype, size = inputs[number].flat[0].dtype, inputs[number].size
-            for column, name in transpose.load(self.w, rows, dtype, size, columns).items():
-                self.names["input", (number, column)] = name
-
-    def store(self, outputs: Sequence[Nodes]) -> None:
-        for number, array in enumerate(outputs):
-            columns = [self.name(node) for node in array.flat]
-            rows = self._rows("%rets", number, array)
-            transpose.store(self.w, rows, array.flat[0].dtype, columns)
-
     def run(self, region: Region, active: str) -> None:
         """Writes the steps of `region`, for the lanes in the mask `active`."""
         for step in self.plan.steps.get(region, ()):
             if isinstance(step, Region):
                 self._repeat(step, active)
+            elif isinstance(step, Block):
+                self._skip(step, active)
             else:
-                args = [self.name(arg) for arg in step.args]
-                self.names[step] = instructions.write(self.w, step, args)
+                self._write(step)
+
+    def _write(self, node: Node) -> None:
+        self.names[node] = instructions.write(self.w, node, [self.name(x) for x in node.args])
+
+    def _skip(self, block: Block, active: str) -> None:
+        """Runs a block if any lane needs it. The others get what they would if none did."""
+        w, mask = self.w, self.w.vector_type(BOOL)
+        body, after = w.fresh("body"), w.fresh("after")
+        condition, side = block.guard
+        holds = w.let(f"icmp eq {mask} {self.name(condition)}, {splat(np.bool_(side))}")
+        before = self._jump(w.let(f"and {mask} {active}, {holds}"), body, after)
+
+        w.begin(body)
+        for node in block.nodes:
+            self._write(node)
+        edges = []
+        for node in block.exports:
+            otherwise, value, skipped = block.nodes[node].otherwise, self.name(node), "poison"
+            while isinstance(otherwise, Node) and otherwise in block.nodes:
+                otherwise = block.nodes[otherwise].otherwise
+            if otherwise is not None:
+                skipped = self.name(otherwise) if isinstance(otherwise, Node) else "zeroinitializer"
+                value = instructions.select(w, node.dtype, holds, value, skipped)
+            edges.append((node, skipped, value))
+        end = self._leave(after)
+
+        w.begin(after)
+        for node, skipped, value in edges:
+            kind = w.vector_type(node.dtype)
+            self.names[node] = w.let(f"phi {kind} [{skipped}, %{before}], [{value}, %{end}]")
 
     def _repeat(self, region: Region, active: str) -> None:
         """Runs a region until no lane wants another pass. Lanes that do not keep their values."""
@@ -110,9 +131,3 @@ class _Emitter:
     def _leave(self, target: str) -> str:
         self.w.do(f"br label %{target}")
         return self.w.block
-
-    def _rows(self, buffers: str, number: int, array: Nodes) -> str:
-        """The address of this block's first row in one of XLA's buffers."""
-        data = self.w.let(f"call ptr @data(ptr {buffers}, i64 {number})")
-        row_bytes = array.size * array.flat[0].dtype.itemsize
-        return self.w.let(f"getelementptr [{row_bytes} x i8], ptr {data}, i64 %row")

@@ -1,4 +1,4 @@
-"""Runs a jaxpr over arrays of nodes, which builds its scalar graph."""
+"""Runs a jaxpr that `survey.check` accepts over arrays of nodes, which builds its scalar graph."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import numpy as np
 from jax.extend import core
 
 from jaxrl.fuse import indexing, linalg, primitives
-from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region, UnsupportedError
+from jaxrl.fuse.forward_mode import MARK
+from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region
+from jaxrl.fuse.program import CALL, Program
 from jaxrl.fuse.simplify import Builder, each, pack
 
 _SMALL_BRANCH = 8  # with no more equations than this, a select is cheaper than a jump
@@ -29,25 +31,36 @@ def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
         return g.array(np.asarray(atom.val, atom.aval.dtype))
 
     for eqn in jaxpr.eqns:
-        name = eqn.primitive.name
-        if not eqn.effects and not any(var.aval.size for var in eqn.outvars):
+        if is_empty(eqn):
             values.update({var: np.empty(var.aval.shape, object) for var in eqn.outvars})
             continue
-        if name not in RULES:
-            raise UnsupportedError(f"the primitive {name!r} is not supported")
-        dtypes = [checked_dtype(var.aval.dtype, f"the primitive {name!r}") for var in eqn.outvars]
-        params = eqn.params | {"dtype": dtypes[0] if dtypes else None}
-        results: Any = RULES[name](g, *map(read, eqn.invars), **params)
+        params = eqn.params | {"dtype": eqn.outvars[0].aval.dtype}
+        results: Any = RULES[eqn.primitive.name](g, *map(read, eqn.invars), **params)
         results = results if eqn.primitive.multiple_results else [results]
         for var, result in zip(eqn.outvars, results, strict=True):
             values[var] = np.asarray(result, object)
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def checked_dtype(dtype: Any, user: str) -> np.dtype[Any]:
-    if isinstance(dtype, np.dtype) and (dtype.kind in "biu" or dtype.char in "fd"):
-        return dtype
-    raise UnsupportedError(f"{user} uses the type {dtype}, which is not supported")
+def is_empty(eqn: Any) -> bool:
+    return not eqn.effects and not any(var.aval.size for var in eqn.outvars)
+
+
+def run_program(g: Builder, program: Program, *args: Nodes) -> list[Nodes]:
+    with g.identities(not program.encloses):
+        return interpret(g, program.jaxpr, *args)
+
+
+def _fused_call(
+    g: Builder, *args: Nodes, program: Program, batch: tuple[int, ...], **_: Any
+) -> list[Nodes]:
+    results = [np.empty((*batch, *kind.shape), object) for kind in program.outputs]
+    for index in np.ndindex(batch):
+        example: Any = (*index, ...)
+        values = run_program(g, program, *(arg[example] for arg in args))
+        for result, value in zip(results, values, strict=True):
+            result[example] = value
+    return results
 
 
 def _flatten(arrays: Sequence[Nodes]) -> list[Node]:
@@ -111,8 +124,6 @@ def _while(g: Builder, *args: Nodes, cond_nconsts: int, body_nconsts: int, **par
         return updated, holds(updated).item()
 
     enter = holds(init)
-    if enter.ndim:
-        raise UnsupportedError("the primitive 'while' is not supported under an inner vmap")
     return init if enter.item().equals(0) else _loop(g, enter.item(), body, init)
 
 
@@ -215,11 +226,14 @@ RULES: dict[str, primitives.Rule] = {
     **primitives.RULES,
     **indexing.RULES,
     **linalg.RULES,
+    CALL.name: _fused_call,
+    MARK.name: lambda g, x, **_: x,
     "while": _while,
     "scan": _scan,
     "cond": _cond,
     "platform_index": _platform_index,
     "jit": _call("jaxpr"),
+    "closed_call": _call("call_jaxpr"),
     "remat2": _call("jaxpr"),
     "custom_jvp_call": _call("call_jaxpr"),
     "custom_vjp_call": _call("call_jaxpr"),

@@ -59,6 +59,11 @@ class Writer:
         operands = ", ".join(f"{arg_type} {arg}" for arg in args)
         return self.let(f"call {result_type} @{function}({operands})")
 
+    def function(self, signature: str) -> str:
+        """The finished function, and the declarations that it needs."""
+        body = [f"define {signature} {{", *self.lines, "  ret void", "}"]
+        return "\n".join([*body, *self.declarations, ""])
+
     def shuffle(self, vector_type: str, first: str, second: str, picks: Iterable[int]) -> str:
         """The elements at `picks` in the concatenation of two vectors."""
         mask = [f"i32 {pick}" for pick in picks]

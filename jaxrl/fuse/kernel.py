@@ -1,62 +1,72 @@
-"""Takes a jaxpr through every stage, to a handler that XLA knows by name."""
+"""Takes a program through the stages that every back end shares, or finds it in the cache."""
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
-import functools
-import threading
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrl.fuse import cache, machine
-from jaxrl.fuse.emit import emit
-from jaxrl.fuse.interpret import checked_dtype, interpret
+from jaxrl.fuse import cache, survey
+from jaxrl.fuse.graph import Nodes
+from jaxrl.fuse.interpret import run_program
+from jaxrl.fuse.program import Program
+from jaxrl.fuse.schedule import Schedule, schedule
 from jaxrl.fuse.simplify import Builder, pack
 
-_REGISTRATION = threading.Lock()
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The steps of a kernel, and its buffers by their positions among the program's arrays."""
+
+    inputs: dict[int, Nodes]
+    outputs: dict[int, Nodes]
+    forwards: dict[int, int]
+    schedule: Schedule
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """Loaded code for a batch of at least `width` rows, with a buffer for each non-empty result."""
+    """Compiled code, with the arguments that it reads and the results that it writes.
+
+    Any other result is empty, or is in `forwards` with the argument that it equals.
+    """
 
     name: str
-    width: int
-    results: tuple[Any, ...]  # the shape and type of each result, for one example
+    code: bytes
+    reads: Sequence[int]
+    writes: Sequence[int]
+    forwards: Sequence[tuple[int, int]]
 
 
-def build(jaxpr: Any) -> Kernel:
-    target = machine.host()
-    ir = lower(jaxpr, target.width)
-    key = cache.digest(ir, target)
-    code = cache.fetch(key, lambda: machine.compile_ir(ir, target))
-    with _REGISTRATION:
-        name = _register(key, code)
-    return Kernel(name, target.width, tuple(jaxpr.out_avals))
+def fetch(program: Program, target: object, compile_plan: Callable[[Plan], bytes]) -> Kernel:
+    def build() -> bytes:
+        made = plan(program)
+        header = [list(made.inputs), list(made.outputs), list(made.forwards.items())]
+        return json.dumps(header).encode() + b"\n" + compile_plan(made)
+
+    key = cache.digest(program.digest, target)
+    header, code = cache.fetch(key, build).split(b"\n", 1)
+    return Kernel(f"jaxrl_fuse_{key[:24]}", code, *json.loads(header))
 
 
-def lower(jaxpr: Any, width: int) -> str:
-    """LLVM IR for a closed jaxpr."""
+def plan(program: Program) -> Plan:
+    survey.check(program.jaxpr)
     g = Builder()
-    inputs = [_inputs(g, number, aval) for number, aval in enumerate(jaxpr.in_avals)]
+    inputs = [_inputs(g, number, kind) for number, kind in enumerate(program.inputs)]
     with np.errstate(all="ignore"):
-        outputs: Sequence[Any] = interpret(g, jaxpr, *inputs)
-    return emit(inputs, [array for array in outputs if array.size], width)
+        results = {i: x for i, x in enumerate(run_program(g, program, *inputs)) if x.size}
+
+    numbers = {tuple(array.flat): number for number, array in enumerate(inputs)}
+    forwards = {i: numbers[nodes] for i, x in results.items() if (nodes := (*x.flat,)) in numbers}
+    outputs = {i: array for i, array in results.items() if i not in forwards}
+    steps = schedule([node for array in outputs.values() for node in array.flat])
+    read = sorted({node.value[0] for node in steps.inputs})
+    return Plan({number: inputs[number] for number in read}, outputs, forwards, steps)
 
 
-def _inputs(g: Builder, number: int, aval: Any) -> Any:
-    dtype = checked_dtype(aval.dtype, f"argument {number}")
-    nodes = (g.source("input", dtype, (number, column), g.root) for column in range(aval.size))
-    return pack(nodes, aval.shape)
-
-
-@functools.cache
-def _register(key: str, code: bytes) -> str:
-    name = f"jaxrl_fuse_{key[:24]}"
-    function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(machine.load(code, "handler"))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")
-    return name
+def _inputs(g: Builder, number: int, kind: Any) -> Nodes:
+    nodes = (g.source("input", kind.dtype, (number, column), g.root) for column in range(kind.size))
+    return pack(nodes, kind.shape)

@@ -1,4 +1,4 @@
-"""Compiles LLVM IR for the host, and loads the machine code into this process."""
+"""Compiles LLVM IR, and loads machine code for the host into this process."""
 
 from __future__ import annotations
 
@@ -33,10 +33,12 @@ def host() -> Target:
 
 
 def compile_ir(ir: str, target: Target) -> bytes:
-    """An object file. The graph is already simplified, so only LLVM's back end runs."""
+    """An object file or, for a GPU, PTX. The graph is simplified, so only LLVM's back end runs."""
     module = llvm.parse_assembly(ir, llvm.create_context())
     module.triple = target.triple
     module.verify()
+    if target.triple.startswith("nvptx"):
+        return _machine(target).emit_assembly(module).encode()
     return _machine(target).emit_object(module)
 
 
@@ -54,8 +56,8 @@ def load(code: bytes, symbol: str) -> int:
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, target.optimisation, reloc="pic", codemodel="small"
     )

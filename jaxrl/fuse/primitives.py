@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxrl.fuse import elementary
-from jaxrl.fuse.graph import BOOL, Node, Nodes, UnsupportedError
+from jaxrl.fuse.graph import BOOL, Node, Nodes
 from jaxrl.fuse.simplify import LIBM, Builder, each, pack
 
 Rule = Callable[..., Nodes | list[Nodes]]
@@ -32,9 +32,16 @@ def _elementwise(scalar: Callable[..., Node]) -> Rule:
 def _apply(g: Builder, op: str, *args: Node) -> Node:
     """`g(op, *args)`, with arithmetic in place of a float32 call to the C library."""
     node = g(op, *args)
-    if node.op in LIBM and node.dtype == np.float32:
+    if node.op not in LIBM or node.dtype != np.float32:
+        return node
+    with g.identities(False):
         return elementary.expand(g, node.op, *node.args)
-    return node
+
+
+def _sine_and_cosine(g: Builder, angle: Node) -> tuple[Node, Node]:
+    sine, cosine = _apply(g, "sin", angle), _apply(g, "cos", angle)
+    g.put_on_circle(angle, sine, cosine)
+    return sine, cosine
 
 
 def _operation(op: str) -> Rule:
@@ -87,8 +94,6 @@ def _select_n(g: Builder, which: Node, *cases: Node) -> Node:
 
 
 def _bitcast(g: Builder, x: Nodes, *, dtype: DType, **_: Any) -> Nodes:
-    if any(node.dtype.itemsize != dtype.itemsize for node in x.flat):
-        raise UnsupportedError("the primitive 'bitcast_convert_type' must keep the width")
     return each(lambda node: g.bitcast(node, dtype), x)
 
 
@@ -212,6 +217,8 @@ _SAME_NAME = (
 RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
     "add_any": _operation("add"),
     "sub": _elementwise(Builder.sub),
+    "sin": _elementwise(lambda g, x: _sine_and_cosine(g, x)[0]),
+    "cos": _elementwise(lambda g, x: _sine_and_cosine(g, x)[1]),
     "eq": _elementwise(lambda g, x, y: g("eq", x, y)),
     "ne": _elementwise(lambda g, x, y: g("ne", x, y)),
     "lt": _elementwise(lambda g, x, y: g("lt", x, y)),

@@ -3,10 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from jaxrl.fuse.graph import Carry, Node, Region
+from jaxrl.fuse.skip import Guard, Guarded, find_guards
+
+Item = Node | Region
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Nodes to jump over if `guard` fails in every lane. Later steps read only `exports`."""
+
+    guard: Guard
+    nodes: dict[Node, Guarded]
+    exports: list[Node]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,38 +29,102 @@ class Schedule:
 
     inputs: list[Node]
     carries: dict[Region, list[Carry]]
-    steps: dict[Region, list[Node | Region]]
+    steps: dict[Region, list[Item | Block]]
 
     def __len__(self) -> int:
-        return sum(map(len, self.steps.values()))
+        steps = (step for steps in self.steps.values() for step in steps)
+        return sum(len(step.nodes) if isinstance(step, Block) else 1 for step in steps)
 
 
 def schedule(outputs: Sequence[Node]) -> Schedule:
     """Orders depth first from the outputs, so that a value is made just before its first use."""
     carries = _live_carries(outputs)
 
-    def needs(item: Node | Region) -> Iterable[Node | Region]:
+    def needs(item: Item) -> Sequence[Item]:
         if isinstance(item, Node):
             return [item.value.region] if item.op == "result" else item.args
         inits, nexts = zip(*((carry.init, carry.next) for carry in carries[item]), strict=True)
         return [*inits, item.enter, *nexts, item.again]
 
-    steps: dict[Region, list[Node | Region]] = defaultdict(list)
-    seen: set[Node | Region] = set()
-    stack: list[tuple[Node | Region, bool]] = [(node, False) for node in reversed(outputs)]
+    order: list[Item] = []
+    seen: set[Item] = set()
+    stack: list[tuple[Item, bool]] = [(node, False) for node in reversed(outputs)]
     while stack:
         item, is_ready = stack.pop()
-        if is_ready and isinstance(item, Region):
-            assert item.parent is not None
-            steps[item.parent].append(item)
-        elif is_ready and isinstance(item, Node) and item.args:
-            steps[item.region].append(item)
+        if is_ready:
+            order.append(item)
         elif item not in seen:
             seen.add(item)
             stack.append((item, True))
-            stack.extend((need, False) for need in reversed(list(needs(item))))
-    inputs = [item for item in seen if isinstance(item, Node) and item.op == "input"]
-    return Schedule(inputs, carries, steps)
+            stack.extend((need, False) for need in reversed(needs(item)))
+
+    nodes = [item for item in order if isinstance(item, Node)]
+    roots = [*outputs, *(x for region in carries for x in needs(region) if isinstance(x, Node))]
+    guards = find_guards([node for node in nodes if node.args], roots)
+    readers: dict[Item, list[Item | None]] = {item: [] for item in order}
+    for node in outputs:
+        readers[node].append(None)
+    for item in order:
+        for need in (*needs(item), *(guards[item].guard[:1] if item in guards else ())):
+            readers[need].append(item)
+
+    regions: dict[Any, list[Item]] = defaultdict(list)
+    for item in order:
+        regions[_home(item)].append(item)
+    steps = {region: list(_gather(items, readers, guards)) for region, items in regions.items()}
+    return Schedule([node for node in nodes if node.op == "input"], carries, steps)
+
+
+def _gather(
+    items: Sequence[Item], readers: dict[Item, list[Item | None]], guards: dict[Node, Guarded]
+) -> Iterator[Item | Block]:
+    """One region's `items` as near to their order as can be, with guarded nodes in blocks."""
+    places = {item: place for place, item in enumerate(items)}
+    followers = [[places[x] for x in _within(places, readers[item])] for item in items]
+    waits = [0] * len(items)
+    for follower in (place for group in followers for place in group):
+        waits[follower] += 1
+    ready: dict[Guard | None, list[int]] = defaultdict(list)
+
+    def offer(place: int) -> None:
+        found = guards.get(items[place])  # type: ignore[arg-type]
+        heapq.heappush(ready[found.guard if found else None], place)
+
+    def drain(guard: Guard | None) -> Iterator[Item]:
+        while ready[guard]:
+            place = heapq.heappop(ready[guard])
+            yield items[place]
+            for follower in followers[place]:
+                waits[follower] -= 1
+                if not waits[follower]:
+                    offer(follower)
+        del ready[guard]
+
+    for place in range(len(items)):
+        if not waits[place]:
+            offer(place)
+    while True:
+        yield from (item for item in drain(None) if isinstance(item, Region) or item.args)
+        if not ready:
+            return
+        # Sums run through the masks in the order of their making, so this splits the fewest blocks.
+        guard = min(filter(None, ready), key=lambda guard: (guard[0].serial, guard[1]))
+        nodes = {node: guards[node] for node in drain(guard) if isinstance(node, Node)}
+        exports = [node for node in nodes if any(x not in nodes for x in readers[node])]
+        yield Block(guard, nodes, exports)
+
+
+def _within(places: dict[Item, int], readers: Iterable[Item | None]) -> Iterator[Item]:
+    """For each reader, itself or the region around it that is among `places`, if there is one."""
+    for reader in readers:
+        while reader and reader not in places:
+            reader = _home(reader)
+        if reader:
+            yield reader
+
+
+def _home(item: Item) -> Region | None:
+    return item.region if isinstance(item, Node) else item.parent
 
 
 def _live_carries(outputs: Sequence[Node]) -> dict[Region, list[Carry]]:

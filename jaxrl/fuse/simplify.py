@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.fuse.graph import BOOL, Graph, Node, Nodes
+from jaxrl.fuse.algebra import Algebra
+from jaxrl.fuse.graph import BOOL, Node, Nodes
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
@@ -53,7 +54,7 @@ _FOLD: dict[str, Callable[..., Any]] = LIBM | {
 }  # fmt: skip
 
 
-class Builder(Graph):
+class Builder(Algebra):
     """A graph that is simplified as it is built: `g("add", x, y)` is a node equal to x + y."""
 
     def __call__(self, op: str, *args: Node) -> Node:
@@ -162,6 +163,9 @@ def _mul(g: Builder, x: Node, y: Node) -> Node | None:
         return g("neg", g("mul", x.args[0], y))
     if y.op == "neg" or (y.is_const and y.dtype.kind == "f" and y.value < 0):
         return g("neg", g("mul", x, g("neg", y)))
+    for mask, value in ((y, x), (x, y)):
+        if mask.op == "select" and mask.args[1].equals(1) and mask.args[2].equals(0):
+            return g.select(mask.args[0], value, mask.args[2])
     return None
 
 

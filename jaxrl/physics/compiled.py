@@ -1,60 +1,135 @@
-"""The engines that compile `Dynamics`: `mjx` with XLA, and `fused` into one kernel."""
+"""The engines that compile `Dynamics`: `mjx` with XLA, and `fused` into kernels."""
 
 from __future__ import annotations
 
+import abc
 import functools
-from typing import Any
+import importlib.metadata
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 
-from jaxrl.fuse import fuse
-from jaxrl.physics.data import Data, Fields
-from jaxrl.physics.dynamics import Dynamics
+from jaxrl import devices, fuse
+from jaxrl.physics import support
+from jaxrl.physics.data import POSE, STORED, Data, Deferred, Fields, is_wild
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
 
+if TYPE_CHECKING:
+    from jaxrl.physics.dynamics import Dynamics
 
-class MjxEngine(Engine):
+Function = Callable[[Fields, Fields], Fields]
+
+
+class CompiledEngine(Engine):
+    def __init__(self, model: Model, dtype: Any, *, sparse: bool) -> None:
+        super().__init__(model, dtype)
+        support.check_mjx_is_faithful(model.mj)
+        self._sparse = sparse
+        self._functions: dict[str, Function] = {}
+        # Trace now, so that `auto` can still choose another engine if this one fails.
+        jax.eval_shape(lambda: self._run("substep", _stored(self.rest()), {}))
+
+    @abc.abstractmethod
+    def _compile(self, name: str, function: Function) -> Function:
+        """`function`, which is the method of `Dynamics` with that name."""
+
+    def step(
+        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
+    ) -> tuple[dict[str, Any], jax.Array]:
+        steps = functools.partial(self._steps, n_sub_steps=n_sub_steps, legacy=legacy)
+        state, pose, diverged = self.enclose(steps, _stored(data), overrides)
+        return state | {"_kinematics": Deferred(pose, overrides, self)}, diverged
+
+    def forward(
+        self, data: Data, overrides: Fields, actuation: bool
+    ) -> tuple[dict[str, Any], jax.Array]:
+        state = _stored(data)
+        sensed = self._run(
+            "forward" if actuation else "forward_without_actuation", state, overrides
+        )
+        return sensed | {"_kinematics": Deferred(_pose(state), overrides, self)}, jnp.array(False)
+
+    def rest(self) -> Data:
+        state = self.model.rest_fields(STORED, self.dtype)
+        return Data(**state, _kinematics=Deferred(_pose(state), {}, self))
+
+    def kinematic(self, name: str, pose: Fields, overrides: Fields) -> jax.Array:
+        return self._run("count_contacts" if name == "ncon" else "frames", pose, overrides)[name]
+
+    def _steps(
+        self, state: Fields, overrides: Fields, n_sub_steps: int, legacy: bool
+    ) -> tuple[Fields, Fields, jax.Array]:
+        """The new state, the pose that the kinematic fields describe, and whether it diverged."""
+        start, mj = state["time"], self.model.mj
+
+        def substep(i: jax.Array, carry: Any) -> tuple[Fields, Fields, jax.Array]:
+            state, pose, diverged = carry
+            new = dict(self._run("substep", state, overrides))
+            pose = pose | {"qpos": new.pop("seen_qpos"), "qvel": new.pop("seen_qvel")}
+            diverged |= new.pop("diverged")
+            # Adding one time step after another would drift in float32.
+            new["time"] = start + (i + 1).astype(start.dtype) * mj.opt.timestep
+            return state | new, pose, diverged
+
+        # MuJoCo clamps a limited control before it looks for a wild one.
+        ctrl = jnp.where(mj.actuator_ctrllimited, jnp.sign(state["ctrl"]), state["ctrl"])
+        carry = state, _pose(state), is_wild(ctrl)
+        state, pose, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, carry)
+        if legacy:
+            return state | self._run("sense", state, overrides), _pose(state), diverged
+        return state, pose, diverged
+
+    def _run(self, name: str, state: Fields, overrides: Fields) -> Fields:
+        def function(state: Fields, overrides: Fields) -> Fields:
+            with jax.default_matmul_precision("highest"):
+                return getattr(self._dynamics, name)(state, overrides)
+
+        if name not in self._functions:
+            self._functions[name] = self._compile(name, function)
+        return self._functions[name](state, overrides)
+
+    @functools.cached_property
+    def _dynamics(self) -> Dynamics:
+        from jaxrl.physics.dynamics import Dynamics  # with a warm cache, MJX is never imported
+
+        return Dynamics(self.model, self.dtype, sparse=self._sparse)
+
+
+class MjxEngine(CompiledEngine):
     name = "mjx"
 
     def __init__(self, model: Model, dtype: Any) -> None:
-        super().__init__(model, dtype)
         # Batched LAPACK calls wait for XLA's threads while holding one, so concurrent ones can
         # deadlock. MJX factors a sparse mass matrix without LAPACK, which leaves only the solver's.
-        dynamics = Dynamics(model, dtype, sparse=jax.default_backend() == "cpu")
-        self._step = jax.jit(dynamics.step, static_argnums=(2, 3))
-        self._forward = jax.jit(dynamics.forward, static_argnums=2)
-        # Trace now, so that `auto` can still choose another engine if this one fails.
-        jax.eval_shape(lambda: self.forward(model.rest_data(dtype), {}, actuation=False))
+        super().__init__(model, dtype, sparse=devices.platform() == "cpu")
 
-    def step(
-        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
-    ) -> tuple[Fields, jax.Array]:
-        return self._step(data, overrides, n_sub_steps, legacy)
-
-    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        return self._forward(data, overrides, actuation)
+    def _compile(self, name: str, function: Function) -> Function:
+        return jax.jit(function)
 
 
-class FusedEngine(Engine):
+class FusedEngine(CompiledEngine):
     name = "fused"
 
     def __init__(self, model: Model, dtype: Any) -> None:
-        super().__init__(model, dtype)
-        dynamics = Dynamics(model, dtype)
-        self._steps = {x: fuse(functools.partial(dynamics.step, legacy=x)) for x in (False, True)}
-        self._forwards = {
-            x: fuse(functools.partial(dynamics.forward, actuation=x)) for x in (False, True)
-        }
-        # Compile now, so that `auto` can still choose another engine if this one fails.
-        jax.eval_shape(lambda: self.step(model.rest_data(dtype), {}, 1, legacy=True))
+        super().__init__(model, dtype, sparse=True)
 
-    def step(
-        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
-    ) -> tuple[Fields, jax.Array]:
-        count = jnp.int32(n_sub_steps)  # an operand, so that one kernel serves for any count
-        return self._without_derivative(self._steps[legacy], data, overrides, count)
+    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+        return fuse.enclose(function, *args)
 
-    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        return self._without_derivative(self._forwards[actuation], data, overrides)
+    def _compile(self, name: str, function: Function) -> Function:
+        versions = mujoco.__version__, importlib.metadata.version("mujoco-mjx")
+        code = fuse.sources(Path(__file__).parent), versions
+        return fuse.fuse(function, key=(code, self.model.digest, self.dtype, name))
+
+
+def _stored(data: Data) -> Fields:
+    return {name: getattr(data, name) for name in STORED}
+
+
+def _pose(state: Fields) -> Fields:
+    return {name: state[name] for name in POSE}

@@ -3,14 +3,54 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import mujoco
 from flax import struct
 
+from jaxrl import messages
+
 LARGEST_VALUE = mujoco.mjMAXVAL
 """Beyond this, MuJoCo takes a position, velocity or acceleration to have diverged."""
+
+POSE = ("qpos", "qvel", "mocap_pos", "mocap_quat")
+KINEMATIC = (
+    "xpos",  # (nbody, 3)
+    "xquat",  # (nbody, 4)
+    "xmat",  # (nbody, 9)
+    "xipos",  # (nbody, 3)
+    "geom_xpos",  # (ngeom, 3)
+    "geom_xmat",  # (ngeom, 9)
+    "site_xpos",  # (nsite, 3)
+    "site_xmat",  # (nsite, 9)
+    "subtree_com",  # (nbody, 3)
+    "cvel",  # (nbody, 6)
+    "ncon",  # (), int32
+)
+"""The derived fields that depend only on the model and on `POSE`."""
+
+Fields = dict[str, jax.Array]
+
+
+class Deferred(struct.PyTreeNode):
+    """Kinematic fields that are computed when they are read.
+
+    They are most of a state's size, and a task reads few of them.
+    """
+
+    pose: Fields
+    overrides: Fields
+    engine: Any = struct.field(pytree_node=False)
+
+    def __getitem__(self, name: str) -> jax.Array:
+        compute = functools.partial(self.engine.kinematic, name)
+        for _ in self.pose["qpos"].shape[:-1]:
+            compute = jax.vmap(compute)
+        return compute(self.pose, self.overrides)
 
 
 class Data(struct.PyTreeNode):
@@ -29,27 +69,36 @@ class Data(struct.PyTreeNode):
     mocap_quat: jax.Array  # (nmocap, 4)
 
     # Derived
-    xpos: jax.Array  # (nbody, 3)
-    xquat: jax.Array  # (nbody, 4)
-    xmat: jax.Array  # (nbody, 9)
-    xipos: jax.Array  # (nbody, 3)
-    geom_xpos: jax.Array  # (ngeom, 3)
-    geom_xmat: jax.Array  # (ngeom, 9)
-    site_xpos: jax.Array  # (nsite, 3)
-    site_xmat: jax.Array  # (nsite, 9)
-    subtree_com: jax.Array  # (nbody, 3)
-    cvel: jax.Array  # (nbody, 6)
-    ncon: jax.Array  # (), int32
     sensordata: jax.Array  # (nsensordata,)
     actuator_force: jax.Array  # (nu,)
+    _kinematics: Fields | Deferred  # the fields in `KINEMATIC`
+
+    def __getattr__(self, name: str) -> jax.Array:
+        if name not in KINEMATIC:
+            raise AttributeError(messages.unknown("field of `physics.data`", name, FIELDS))
+        return self._kinematics[name]
+
+    def updated(self, fields: Mapping[str, Any]) -> Self:
+        """`replace`, which also takes kinematic fields if they are stored."""
+        if isinstance(self._kinematics, Deferred):
+            return self.replace(**fields)
+        kinematics = {name: fields.get(name, old) for name, old in self._kinematics.items()}
+        others = {name: x for name, x in fields.items() if name not in kinematics}
+        return self.replace(**others, _kinematics=kinematics)
+
+    def before_overriding(self, defaults: Fields) -> Self:
+        """The same data, in the structure that it will have once these fields are overridden."""
+        if not isinstance(deferred := self._kinematics, Deferred):
+            return self
+        return self.replace(_kinematics=deferred.replace(overrides=defaults | deferred.overrides))
 
 
-FIELDS = tuple(field.name for field in dataclasses.fields(Data))
-SETTABLE = FIELDS[: FIELDS.index("xpos")]
-DERIVED = FIELDS[FIELDS.index("xpos") :]
+STORED = tuple(field.name for field in dataclasses.fields(Data))[:-1]
+SETTABLE = STORED[: STORED.index("sensordata")]
+SENSED = STORED[len(SETTABLE) :]
+DERIVED = (*KINEMATIC, *SENSED)
+FIELDS = (*SETTABLE, *DERIVED)
 INTEGRATED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
-
-Fields = dict[str, jax.Array]
 
 
 def is_wild(*arrays: jax.Array) -> jax.Array:

@@ -1,4 +1,7 @@
-"""MuJoCo's step as JAX functions of one example, which the `mjx` and `fused` engines share."""
+"""MuJoCo's physics as JAX functions of one example, which the `mjx` and `fused` engines share.
+
+Each takes some fields of the state, and the overrides of the model.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.physics import stages, support
-from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
+from jaxrl.physics import integrators, stages, support
+from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_wild
 from jaxrl.physics.model import Model
 from jaxrl.physics.stages import mjx
 
@@ -18,8 +21,7 @@ _FLOAT32_TOLERANCE = 1e-5  # MJX's solver cannot get closer in float32, and woul
 
 
 class Dynamics:
-    def __init__(self, model: Model, dtype: Any, *, sparse: bool = False) -> None:
-        support.check_mjx_is_faithful(model.mj)
+    def __init__(self, model: Model, dtype: Any, *, sparse: bool) -> None:
         mj = copy.copy(model.mj)
         mj.opt.enableflags &= ~support.DIAGNOSTIC_FLAGS
         if not support.has_contacts(mj):  # MJX refuses pairs that it lacks even then
@@ -31,53 +33,39 @@ class Dynamics:
         with jax.ensure_compile_time_eval():
             self._model = mjx.put_model(mj, impl="jax")
             self._blank = mjx.make_data(mj, impl="jax")
-        self._timestep = mj.opt.timestep
+        self._rest = model.rest
 
-    def step(
-        self, data: Data, overrides: Fields, n_sub_steps: int | jax.Array, legacy: bool
-    ) -> tuple[Fields, jax.Array]:
-        m, start = self._with(overrides), data.time
+    def substep(self, state: Fields, overrides: Fields) -> Fields:
+        """What `mj_step` changes besides the time, the pose that it last saw, and "diverged"."""
+        d, seen_qpos, seen_qvel = integrators.step(*self._load(state, overrides))
+        diverged = is_wild(state["qpos"], state["qvel"], d.qacc)
+        changed = self._read(d, "qpos", "qvel", "act", "qacc_warmstart", *SENSED)
+        return changed | {"seen_qpos": seen_qpos, "seen_qvel": seen_qvel, "diverged": diverged}
 
-        def substep(i: jax.Array, carry: tuple[Data, jax.Array]) -> tuple[Data, jax.Array]:
-            data, diverged = carry
-            d = stages.step(m, self._load(data))
-            # Adding one time step after another would drift in float32.
-            d = d.replace(time=start + (i + 1).astype(start.dtype) * self._timestep)
-            diverged |= is_wild(data.qpos, data.qvel, d.qacc)
-            return data.replace(**_read(d, data, (*INTEGRATED, *DERIVED))), diverged
+    def sense(self, state: Fields, overrides: Fields) -> Fields:
+        """`sensordata`, with the sensors of position and velocity brought up to date."""
+        return self._read(self._locate(state, overrides), "sensordata")
 
-        # MuJoCo clamps a limited control before it looks for a wild one.
-        diverged = is_wild(jnp.where(m.actuator_ctrllimited, jnp.sign(data.ctrl), data.ctrl))
-        with jax.default_matmul_precision("highest"):
-            data, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (data, diverged))
-            if legacy:
-                d = stages.position_and_velocity(m, self._load(data))
-                data = data.replace(**_read(d, data, DERIVED))
-        return {name: getattr(data, name) for name in (*INTEGRATED, *DERIVED)}, diverged
+    def forward(self, state: Fields, overrides: Fields) -> Fields:
+        return self._read(stages.forward(*self._load(state, overrides)), *SENSED)
 
-    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        m, d = self._with(overrides), self._load(data)
-        if not actuation:
-            flags = m.opt.disableflags | mjx.DisableBit.ACTUATION
-            m = m.tree_replace({"opt.disableflags": flags})
-            d = d.replace(actuator_force=jnp.zeros_like(d.actuator_force))
-        with jax.default_matmul_precision("highest"):
-            return _read(stages.forward(m, d), data, DERIVED), jnp.array(False)
+    def forward_without_actuation(self, state: Fields, overrides: Fields) -> Fields:
+        return self._read(stages.forward(*self._load(state, overrides), actuation=False), *SENSED)
 
-    def _with(self, overrides: Fields) -> mjx.Model:
+    def frames(self, pose: Fields, overrides: Fields) -> Fields:
+        """The kinematic fields that need no collision detection."""
+        return self._read(self._locate(pose, overrides), *(x for x in KINEMATIC if x != "ncon"))
+
+    def count_contacts(self, pose: Fields, overrides: Fields) -> Fields:
+        contact = self._locate(pose, overrides)._impl.contact  # MJX's `ncon` counts the slots
+        return {"ncon": jnp.sum(contact.dist < contact.includemargin, dtype=jnp.int32)}
+
+    def _locate(self, state: Fields, overrides: Fields) -> mjx.Data:
+        return stages.position_and_velocity(*self._load(state, overrides))
+
+    def _load(self, state: Fields, overrides: Fields) -> tuple[mjx.Model, mjx.Data]:
         paths = {"opt.gravity" if name == "gravity" else name: x for name, x in overrides.items()}
-        return self._model.tree_replace(paths)
+        return self._model.tree_replace(paths), self._blank.replace(**state)
 
-    def _load(self, data: Data) -> mjx.Data:
-        names = (*SETTABLE, "sensordata", "actuator_force")  # those two outlast a legacy step
-        return self._blank.replace(**{name: getattr(data, name) for name in names})
-
-
-def _read(d: mjx.Data, like: Data, names: tuple[str, ...]) -> Fields:
-    def read(name: str) -> jax.Array:
-        if name == "ncon":  # MJX's own is the number of slots
-            contact = d._impl.contact
-            return jnp.sum(contact.dist < contact.includemargin, dtype=jnp.int32)
-        return jnp.reshape(getattr(d, name), getattr(like, name).shape)
-
-    return {name: read(name) for name in names}
+    def _read(self, d: mjx.Data, *names: str) -> Fields:
+        return {name: jnp.reshape(getattr(d, name), self._rest[name].shape) for name in names}

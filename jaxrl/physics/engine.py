@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 
-from jaxrl.physics.data import Data, Fields
+from jaxrl.physics.data import KINEMATIC, STORED, Data, Fields
 from jaxrl.physics.model import Model
 
 
@@ -33,6 +34,15 @@ class Engine(abc.ABC):
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
         """`mj_forward`, with actuation disabled unless `actuation`."""
 
+    def rest(self) -> Data:
+        """The model's default state."""
+        stored, kinematics = (self.model.rest_fields(x, self.dtype) for x in (STORED, KINEMATIC))
+        return Data(**stored, _kinematics=kinematics)
+
+    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, compiled together with the steps that it takes if that is faster."""
+        return function(*args)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Engine) and self._identity == other._identity
 
@@ -51,7 +61,8 @@ class Engine(abc.ABC):
 
         def refuse(primals: Any, tangents: Any) -> Any:
             raise NotImplementedError(
-                f"The {self.name} engine has no derivatives. Build the physics with engine='mjx'."
+                f"The {self.name} engine has no derivatives. Build the physics with "
+                "engine='fused' or engine='mjx'."
             )
 
         opaque = jax.custom_jvp(lambda *operands: function(*operands))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics.data import FIELDS, Data, Fields
+from jaxrl.physics.data import FIELDS, Fields
 
 VARIABLE = (
     "actuator_gear",
@@ -59,9 +60,8 @@ class Model:
         mujoco.mj_forward(model, data)
         return {name: np.array(getattr(data, name)) for name in FIELDS}
 
-    def rest_data(self, dtype: Any) -> Data:
-        types = dict.fromkeys(FIELDS, dtype) | {"ncon": jnp.int32}
-        return Data(**{name: jnp.asarray(self.rest[name], types[name]) for name in FIELDS})
+    def rest_fields(self, names: Iterable[str], dtype: Any) -> Fields:
+        return {x: jnp.asarray(self.rest[x], jnp.int32 if x == "ncon" else dtype) for x in names}
 
 
 class ModelView:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
@@ -43,7 +43,7 @@ class MujocoPhysics(Physics):
         `NotImplementedError` if it cannot run the model, and warns if it differs from C MuJoCo.
         """
         built = make_engine(engine, Model(model), jnp.result_type(float))
-        return cls(built.model.rest_data(built.dtype), {}, jnp.array(False), built)
+        return cls(built.rest(), {}, jnp.array(False), built)
 
     @classmethod
     def from_xml_path(cls, path: str | os.PathLike[str], engine: str = "auto") -> Self:
@@ -100,7 +100,9 @@ class MujocoPhysics(Physics):
         arrays = {name: self._fit(name, x, model.default(name)) for name, x in fields.items()}
         for name in arrays.keys() & {"geom_quat", "site_quat"}:  # as MuJoCo's compiler does
             arrays[name] /= jnp.linalg.norm(arrays[name], axis=-1, keepdims=True)
-        return self.replace(_overrides=self._overrides | arrays)
+        defaults = {x: self._fit(x, model.default(x), model.default(x)) for x in fields}
+        data = self.data.before_overriding(defaults)
+        return self.replace(data=data, _overrides=self._overrides | arrays)
 
     def set_control(self, control: ArrayLike) -> Self:
         return self.with_data(ctrl=control)
@@ -125,8 +127,7 @@ class MujocoPhysics(Physics):
 
     def reset(self) -> Self:
         """The model's default state. Overrides stay."""
-        rest = self._engine.model.rest_data(self._engine.dtype)
-        physics = self.replace(data=rest, _unstable=jnp.array(False))
+        physics = self.replace(data=self._engine.rest(), _unstable=jnp.array(False))
         return physics.after_reset() if self._overrides else physics
 
     def after_reset(self) -> Self:
@@ -143,6 +144,9 @@ class MujocoPhysics(Physics):
         """Whether the state is not finite or beyond 1e10, or was so in any step since `reset`."""
         return self._unstable | is_wild(self.data.qpos, self.data.qvel)
 
+    def _enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._engine.enclose(function, *args)
+
     def _fit(self, name: str, value: ArrayLike, example: Any) -> jax.Array:
         """`value` with a field's shape and type. A scalar fills the field."""
         array = jnp.asarray(value, self._engine.dtype)
@@ -157,7 +161,7 @@ class MujocoPhysics(Physics):
         return self
 
     def _updated(self, fields: Fields, diverged: jax.Array) -> Self:
-        return self.replace(data=self.data.replace(**fields), _unstable=self._unstable | diverged)
+        return self.replace(data=self.data.updated(fields), _unstable=self._unstable | diverged)
 
 
 @jax.jit(static_argnames="n_sub_steps")

@@ -6,9 +6,7 @@ import functools
 import warnings
 from typing import Any
 
-import jax
-
-from jaxrl import messages
+from jaxrl import devices, messages
 from jaxrl.physics import support
 from jaxrl.physics.compiled import FusedEngine, MjxEngine
 from jaxrl.physics.engine import Engine
@@ -24,12 +22,9 @@ def make_engine(name: str, model: Model, dtype: Any) -> Engine:
     if name != "auto" and name not in ENGINES:
         raise ValueError(messages.unknown("engine", name, ["auto", *ENGINES]))
     support.check_state_fits(model.mj)
-    return _choose(model, dtype, _platform()) if name == "auto" else _build(name, model, dtype)
-
-
-def _platform() -> str:
-    device = jax.default_device.value or jax.default_backend()
-    return device if isinstance(device, str) else str(device.platform)
+    if name == "auto":
+        return _choose(model, dtype, devices.platform())
+    return _build(name, model, dtype)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""MJX's stages put together as `mj_forward` and `mj_step`, with two of them replaced.
+"""MJX's stages put together as `mj_forward`, with two of them replaced.
 
 The contact frames of capsules on planes are C MuJoCo's, and where `solver` applies, it takes
 the place of MJX's. MJX keeps its intermediate results in `Data._impl`.
@@ -13,14 +13,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.fuse import forward_mode_only
 from jaxrl.physics import solver
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is not installed
     from mujoco import mjx as mjx
 
 _ITERATIONS_TO_CONVERGE = 20  # a model that allows fewer is asking for an unconverged answer
+_NO_REVERSE_MODE = (
+    "This model needs MJX's solver, which has only forward mode: use `jax.jvp` or `jax.jacfwd`. "
+    f"Reverse mode needs the Newton solver with at least {_ITERATIONS_TO_CONVERGE} iterations, "
+    "pyramidal cones and no friction loss."
+)
 
 
+@jax.jit  # so that its many uses share one trace
 def position_and_velocity(m: mjx.Model, d: mjx.Data) -> mjx.Data:
     """`mj_step1`: everything that does not depend on the controls."""
     for stage in (
@@ -32,18 +39,17 @@ def position_and_velocity(m: mjx.Model, d: mjx.Data) -> mjx.Data:
     return d
 
 
-def forward(m: mjx.Model, d: mjx.Data) -> mjx.Data:
-    d = mjx.fwd_acceleration(m, mjx.fwd_actuation(m, position_and_velocity(m, d)))
+def forward(m: mjx.Model, d: mjx.Data, *, actuation: bool = True) -> mjx.Data:
+    d = position_and_velocity(m, d)
+    if not actuation:
+        m = disable(m, mjx.DisableBit.ACTUATION)
+        d = d.replace(actuator_force=jnp.zeros_like(d.actuator_force))
+    d = mjx.fwd_acceleration(m, mjx.fwd_actuation(m, d))
     return mjx.sensor_acc(m, _constrain(m, d))
 
 
-def step(m: mjx.Model, d: mjx.Data) -> mjx.Data:
-    d = forward(m, d)
-    if m.opt.integrator == mjx.IntegratorType.EULER:
-        return mjx.euler(m, d)
-    if m.opt.integrator == mjx.IntegratorType.IMPLICITFAST:
-        return mjx.implicit(m, d)
-    return _runge_kutta(m, d) if m.nq == m.nv and not m.na else mjx.rungekutta4(m, d)
+def disable(m: mjx.Model, flag: mjx.DisableBit) -> mjx.Model:
+    return m.tree_replace({"opt.disableflags": m.opt.disableflags | flag})
 
 
 def _align_capsule_frames(m: mjx.Model, d: mjx.Data) -> mjx.Data:
@@ -86,7 +92,12 @@ def _constrain(m: mjx.Model, d: mjx.Data) -> mjx.Data:
         or m.opt.solver != mjx.SolverType.NEWTON
         or m.opt.iterations < _ITERATIONS_TO_CONVERGE
     ):
-        return mjx.solve(m, d)
+        solved = mjx.solve(m, d)
+        results = {"qacc": solved.qacc, "qfrc_constraint": solved.qfrc_constraint}
+        results["_impl.efc_force"] = solved._impl.efc_force
+        return d.tree_replace(
+            {k: forward_mode_only(x, _NO_REVERSE_MODE) for k, x in results.items()}
+        )
 
     is_equality = jnp.asarray(np.arange(efc.nefc) < efc.ne)
     problem = solver.Problem(
@@ -101,23 +112,4 @@ def _constrain(m: mjx.Model, d: mjx.Data) -> mjx.Data:
             "qfrc_constraint": problem.mass @ qacc - problem.force,
             "_impl.efc_force": -problem.weights(residual) * residual,
         }
-    )
-
-
-def _runge_kutta(m: mjx.Model, start: mjx.Data) -> mjx.Data:
-    """The classical fourth-order method, for a model with no quaternions or activations."""
-    dt = m.opt.timestep
-
-    def stage(d: mjx.Data, reach: jax.Array) -> tuple[mjx.Data, jax.Array]:
-        qpos, qvel = start.qpos + reach * dt * d.qvel, start.qvel + reach * dt * d.qacc
-        d = forward(m, start.replace(qpos=qpos, qvel=qvel)).replace(sensordata=start.sensordata)
-        return d, jnp.stack([d.qvel, d.qacc])
-
-    last, rates = jax.lax.scan(stage, start, jnp.array([0.5, 0.5, 1.0]))
-    qvel, qacc = (jnp.stack([start.qvel, start.qacc]) + 2 * rates[0] + 2 * rates[1] + rates[2]) / 6
-    return last.replace(
-        qpos=start.qpos + dt * qvel,
-        qvel=start.qvel + dt * qacc,
-        qacc=qacc,
-        qacc_warmstart=last.qacc,
     )

@@ -2,6 +2,7 @@ import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from jaxrl.fuse import cache, fuse, machine
@@ -23,6 +24,25 @@ def scale(factor, x=2.0):
 def test_an_equal_function_is_not_compiled_again(compiles):
     assert [scale(3.0), scale(3.0)] == [6, 6]
     assert len(compiles) == 1
+
+
+def test_large_constants_that_print_alike_have_their_own_entries(compiles):
+    tables = np.zeros((2, 2000), np.float32)
+    tables[1, 1000] = 5
+    assert [fuse(lambda x, t=t: x + jnp.asarray(t)[1000])(1.0) for t in tables] == [1, 6]
+
+
+def test_a_function_with_a_known_key_is_not_traced_again(compiles):
+    traces = []
+
+    def double(x):
+        traces.append(x.shape)
+        return {"twice": 2 * x}
+
+    for x in (3.0, 3.0, jnp.ones(2), jnp.ones(2)):
+        np.testing.assert_array_equal(fuse(double, key="double")(x)["twice"], 2 * x)
+    assert traces == [(), (2,)]
+    assert fuse(lambda x: {"twice": x + x + 1}, key="another")(3.0)["twice"] == 7
 
 
 def test_constants_shapes_and_targets_have_their_own_entries(compiles, monkeypatch):

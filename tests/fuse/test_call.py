@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl.fuse import fuse, kernel, machine
-from tests.fuse.oracle import assert_matches_vmap
+from jaxrl.fuse import fuse, machine
+from tests.fuse.oracle import assert_matches_vmap, operations
 
 
 def collatz(n, weights):
@@ -86,8 +86,7 @@ def test_zeros_repeats_and_dead_code_cost_nothing():
         y = jnp.diag(jnp.array([1.0, 0.0, -1.0])) @ x
         return (y[0] - y[2]) * (x[2] + x[0]) + y[1] * jnp.tanh(x[1])
 
-    ir = kernel.lower(jax.make_jaxpr(wasteful)(jnp.ones(3)), 8)
-    assert re.findall(r"= (fadd|fmul|fneg|call float)", ir) == ["fadd", "fmul"]
+    assert operations(wasteful, jnp.ones(3)) == ["add", "mul"]
 
 
 def test_the_handler_calls_the_functions_that_xla_declares():

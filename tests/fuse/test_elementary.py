@@ -8,8 +8,9 @@ import pytest
 import scipy.special
 from jax import lax
 
-from jaxrl.fuse import elementary, fuse, kernel, simplify
+from jaxrl.fuse import cpu, elementary, fuse, simplify
 from jaxrl.fuse.simplify import LIBM, Builder
+from tests.fuse.oracle import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -102,8 +103,7 @@ def test_one_constant_argument(op):
 @pytest.mark.parametrize("op", [*LIBM, "logistic"])
 def test_only_float64_calls_the_c_library(op):
     def calls_library(dtype):
-        jaxpr = jax.make_jaxpr(getattr(lax, op))(*[dtype(1)] * (1 + (op in BINARY)))
-        ir = kernel.lower(jaxpr, 4)
+        ir = cpu.ir(plan(getattr(lax, op), *[dtype(1)] * (1 + (op in BINARY))), 4)
         return any(f"@{name}(" in ir or f"@{name}f(" in ir for name in LIBM)
 
     assert not calls_library(np.float32)
@@ -113,6 +113,6 @@ def test_only_float64_calls_the_c_library(op):
 
 def test_constants_and_small_powers_are_not_expanded():
     def lower(function):
-        return kernel.lower(jax.make_jaxpr(function)(np.float32(1)), 4)
+        return cpu.ir(plan(function, np.float32(1)), 4)
 
     assert lower(lambda x: lax.pow(x, 2.0) + lax.exp(0.0)) == lower(lambda x: x * x + 1)

@@ -236,6 +236,7 @@ def test_every_rule_is_exercised():
     seen = {*UNARY, *BINARY, *(name.removeprefix("bitwise_") for name in BITS)}
     for program in PROGRAMS.values():
         seen |= names(jax.make_jaxpr(program)(X[0], Y[0], INDICES[0]).jaxpr)
+    seen |= {"fused_call", "closed_call", "forward_mode_only"}  # in test_transformations.py
     assert interpret.RULES.keys() - seen <= {"empty", "unstack"}  # older JAX does without these
 
 

@@ -70,6 +70,22 @@ SKITTLE = """
 </mujoco>
 """
 
+# Fast enough, for its time step, that rotations within a step do not commute.
+TUMBLER = """
+<mujoco>
+  <option timestep="0.04" integrator="RK4"><flag contact="disable"/></option>
+  <worldbody>
+    <body><freejoint/><geom type="box" size="0.1 0.2 0.3"/><site name="middle"/>
+      <body pos="0 0 0.3"><joint name="neck" type="ball"/><geom size="0.1" pos="0.1 0 0.1"/></body>
+    </body>
+  </worldbody>
+  <actuator>
+    <general joint="neck" dyntype="filter" dynprm="0.2" actlimited="true" actrange="-1 0.8"/>
+  </actuator>
+  <sensor><gyro site="middle"/><accelerometer site="middle"/></sensor>
+</mujoco>
+"""
+
 
 def arm(options="", joint="", extra=""):
     return ARM.format(options=options, joint=joint, extra=extra)

@@ -12,11 +12,12 @@ import pytest
 import jaxrl
 from jaxrl import MujocoPhysics
 from jaxrl.physics import native
-from tests.physics.models import HOPPER, SKITTLE, TENDON, arm, assert_same_data, simulate
+from tests.physics.models import HOPPER, SKITTLE, TENDON, TUMBLER, arm, assert_same_data, simulate
 from tests.toys import assert_trees_equal, is_finite, keys
 
 engines = pytest.mark.parametrize("engine", ["native", "fused", "mjx"])
 MODEL = mujoco.MjModel.from_xml_string(HOPPER)
+NUDGES = 1e-6 * np.eye(2), -1e-6 * np.eye(2)
 START = {
     "time": 1.5,
     "qpos": [0.0, 0.1],
@@ -112,6 +113,16 @@ def test_other_integrators_and_constraints(xml):
     assert_same_data(physics.step(5), simulate(model, 5, qvel=qvel))
 
 
+@pytest.mark.parametrize("legacy", [True, False])
+def test_runge_kutta_with_rotations_and_activations(legacy):
+    model = mujoco.MjModel.from_xml_string(TUMBLER)
+    start = {"qvel": [1, 0, 0, 3, -4, 2, 9, 5, -7], "ctrl": [2.0], "act": [0.1]}
+    with jax.enable_x64():
+        physics = MujocoPhysics.from_model(model, "fused").with_data(**start)
+        physics = physics.replace(legacy_step=legacy).step(3)
+        assert_same_data(physics, simulate(model, 3, legacy, **start), tolerance=1e-9)
+
+
 @pytest.mark.parametrize("engine", ["native", "fused"])
 def test_float64(engine):
     with jax.enable_x64():
@@ -159,21 +170,44 @@ def test_native_as_an_accelerator_calls_it(monkeypatch):
     assert_same_data(jax.tree.map(lambda x: x[1], batch), simulate(MODEL, 7, **START))
 
 
-def test_mjx_has_gradients_through_constraints():
+@pytest.mark.parametrize("engine", ["fused", "mjx"])
+def test_gradients_through_constraints(engine):
     xml = arm(joint='range="-1 1"')
     physics, model = (
-        MujocoPhysics.from_xml_string(xml, engine="mjx"),
+        MujocoPhysics.from_xml_string(xml, engine),
         mujoco.MjModel.from_xml_string(xml),
     )
     qpos = np.array([0.03, 0.2])  # beyond the limit
     actual = jax.jacrev(lambda q: physics.with_data(qpos=q).step(2).data.qvel)(qpos)
-    ahead, behind = (
-        [simulate(model, 2, qpos=qpos + h).qvel for h in s * np.eye(2)] for s in (1e-6, -1e-6)
-    )
+    ahead, behind = ([simulate(model, 2, qpos=qpos + h).qvel for h in d] for d in NUDGES)
     np.testing.assert_allclose(actual.T, np.subtract(ahead, behind) / 2e-6, rtol=1e-2, atol=1e-3)
 
 
-@pytest.mark.parametrize("engine", ["native", "fused"])
-def test_an_engine_without_derivatives_says_which_has_them(engine):
-    with pytest.raises(NotImplementedError, match="engine='mjx'"):
-        jax.grad(lambda q: hopper(engine).with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))
+def test_an_engine_without_derivatives_says_which_has_them():
+    with pytest.raises(NotImplementedError, match="engine='fused' or engine='mjx'"):
+        jax.grad(lambda q: hopper("native").with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))
+
+
+@pytest.mark.parametrize("engine", ["fused", "mjx"])
+def test_a_model_without_reverse_mode_says_which_mode_it_has(engine):
+    xml = arm(joint='frictionloss="0.5"')
+    physics = MujocoPhysics.from_xml_string(xml, engine)
+
+    def speed(qpos):
+        return physics.with_data(qpos=qpos, qvel=1).step().data.qvel[0]
+
+    with pytest.raises(NotImplementedError, match=r"only forward mode: use `jax\.jvp`"):
+        jax.grad(speed)(jnp.ones(2))
+    if engine == "fused":
+        model = mujoco.MjModel.from_xml_string(xml)
+        ends = [[simulate(model, 1, qpos=1 + h, qvel=1).qvel[0] for h in d] for d in NUDGES]
+        np.testing.assert_allclose(jax.jacfwd(speed)(jnp.ones(2)), np.subtract(*ends) / 2e-6, 1e-2)
+
+
+@engines
+def test_derived_fields_are_stale_until_forward(engine):
+    fresh = hopper(engine).forward()
+    moved = fresh.with_data(qpos=[1.0, 0.0]).with_model(site_pos=0)
+    np.testing.assert_allclose(moved.data.site_xpos, fresh.data.site_xpos, atol=1e-6)
+    assert moved.data.ncon == 1
+    assert jax.tree.structure(moved) == jax.tree.structure(jax.eval_shape(type(moved).step, moved))

@@ -2,9 +2,8 @@ import jax
 import mujoco
 import pytest
 
-from jaxrl import MujocoPhysics
+from jaxrl import MujocoPhysics, devices
 from jaxrl.fuse import interpret
-from jaxrl.physics import selection
 from tests.physics.models import SKITTLE, arm
 
 
@@ -15,7 +14,7 @@ def test_auto_fuses_only_small_models_with_round_shapes():
 
 
 def test_auto_takes_mjx_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr(selection, "_platform", lambda: "gpu")
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
     assert MujocoPhysics.from_xml_string(arm()).engine == "mjx"
 
 
@@ -26,9 +25,9 @@ def test_what_mjx_would_ignore_is_refused(engine):
 
 
 def test_auto_warns_once_and_moves_on_if_compiling_fails(monkeypatch):
-    monkeypatch.delitem(interpret.RULES, "cholesky")
+    monkeypatch.delitem(interpret.RULES, "sin")
     xml = arm('gravity="0 0 -1.25"')
-    with pytest.warns(UserWarning, match="primitive 'cholesky'") as caught:
+    with pytest.warns(UserWarning, match="primitive 'sin'") as caught:
         engines = [MujocoPhysics.from_xml_string(xml).engine for _ in range(2)]
     assert (engines, len(caught)) == (["native", "native"], 1)
 

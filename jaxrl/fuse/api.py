@@ -1,0 +1,103 @@
+"""The two ways to make a kernel of a function over pytrees."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxrl.fuse import cache, survey
+from jaxrl.fuse.call import run
+from jaxrl.fuse.graph import UnsupportedError
+from jaxrl.fuse.program import Program, Types
+
+Result = TypeVar("Result")
+
+_MOST_TO_ENCLOSE = 100_000  # by `survey.size`; XLA is better at large arrays
+
+
+def fuse(function: Callable[..., Result], key: object = None) -> Callable[..., Result]:
+    """`function` as a kernel, simplified by the rules of real numbers. So are its derivatives.
+
+    The arguments and results are pytrees of arrays for one example. Batch it with `jax.vmap`.
+    Tracing raises `UnsupportedError` if the function cannot be compiled.
+
+    The `repr` of `key` must stand for everything that decides the results besides the arguments.
+    Given one, `function` must return a dict of arrays, and is not called while the cache is warm.
+    """
+
+    @functools.cache
+    def specialise(tree: Any, types: Types, x64: bool) -> tuple[Program, Any]:
+        if key is None:
+            return _traced(function, tree, types, encloses=False)
+        return _recalled(function, tree, types, cache.digest(key, str(tree), _plain(types), x64))
+
+    def fused(*args: Any) -> Result:
+        arrays, tree, types = _flatten(args)
+        program, result_tree = specialise(tree, types, jax.enable_x64.value)
+        return result_tree.unflatten(run(program, *arrays))
+
+    return fused
+
+
+def enclose(function: Callable[..., Result], *args: Any) -> Result:
+    """`function(*args)`, as one kernel with the fused functions that it calls.
+
+    If the code around those is unsupported or large, it is left to XLA. Derivatives always are.
+    Results that come in the same order as the arguments may overwrite them in place.
+    """
+    arrays, tree, types = _flatten(args)
+    try:
+        program, result_tree = _traced(function, tree, types, encloses=True)
+    except UnsupportedError:
+        return function(*args)
+    return result_tree.unflatten(run(program, *arrays))
+
+
+def _flatten(args: Any) -> tuple[list[jax.Array], Any, Types]:
+    leaves, tree = jax.tree.flatten(args)
+    arrays = [jnp.asarray(leaf) for leaf in leaves]
+    return arrays, tree, _types(arrays)
+
+
+def _types(values: Any) -> Types:
+    return tuple(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in values)
+
+
+def _plain(types: Types) -> list[tuple[Any, str]]:
+    return [(kind.shape, str(kind.dtype)) for kind in types]
+
+
+def _traced(
+    function: Callable[..., Any], tree: Any, types: Types, *, encloses: bool
+) -> tuple[Program, Any]:
+    closed, results = jax.make_jaxpr(function, return_shape=True)(*tree.unflatten(types))
+    if any(isinstance(const, jax.core.Tracer) for const in closed.consts):
+        raise UnsupportedError("a function that closes over a traced value is not supported")
+    outputs = _types(closed.out_avals)
+    program = Program(core.jaxpr_as_fun(closed), types, outputs, encloses=encloses)
+    survey.check(program.jaxpr)
+    if encloses and survey.size(program.jaxpr) > _MOST_TO_ENCLOSE:
+        raise UnsupportedError("the function is too large")
+    return program, jax.tree.structure(results)
+
+
+def _recalled(function: Callable[..., Any], tree: Any, types: Types, key: str) -> Any:
+    """A program whose results' types come from the cache, if it has been checked before."""
+    traced = functools.cache(lambda: _traced(function, tree, types, encloses=False))
+
+    def describe() -> bytes:
+        program, result_tree = traced()
+        return json.dumps(result_tree.unflatten(_plain(program.outputs))).encode()
+
+    described = json.loads(cache.fetch(cache.digest(key, "types"), describe))
+    outputs, result_tree = jax.tree.flatten(
+        {name: jax.ShapeDtypeStruct(shape, np.dtype(x)) for name, (shape, x) in described.items()}
+    )
+    return Program(lambda *xs: traced()[0].function(*xs), types, tuple(outputs), key), result_tree

@@ -1,0 +1,75 @@
+"""The CPU back end: a vector lane for each example, in a function that XLA calls."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.fuse import handler, kernel, machine, transpose
+from jaxrl.fuse.emit import emit
+from jaxrl.fuse.graph import Nodes
+from jaxrl.fuse.ir import Writer
+from jaxrl.fuse.kernel import Kernel, Plan
+from jaxrl.fuse.program import Program
+
+_REGISTRATION = threading.Lock()
+
+
+def build(program: Program) -> Kernel:
+    target = machine.host()
+    built = kernel.fetch(program, target, lambda x: machine.compile_ir(ir(x, target.width), target))
+    with _REGISTRATION:
+        _register(built.name, built.code)
+    return built
+
+
+def launch(
+    built: Kernel, rows: int, tables: Mapping[int, jax.Array], blanks: Mapping[int, jax.Array]
+) -> Sequence[jax.Array]:
+    """Results like `blanks`, from `tables`."""
+    width = machine.host().width
+    # Spare lanes repeat a real row, so that they cannot keep a loop going.
+    spare = max(width - rows, 0)
+    operands = [jnp.concatenate([x, jnp.tile(x[:1], (spare, 1))]) for x in tables.values()]
+    types = [jax.ShapeDtypeStruct((rows + spare, x.shape[1]), x.dtype) for x in blanks.values()]
+    # Working in place saves XLA a copy of a loop's state, but a partial block reads rows twice.
+    aliases = {
+        list(tables).index(i): place
+        for place, (i, x) in enumerate(blanks.items())
+        if rows % width == 0 and i in tables and jax.typeof(tables[i]) == jax.typeof(x)
+    }
+    results = jax.ffi.ffi_call(built.name, types, input_output_aliases=aliases)(*operands)
+    return [result[:rows] for result in results]
+
+
+def ir(plan: Plan, width: int) -> str:
+    """A module whose function `handler` XLA can call, on a batch of at least `width` rows."""
+    w = Writer(width)
+
+    def rows(buffers: str, place: int, array: Nodes) -> str:
+        """The address of this block's first row in one of XLA's buffers."""
+        data = w.let(f"call ptr @data(ptr {buffers}, i64 {place})")
+        row_bytes = array.size * array.flat[0].dtype.itemsize
+        return w.let(f"getelementptr [{row_bytes} x i8], ptr {data}, i64 %row")
+
+    def load(place: int, array: Nodes, wanted: set[int]) -> dict[int, str]:
+        address = rows("%args", place, array)
+        return transpose.load(w, address, array.flat[0].dtype, array.size, wanted)
+
+    def store(place: int, array: Nodes, columns: Sequence[str]) -> None:
+        transpose.store(w, rows("%rets", place, array), array.flat[0].dtype, columns)
+
+    emit(w, plan, load, store)
+    block = w.function("internal void @block(ptr %args, ptr %rets, i64 %row) noinline")
+    return block + handler.source(width, len(plan.schedule))
+
+
+@functools.cache
+def _register(name: str, code: bytes) -> None:
+    function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(machine.load(code, "handler"))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")

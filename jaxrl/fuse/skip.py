@@ -1,0 +1,94 @@
+"""Finds the work that matters only under some condition, so that it can be jumped over.
+
+Array code switches things off by multiplying them by a mask. Whatever is computed from a masked
+value stays zero, a sum that it joins stays as it was, and whatever only those read is not needed
+at all. For a contact that no lane has, that is its whole share of the solver.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from jaxrl.fuse.graph import Node
+
+_WORTH_A_JUMP = 40 * 4  # bytes a lane that the operations under one guard compute
+
+Guard = tuple[Node, bool]
+"""A condition, and the value of it under which the guarded work is needed."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Guarded:
+    """Where `guard` fails, a node equals `otherwise`: an operand, 0, or None if it is unread."""
+
+    guard: Guard
+    otherwise: Node | int | None
+
+
+def find_guards(order: Sequence[Node], roots: Iterable[Node]) -> dict[Node, Guarded]:
+    """Guards for operations in topological `order`. `roots` are also read from elsewhere."""
+    roots = list(roots)
+    # Try both sides of each select. Then repeat, so that no small guard splits a large one.
+    sizes: Counter[Guard] = Counter()
+    for side in (True, False):
+        trial = _assign(order, roots, lambda guard, side=side: guard[1] == side)  # type: ignore[misc]
+        for node, found in trial.items():
+            sizes[found.guard] += max(node.dtype.itemsize, 4)
+    worthy = {guard for guard, size in sizes.items() if size >= _WORTH_A_JUMP}
+    return _assign(order, roots, worthy.__contains__) if worthy else {}
+
+
+def _assign(
+    order: Sequence[Node], roots: Sequence[Node], allowed: Callable[[Guard], bool]
+) -> dict[Node, Guarded]:
+    known: dict[Node, Guarded] = {}
+    for node in order:
+        if found := _when_masked(node, known) or _when_unselected(node, allowed):
+            known[node] = found
+
+    result: dict[Node, Guarded] = {}
+    needed: dict[Node, Guard | None] = dict.fromkeys(roots)  # the guard that all readers share
+
+    def read(node: Node, guard: Guard | None) -> None:
+        needed[node] = guard if needed.get(node, guard) == guard else None
+
+    for node in reversed(order):
+        shared = needed[node]
+        is_in_scope = shared and shared[0].region.depth <= node.region.depth
+        found = Guarded(shared, None) if shared and is_in_scope else known.get(node)
+        for arg in node.args:
+            read(arg, found.guard if found and arg is not found.otherwise else None)
+        if found:
+            result[node] = found
+            read(found.guard[0], None)
+    return result
+
+
+def _when_masked(node: Node, known: dict[Node, Guarded]) -> Guarded | None:
+    """What `node` becomes when the last mask among its operands is off."""
+    masks = {x: known[x].guard for x in node.args if x in known and known[x].otherwise == 0}
+    if not masks:
+        return None
+    guard = max(masks.values(), key=lambda guard: guard[0].serial)
+    zeros = [x.equals(0) or masks.get(x) == guard for x in node.args]
+    if node.op == "select" and zeros[0]:
+        return Guarded(guard, 0 if zeros[2] else node.args[2])
+    if node.op in ("mul", "and") or (all(zeros) and node.op in _ZERO_AT_ZERO):
+        return Guarded(guard, 0)
+    if node.op in ("add", "or"):
+        return Guarded(guard, node.args[zeros[0]])
+    return None
+
+
+_ZERO_AT_ZERO = frozenset({"add", "or", "neg", "abs", "lt", "ne", "max", "min", "convert"})
+
+
+def _when_unselected(node: Node, allowed: Callable[[Guard], bool]) -> Guarded | None:
+    if node.op == "select":
+        condition, yes, no = node.args
+        for side, otherwise in ((True, no), (False, yes)):
+            if allowed((condition, side)):
+                return Guarded((condition, side), 0 if otherwise.equals(0) else otherwise)
+    return None
