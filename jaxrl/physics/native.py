@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -20,11 +21,16 @@ from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
 
-# A batch is not thread-safe and MuJoCo's log settings are global. Each call uses every core,
-# so little is lost by taking turns.
+# A batch is not thread-safe and MuJoCo's log settings and clock are global. Each call uses every
+# core, so little is lost by taking turns.
 _TURN = threading.Lock()
 
-Action = Callable[[mj_batch.Batch, Any], None]
+# Any C function that returns a constant double will do. `None` would select the real clock.
+_STOPPED_CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(("PyFloat_GetMin", ctypes.pythonapi))
+
+_FEWEST_READINGS = 32  # of sensors, for skipping them to repay a second pass over the batch
+
+Pass = Callable[[mj_batch.Batch, Any], None]
 
 
 class NativeEngine(Engine):
@@ -38,41 +44,49 @@ class NativeEngine(Engine):
         self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
     ) -> tuple[Fields, jax.Array]:
         stage = mujoco.mjtStage.mjSTAGE_VEL if legacy else mujoco.mjtStage.mjSTAGE_NONE
-        action = functools.partial(mj_batch.Batch.step, nstep=n_sub_steps, stage=stage)
-        return self._call(action, (*INTEGRATED, *DERIVED), data, overrides, actuation=True)
+        # Only the last substep's sensor readings are seen, unless a plugin looks at them.
+        model, unseen = self.model.mj, n_sub_steps - 1
+        passes: list[Pass] = []
+        if model.nsensor * unseen >= _FEWEST_READINGS and not model.nplugin:
+            passes.append(functools.partial(_step_without_sensors, nstep=unseen))
+            n_sub_steps = 1
+        passes.append(functools.partial(mj_batch.Batch.step, nstep=n_sub_steps, stage=stage))
+        return self._call(passes, (*INTEGRATED, *DERIVED), data, overrides, actuation=True)
 
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        return self._call(mj_batch.Batch.forward, DERIVED, data, overrides, actuation=actuation)
+        return self._call([mj_batch.Batch.forward], DERIVED, data, overrides, actuation=actuation)
 
     def _call(
         self,
-        action: Action,
+        passes: Sequence[Pass],
         outputs: tuple[str, ...],
         data: Data,
         overrides: Fields,
         *,
         actuation: bool,
     ) -> tuple[Fields, jax.Array]:
-        def describe(x: jax.Array) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(x.shape, x.dtype)
+        rest = self.model.rest
 
-        fields = {name: getattr(data, name) for name in outputs}
+        def describe(name: str) -> jax.ShapeDtypeStruct:
+            dtype = np.int32 if name == "ncon" else self.dtype
+            return jax.ShapeDtypeStruct(rest[name].shape, dtype)
+
         types = (
-            {name: describe(value) for name, value in fields.items() if value.size},
+            {name: describe(name) for name in outputs if rest[name].size},
             jax.ShapeDtypeStruct((), bool),
         )
         state = {name: getattr(data, name) for name in SETTABLE if getattr(data, name).size}
-        run = functools.partial(self._run, action, actuation)
+        run = functools.partial(self._run, passes, actuation)
         call = functools.partial(_call_host, run, types)
         return self._without_derivative(call, state, overrides)
 
-    def _run(self, action: Action, actuation: bool, results: Any, *inputs: Any) -> None:
+    def _run(self, passes: Sequence[Pass], actuation: bool, results: Any, *inputs: Any) -> None:
         """Fills `results` from `inputs`: NumPy arrays, all with the same leading axes."""
         (fields, diverged), (state, overrides) = results, inputs
         count = diverged.size
         if not count:
             return
-        with _TURN, _unlogged():
+        with _TURN, _unlogged(), _untimed():
             batch = self._batch(count, tuple(overrides), actuation)
             targets = {name: batch.bind(name) for name in state}
             for name in overrides:
@@ -82,10 +96,15 @@ class NativeEngine(Engine):
 
             # MuJoCo resets a diverged simulation and carries on. Only its warnings tell.
             batch.warning[:count] = 0
-            with contextlib.suppress(mj_batch.SimulationError):
-                action(batch, np.arange(count, dtype=np.int32))
+            failed = np.zeros(count, bool)
+            ids = None if count == batch.nsim else np.arange(count, dtype=np.int32)
+            for run_pass in passes:
+                try:
+                    run_pass(batch, ids)
+                except mj_batch.SimulationError as error:
+                    failed[error.ids] = True
             warned = batch.warning[:count, :, 1].any(axis=1)
-            diverged[...] = (warned | (batch.status[:count] != 0)).reshape(diverged.shape)
+            diverged[...] = (warned | failed).reshape(diverged.shape)
             with np.errstate(over="ignore"):
                 for name, result in fields.items():
                     result[...] = batch.bind(name)[:count].reshape(result.shape)
@@ -100,11 +119,23 @@ class NativeEngine(Engine):
             if overridden:  # these shortcuts assume the poses that the model was compiled with
                 model.geom_sameframe[:] = model.site_sameframe[:] = 0
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
+            if model.ntree == 1:  # there is at most one island to find
+                model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
             batch = mj_batch.Batch(model, count, min(count, _usable_cores()))
             for name in DERIVED:
                 batch.bind(name)
             self._batches[overridden, actuation] = batch
         return batch
+
+
+def _step_without_sensors(batch: mj_batch.Batch, ids: Any, nstep: int) -> None:
+    flags, usual = batch.expand("opt.disableflags"), batch.model.opt.disableflags
+    if mujoco.get_mjcb_control() is None:  # a controller may read them
+        flags[:] = usual | int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+    try:
+        batch.step(ids, nstep)
+    finally:
+        flags[:] = usual
 
 
 def _call_host(run: Callable[..., None], types: Any, *args: Any) -> Any:
@@ -142,3 +173,14 @@ def _unlogged() -> Iterator[None]:
         yield
     finally:
         usual.set()
+
+
+@contextlib.contextmanager
+def _untimed() -> Iterator[None]:
+    """Stops MuJoCo's profiler, which reads the clock around every stage of every substep."""
+    usual = mujoco.get_mjcb_time()
+    mujoco.set_mjcb_time(_STOPPED_CLOCK)
+    try:
+        yield
+    finally:
+        mujoco.set_mjcb_time(usual)
