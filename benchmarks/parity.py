@@ -15,7 +15,12 @@ Record = dict[str, np.ndarray]
 """Arrays with a row per step: the state before it, its action, and what dm_control returned."""
 
 STATE = ("qpos", "qvel", "qacc_warmstart")
-LIMITS = {"native": {100: 1e-3}, "fused": {50: 1e-4, 99: 1e-2}, "mjx": {50: 1e-4, 99: 1e-2}}
+LIMITS = {
+    "native": {100: 1e-3},
+    "fused": {50: 1e-4, 99: 1e-2},
+    "mjx": {50: 1e-4, 99: 1e-2},
+    "warp": {50: 1e-4, 99: 1e-2},
+}
 """For each engine, the largest error allowed at each percentile."""
 
 

@@ -14,9 +14,10 @@ from jaxrl.physics.compiled import FusedEngine, MjxEngine
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
 from jaxrl.physics.native import NativeEngine
+from jaxrl.physics.warp import WarpEngine
 
 ENGINES: dict[str, type[Engine]] = {
-    engine.name: engine for engine in (FusedEngine, NativeEngine, MjxEngine)
+    engine.name: engine for engine in (FusedEngine, NativeEngine, MjxEngine, WarpEngine)
 }
 
 

@@ -1,0 +1,218 @@
+"""The `warp` engine: MuJoCo Warp, through MJX. Both are imported only when it is built."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from jaxrl.physics import support
+from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
+from jaxrl.physics.engine import Engine
+from jaxrl.physics.model import Model
+
+Result = tuple[Fields, jax.Array]
+
+_WORLDS = "worlds"  # Warp's word for the simulations in a batch
+_TOLERANCE = 1e-6  # MuJoCo Warp's own floor for float32, which MJX does not apply
+_SPARE_CONTACTS = 1024  # for a batch too small to even out the needs of its members
+_CONSTRAINT = 1  # the bit of a contact's type that says it is for the solver
+_SETTINGS = {
+    "opt._impl.warn_overflow": 0,  # it comes back as data
+    # MJX passes these masks as 32-bit integers, which a subtree's velocity sensor does not fit.
+    # They serve sensor histories, sleep and `energy`, none of which `Data` has.
+    "_impl.sensor_plain_types": 0,
+    "_impl.sensor_maybe_plain_types": 0,
+}
+_ROUND_GEOMS = {  # two of these touch at no more than two points
+    int(mujoco.mjtGeom.mjGEOM_PLANE),
+    int(mujoco.mjtGeom.mjGEOM_SPHERE),
+    int(mujoco.mjtGeom.mjGEOM_CAPSULE),
+}
+
+
+class WarpEngine(Engine):
+    """A simulation that outgrows its buffers is reported as diverged. See `_Capacity`."""
+
+    name = "warp"
+
+    def __init__(self, model: Model, dtype: Any) -> None:
+        super().__init__(model, dtype)
+        if dtype != np.float32:
+            raise NotImplementedError("MuJoCo Warp computes in float32 only, and x64 mode is on")
+        self._mjx = _import_mjx()
+        self._mj = copy.copy(model.mj)
+        self._mj.opt.enableflags &= ~support.DIAGNOSTIC_FLAGS
+        self._mj.opt.tolerance = max(self._mj.opt.tolerance, _TOLERANCE)
+        with jax.ensure_compile_time_eval():
+            self._model = self._mjx.put_model(self._mj, impl="warp").tree_replace(_SETTINGS)
+        self._capacity = _Capacity(self._mj, self._model)
+
+    def step(self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool) -> Result:
+        return self._call(functools.partial(self._step, n_sub_steps, legacy), data, overrides)
+
+    def forward(self, data: Data, overrides: Fields, actuation: bool) -> Result:
+        return self._call(functools.partial(self._forward, actuation), data, overrides)
+
+    def _step(self, n_sub_steps: int, legacy: bool, m: Any, d: Any) -> Result:
+        start = d.time
+
+        def substep(i: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+            before, diverged = carry
+            d = self._mjx.step(m, before)
+            # Adding one time step after another would drift in float32.
+            d = d.replace(time=start + (i + 1).astype(start.dtype) * self._mj.opt.timestep)
+            return d, diverged | is_wild(before.qpos, before.qvel, d.qacc) | _overflowed(d)
+
+        # MuJoCo clamps a limited control before it looks for a wild one.
+        diverged = is_wild(jnp.where(m.actuator_ctrllimited, jnp.sign(d.ctrl), d.ctrl))
+        d, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (d, diverged))
+        state = {name: getattr(d, name) for name in INTEGRATED}
+        if legacy:
+            d = self._position_and_velocity(m, d)
+        return state | self._derived(d), diverged | _overflowed(d)
+
+    def _forward(self, actuation: bool, m: Any, d: Any) -> Result:
+        if not actuation:
+            flags = m.opt.disableflags | self._mjx.DisableBit.ACTUATION
+            m = m.tree_replace({"opt.disableflags": flags})
+        d = self._mjx.forward(m, d)
+        return self._derived(d), _overflowed(d)
+
+    def _position_and_velocity(self, m: Any, d: Any) -> Any:
+        """`mj_step1`, which MJX lacks: `mj_forward`, less what depends on the controls."""
+        is_late = self._mj.sensor_needstage == mujoco.mjtStage.mjSTAGE_ACC
+        new = self._mjx.forward(m.tree_replace({"opt.iterations": 0}), d)
+        sensors = jnp.where(np.repeat(is_late, self._mj.sensor_dim), d.sensordata, new.sensordata)
+        return new.replace(sensordata=sensors, actuator_force=d.actuator_force)
+
+    def _call(self, function: Callable[..., Result], data: Data, overrides: Fields) -> Result:
+        """`function(m, d)`, with buffers sized for the batch that it is part of."""
+
+        def run(state: Fields, overrides: Fields) -> Result:
+            blank = self._blank(len(state["time"]))
+
+            def each(state: Fields, overrides: Fields) -> Result:
+                paths = {"opt.gravity" if k == "gravity" else k: x for k, x in overrides.items()}
+                m = self._model.tree_replace(paths)
+                return function(m, self._place_geoms(m, blank.replace(**state)))
+
+            return jax.vmap(each, axis_name=_WORLDS)(state, overrides)
+
+        state = {name: getattr(data, name) for name in SETTABLE}
+        return self._without_derivative(_one_of_a_batch(run), state, overrides)
+
+    def _blank(self, count: int) -> Any:
+        """One world's `mjx.Data`, with the pool of contacts that `count` worlds share."""
+        contacts, rows = self._capacity.contacts(count), self._capacity.rows
+        with jax.ensure_compile_time_eval():
+            blank = self._mjx.make_data(self._mj, impl="warp", naconmax=contacts, njmax=rows)
+        return jax.tree.map(_as_fill, blank)
+
+    def _place_geoms(self, m: Any, d: Any) -> Any:
+        """Warp never updates the pose of a geom that is fixed to the world."""
+        body = self._mj.geom_bodyid
+        pos, mat, quat = (self.model.rest[name][body] for name in ("xpos", "xmat", "xquat"))
+        xpos = pos + (mat.reshape(-1, 3, 3) * m.geom_pos[:, None]).sum(axis=-1)
+        xquat = jax.vmap(_multiply)(jnp.asarray(quat), m.geom_quat)
+        return d.tree_replace({"geom_xpos": xpos, "_impl.geom_xquat": xquat})
+
+    def _derived(self, d: Any) -> Fields:
+        def read(name: str) -> jax.Array:
+            if name == "ncon":
+                return _count_contacts(d)
+            return getattr(d, name).reshape(self.model.rest[name].shape)
+
+        return {name: read(name) for name in DERIVED}
+
+
+class _Capacity:
+    """The sizes of Warp's buffers, which a model can set with `<size nconmax="" njmax=""/>`.
+
+    Each world has its own constraint rows. Contacts, and the pairs of geoms that are near enough
+    to be tested, go into one pool, and if that overflows the whole batch has diverged.
+    """
+
+    def __init__(self, mj: mujoco.MjModel, m: Any) -> None:
+        pairs = m._impl.nxn_geom_pair_filtered
+        is_round = set(mj.geom_type[pairs].flat) <= _ROUND_GEOMS and not mj.nflex
+        self._most = 2 * len(pairs) if is_round else sys.maxsize
+        self._share = min(self._most, mj.nconmax if mj.nconmax > 0 else max(48, 2 * mj.nv))
+        limits = mj.jnt_limited.sum() + mj.tendon_limited.sum()
+        friction = np.count_nonzero(mj.dof_frictionloss) + np.count_nonzero(mj.tendon_frictionloss)
+        per_contact = max(m._impl.nmaxcondim, m._impl.nmaxpyramid) * support.has_contacts(mj)
+        rows = 6 * mj.neq + 2 * limits + friction + per_contact * self._share
+        self.rows = int(mj.njmax if mj.njmax > 0 else rows)
+
+    def contacts(self, count: int) -> int:
+        """The size of the pool for `count` worlds."""
+        return max(1, min(count * self._most, count * self._share + _SPARE_CONTACTS))
+
+
+def _import_mjx() -> Any:
+    try:
+        import warp
+    except ImportError as error:
+        raise ImportError('it needs Warp, which `pip install "jaxrl[warp]"` installs') from error
+    from mujoco import mjx
+
+    # By default Warp announces itself, and later every kernel it loads, on standard output.
+    if warp.config.log_level == warp.LOG_INFO:
+        warp.config.log_level = warp.LOG_WARNING
+    return mjx
+
+
+def _one_of_a_batch(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Turns a function of a batch into one of an example, that any `vmap`s call only once."""
+    batched = jax.custom_batching.custom_vmap(function)
+
+    @batched.def_vmap
+    def merge_axes(size: int, is_mapped: Any, *args: Any) -> Any:
+        def merge(is_mapped: bool, x: jax.Array) -> jax.Array:
+            return jax.lax.collapse(x if is_mapped else jax.lax.broadcast(x, (size,)), 0, 2)
+
+        merged = batched(*jax.tree.map(merge, tuple(is_mapped), args))
+        results = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), merged)
+        return results, jax.tree.map(lambda _: True, results)
+
+    def single(*args: Any) -> Any:
+        return jax.tree.map(lambda x: x[0], batched(*jax.tree.map(lambda x: x[None], args)))
+
+    return single
+
+
+def _as_fill(array: jax.Array) -> jax.Array:
+    """The same array, which if it is uniform does not become a large constant in the program."""
+    values = np.asarray(array)
+    if values.size and (values == values.flat[0]).all():
+        return jnp.full(values.shape, values.flat[0])
+    return array
+
+
+def _multiply(p: jax.Array, q: jax.Array) -> jax.Array:
+    """The product of two quaternions."""
+    vector = p[0] * q[1:] + q[0] * p[1:] + jnp.cross(p[1:], q[1:])
+    return jnp.append(p[0] * q[0] - jnp.sum(p[1:] * q[1:]), vector)
+
+
+def _overflowed(d: Any) -> jax.Array:
+    from mujoco.mjx.third_party.mujoco_warp import OverflowType
+
+    # C MuJoCo too carries on when its solver runs out of iterations.
+    harmless = OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS
+    return (d._impl.overflow & int(OverflowType.ALL & ~harmless)) != 0
+
+
+def _count_contacts(d: Any) -> jax.Array:
+    """This world's part of the pool, without the entries that only serve sensors."""
+    pool, count = d._impl, jax.lax.axis_size(_WORLDS)
+    is_contact = (jnp.arange(pool.naconmax) < pool.nacon) & (pool.contact__type & _CONSTRAINT != 0)
+    counts = jnp.bincount(jnp.where(is_contact, pool.contact__worldid, count), length=count)
+    return counts[jax.lax.axis_index(_WORLDS)]
