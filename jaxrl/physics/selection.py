@@ -9,15 +9,14 @@ from typing import Any
 import jax
 
 from jaxrl import messages
-from jaxrl.physics import support
+from jaxrl.physics import support, warp
 from jaxrl.physics.compiled import FusedEngine, MjxEngine
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
 from jaxrl.physics.native import NativeEngine
-from jaxrl.physics.warp import WarpEngine
 
 ENGINES: dict[str, type[Engine]] = {
-    engine.name: engine for engine in (FusedEngine, NativeEngine, MjxEngine, WarpEngine)
+    engine.name: engine for engine in (FusedEngine, NativeEngine, MjxEngine, warp.WarpEngine)
 }
 
 
@@ -50,7 +49,8 @@ def _build(name: str, model: Model, dtype: Any) -> Engine:
     except Exception as error:  # MJX fails in many ways on what it does not expect
         reason = str(error).rstrip(".")
         raise NotImplementedError(f"The {name} engine cannot run this model: {reason}.") from error
-    if name != "native" and (found := support.differences(model.mj, dtype)):
+    differences = warp.differences if name == "warp" else support.differences
+    if name != "native" and (found := differences(model.mj, dtype)):
         warnings.warn(
             f"The {name} engine differs from C MuJoCo on this model's {', '.join(found)}. "
             "engine='native' does not.",

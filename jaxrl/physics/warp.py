@@ -26,6 +26,7 @@ _SPARE_CONTACTS = 1024  # for a batch too small to even out the needs of its mem
 _CONSTRAINT = 1  # the bit of a contact's type that says it is for the solver
 _SETTINGS = {
     "opt._impl.warn_overflow": 0,  # it comes back as data
+    "_impl.has_actuator_wrap": True,  # otherwise decided from the gears, which may be overridden
     # MJX passes these masks as 32-bit integers, which a subtree's velocity sensor does not fit.
     # They serve sensor histories, sleep and `energy`, none of which `Data` has.
     "_impl.sensor_plain_types": 0,
@@ -54,6 +55,8 @@ class WarpEngine(Engine):
         with jax.ensure_compile_time_eval():
             self._model = self._mjx.put_model(self._mj, impl="warp").tree_replace(_SETTINGS)
         self._capacity = _Capacity(self._mj, self._model)
+        # Trace now, so that a model which MJX cannot pass to Warp is refused here.
+        jax.eval_shape(lambda: self.step(model.rest_data(dtype), {}, 1, legacy=False))
 
     def step(self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool) -> Result:
         return self._call(functools.partial(self._step, n_sub_steps, legacy), data, overrides)
@@ -131,6 +134,12 @@ class WarpEngine(Engine):
             return getattr(d, name).reshape(self.model.rest[name].shape)
 
         return {name: read(name) for name in DERIVED}
+
+
+def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
+    """Those of MJX's differences from C MuJoCo that MuJoCo Warp has too."""
+    found = support.differences(model, dtype)
+    return [feature for feature in found if feature.startswith(("contacts", "friction"))]
 
 
 class _Capacity:
