@@ -25,7 +25,7 @@ from jaxrl.physics.selection import make_engine
 
 
 class MujocoPhysics(Physics):
-    """MuJoCo on one of three engines. Build it with one of the `from_...` methods.
+    """MuJoCo on one of four engines. Build it with one of the `from_...` methods.
 
     Its leaves are `data` and the model fields given to `with_model`. The rest is static.
     """
@@ -39,8 +39,9 @@ class MujocoPhysics(Physics):
     def from_model(cls, model: mujoco.MjModel, engine: str = "auto") -> Self:
         """A copy of `model` in its default state.
 
-        `engine` is "fused", "native", "mjx" or "auto". One that is asked for by name raises
-        `NotImplementedError` if it cannot run the model, and warns if it differs from C MuJoCo.
+        `engine` is "fused", "native", "mjx", "warp" or "auto". One that is asked for by name
+        raises `NotImplementedError` if it cannot run the model, and warns if it differs from C
+        MuJoCo.
         """
         built = make_engine(engine, Model(model), jnp.result_type(float))
         return cls(built.rest(), {}, jnp.array(False), built)

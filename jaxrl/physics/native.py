@@ -6,7 +6,6 @@ import contextlib
 import copy
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco import batch as mj_batch
 
+from jaxrl import devices
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
@@ -121,7 +121,7 @@ class NativeEngine(Engine):
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
             if model.ntree == 1:  # there is at most one island to find
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-            batch = mj_batch.Batch(model, count, min(count, _usable_cores()))
+            batch = mj_batch.Batch(model, count, min(count, devices.usable_cores()))
             for name in DERIVED:
                 batch.bind(name)
             self._batches[overridden, actuation] = batch
@@ -155,12 +155,6 @@ def _call_host(run: Callable[..., None], types: Any, *args: Any) -> Any:
         cpu=buffer_callback(in_place, types, vmap_method="broadcast_all"),
         default=functools.partial(jax.pure_callback, by_copy, types, vmap_method="broadcast_all"),
     )
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @contextlib.contextmanager

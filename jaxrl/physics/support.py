@@ -8,7 +8,9 @@ import mujoco
 import numpy as np
 
 _ENABLE, _DISABLE, _GEOM = mujoco.mjtEnableBit, mujoco.mjtDisableBit, mujoco.mjtGeom
-_ROUND_GEOMS = {int(_GEOM.mjGEOM_PLANE), int(_GEOM.mjGEOM_SPHERE), int(_GEOM.mjGEOM_CAPSULE)}
+
+ROUND_GEOMS = {int(_GEOM.mjGEOM_PLANE), int(_GEOM.mjGEOM_SPHERE), int(_GEOM.mjGEOM_CAPSULE)}
+"""Shapes of which any two touch at no more than two points."""
 
 DIAGNOSTIC_FLAGS = int(_ENABLE.mjENBL_ENERGY) | int(_ENABLE.mjENBL_FWDINV)
 """Flags that do not affect the dynamics."""
@@ -64,7 +66,7 @@ def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
     loops = [mujoco.mjtEq.mjEQ_CONNECT.value, mujoco.mjtEq.mjEQ_WELD.value]
     uses = {
         "contacts between shapes other than planes, spheres and capsules": (
-            set(model.geom_type[pairs].flat) - _ROUND_GEOMS
+            set(model.geom_type[pairs].flat) - ROUND_GEOMS
         ),
         "friction below 0.01 in float32": dtype == np.float32 and np.any(friction < 0.01),
         "implicitfast with force limits": is_implicit and model.actuator_forcelimited.any(),

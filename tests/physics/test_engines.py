@@ -183,9 +183,10 @@ def test_gradients_through_constraints(engine):
     np.testing.assert_allclose(actual.T, np.subtract(ahead, behind) / 2e-6, rtol=1e-2, atol=1e-3)
 
 
-def test_an_engine_without_derivatives_says_which_has_them():
+@pytest.mark.parametrize("engine", ["native"])
+def test_an_engine_without_derivatives_says_which_has_them(engine):
     with pytest.raises(NotImplementedError, match="engine='fused' or engine='mjx'"):
-        jax.grad(lambda q: hopper("native").with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))
+        jax.grad(lambda q: hopper(engine).with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))
 
 
 @pytest.mark.parametrize("engine", ["fused", "mjx"])
