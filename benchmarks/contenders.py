@@ -18,36 +18,53 @@ Run = Callable[[], int]
 EPISODE_STEPS = 1000
 
 
-def threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def jaxrl_steps(
-    domain: str, task: str, num_envs: int, engine: str = "auto", steps: int = EPISODE_STEPS
+    domain: str,
+    task: str,
+    num_envs: int,
+    engine: str = "auto",
+    steps: int = EPISODE_STEPS,
+    *,
+    policy: str | None = None,
+    staggered: bool = False,
 ) -> Run:
-    """`vmap(env.step)` in a scan. With fewer `steps`, a run is only part of an episode."""
+    """`vmap(env.step)` in a scan. With fewer `steps`, a run is only part of an episode.
+
+    Actions are sampled from the saved `policy`, if there is one. If `staggered`, each
+    environment's episodes end at a time of their own.
+    """
     import jax
 
     import jaxrl
 
     env = jaxrl.suite.load(domain, task, engine)
-    shape = (num_envs, *env.action_spec().shape)
+    actor = policy and jaxrl.load_policy(policy)
 
-    def step(state: Any, key: jax.Array) -> tuple[Any, Any]:
-        state, timestep = jax.vmap(env.step)(state, jax.random.uniform(key, shape, minval=-1))
-        # Returned, so that none of the time step is dead code.
-        return state, (sum(x.sum() for x in jax.tree.leaves(timestep)), (~timestep.first()).sum())
+    def act(observations: Any, key: jax.Array) -> jax.Array:
+        if not actor:
+            return jax.random.uniform(key, (num_envs, *env.action_spec().shape), minval=-1)
+        keys = jax.random.split(key, num_envs)
+        return jax.vmap(lambda x, key: actor.distribution(x).sample(key))(observations, keys)
 
-    calls = steps + (steps == EPISODE_STEPS)  # the call after the last step resets
-    scan = jax.jit(lambda state, key: jax.lax.scan(step, state, jax.random.split(key, calls)))
+    def step(carry: Any, key: jax.Array) -> tuple[Any, Any]:
+        state, timestep = jax.vmap(env.step)(carry[0], act(carry[1].observation, key))
+        return (state, timestep), (timestep.reward.sum(), (~timestep.first()).sum())
+
+    def episode(carry: Any, key: jax.Array) -> Any:
+        calls = steps + (steps == EPISODE_STEPS)  # the call after the last step resets
+        return jax.lax.scan(step, carry, jax.random.split(key, calls))
+
     key = jax.random.key(0)
-    state, _ = jax.vmap(env.reset)(jax.random.split(key, num_envs))
-    compiled = scan.lower(state, key).compile()
+    state, timestep = jax.vmap(env.reset)(jax.random.split(key, num_envs))
+    if staggered:
+        state = state.replace(step_count=jax.random.randint(key, (num_envs,), 0, EPISODE_STEPS))
+    carry = state, timestep  # the whole time step is carried, so that none of it is dead code
+    compiled = jax.jit(episode).lower(carry, key).compile()
 
     def run() -> int:
-        nonlocal state, key
+        nonlocal carry, key
         key = jax.random.fold_in(key, 1)
-        state, (_, transitions) = compiled(state, key)
+        carry, (_, transitions) = compiled(carry, key)
         return int(np.sum(transitions))
 
     return run
@@ -56,9 +73,11 @@ def jaxrl_steps(
 def envpool_steps(domain: str, task: str, num_envs: int) -> Run:
     import envpool
 
+    from jaxrl.devices import usable_cores
+
     name = f"{domain}_{task}".title().replace("_", "") + "-v1"
     env, rng = (
-        envpool.make_dm(name, num_envs=num_envs, num_threads=threads()),
+        envpool.make_dm(name, num_envs=num_envs, num_threads=usable_cores()),
         np.random.default_rng(0),
     )
     shape = (num_envs, *env.action_spec().shape)

@@ -11,7 +11,7 @@ import numpy as np
 from dm_env import TimeStep, specs
 from flax import struct
 
-from jaxrl import lazy, trees
+from jaxrl import trees
 from jaxrl.batch import SampleBatch
 from jaxrl.control import Environment
 from jaxrl.control.checks import conform_action
@@ -50,7 +50,7 @@ def rollout(
     """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
     start_key, id_key, key = jax.random.split(key, 3)
     # Policies are often compared on one key, and their logs should still have distinct ids.
-    id_key = jax.random.fold_in(id_key, _checksum((deterministic, env, policy)))
+    id_key = jax.random.fold_in(id_key, trees.checksum((deterministic, env, policy))[0])
     carry = Carry.start(env, start_key, num_envs).replace(eps_id=_first_ids(id_key, num_envs))
     return unroll(env, policy, carry, key, num_steps, deterministic)[1]
 
@@ -121,20 +121,10 @@ def _transition(
         "action_prob": jnp.exp(logp),
     }
 
-    state, observation = _restart_if_last(env, state, timestep, key)
+    state, following = env._restart_if_ended(state, (state, timestep))
     t = jnp.where(timestep.last(), 0, carry.t + 1)
     eps_id = jnp.where(timestep.last(), (carry.eps_id + num_envs) & _ID_MASK, carry.eps_id)
-    return Carry(state, observation, t, eps_id), row
-
-
-def _restart_if_last(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Any:
-    """The state and observation to go on from. `key` may also have been used for an action."""
-
-    def restart(env: Environment, key: jax.Array) -> tuple[Any, Any]:
-        state, timestep = env.reset(jax.random.fold_in(key, _ID_MASK))
-        return state, timestep.observation
-
-    return lazy.where_needed(timestep.last(), restart, (env, key), (state, timestep.observation))
+    return Carry(state, following.observation, t, eps_id), row
 
 
 def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
@@ -147,21 +137,12 @@ def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
 
 def _resume(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Carry:
     """A carry from the results of `vmap(env.reset)` or `vmap(env.step)`."""
-    num_envs = len(timestep.reward)
-    keys = jax.random.split(key, num_envs)
-    state, observation = jax.vmap(functools.partial(_restart_if_last, env))(state, timestep, keys)
-    return Carry(state, observation, state.step_count, _first_ids(key, num_envs))
+    state, timestep = jax.vmap(env._restart_if_ended)(state, (state, timestep))
+    ids = _first_ids(key, len(timestep.reward))
+    return Carry(state, timestep.observation, state.step_count, ids)
 
 
 def _first_ids(key: jax.Array, num_envs: int) -> jax.Array:
     """Ids count up from a random start, so they never repeat within a collection."""
     first = jax.random.randint(key, (), 0, _ID_MASK, jnp.int32)
     return (first + jnp.arange(num_envs, dtype=jnp.int32)) & _ID_MASK
-
-
-def _checksum(tree: Any) -> jax.Array:
-    numbers = [
-        x for x in map(jnp.ravel, jax.tree.leaves(tree)) if jnp.issubdtype(x.dtype, jnp.number)
-    ]
-    bits = jnp.concatenate([jnp.ones(1), *numbers], dtype=jnp.float32).view(jnp.uint32)
-    return jnp.sum(bits * jnp.arange(1, 2 * len(bits), 2, dtype=jnp.uint32), dtype=jnp.uint32)

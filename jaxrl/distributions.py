@@ -8,10 +8,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.scipy.special import log_ndtr
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
+
+from jaxrl import trees
 
 __all__ = ["Categorical", "Distribution", "Normal", "SquashedNormal"]
 
@@ -19,7 +20,7 @@ _EDGE = 1e-4  # of the half-range: nearer a bound than this, float32 cannot inve
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
 
 
-class Distribution(struct.PyTreeNode, abc.ABC):
+class Distribution(trees.Base, abc.ABC):
     @abc.abstractmethod
     def log_prob(self, action: ArrayLike) -> jax.Array:
         """The log of the probability, or of the density, of `action`."""

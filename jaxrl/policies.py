@@ -13,6 +13,7 @@ import numpy as np
 from dm_env import specs
 from flax import linen, struct
 
+from jaxrl import trees
 from jaxrl.distributions import Distribution, Normal, SquashedNormal
 from jaxrl.normalizer import Normalizer
 
@@ -23,7 +24,7 @@ Layout = tuple[tuple[str, tuple[int, ...]], ...]
 """The name and shape of each array in an observation, in the order of the network's inputs."""
 
 
-class Policy(struct.PyTreeNode, abc.ABC):
+class Policy(trees.Base, abc.ABC):
     """A feed-forward policy. Its parameters are leaves."""
 
     @abc.abstractmethod

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl import trees
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
 from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry, unroll
@@ -48,7 +49,7 @@ class _Rows(NamedTuple):
     valid: jax.Array
 
 
-class PPO(struct.PyTreeNode):
+class PPO(trees.Base):
     """Hyperparameters, and the algorithm. Floats are leaves, so they can be swept with `vmap`.
 
     An iteration collects `num_envs * num_steps` transitions, and makes `num_epochs` passes over

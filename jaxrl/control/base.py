@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 from flax import struct
 from jax.typing import ArrayLike
+
+from jaxrl import trees
 
 
 class PhysicsError(RuntimeError):
     """A simulation has diverged. Code under `jit` cannot raise it, and sets `state.diverged`."""
 
 
-class Physics(struct.PyTreeNode, abc.ABC):
+class Physics(trees.Base, abc.ABC):
     """A simulation. Its state and parameters are leaves, and its methods return a new one.
 
     Attributes:
@@ -58,8 +60,15 @@ class Physics(struct.PyTreeNode, abc.ABC):
         return function(*args)
 
 
-class Task(struct.PyTreeNode, abc.ABC):
-    """Start states, observations and rewards. Parameters and per-episode state are leaves."""
+class Task(trees.Base, abc.ABC):
+    """Start states, observations and rewards. Parameters and per-episode state are leaves.
+
+    Attributes:
+      slow_start: set it on a subclass whose `initialize_episode` costs as much as many steps.
+        A batch then prepares its next episodes in full groups, and its state doubles in size.
+    """
+
+    slow_start: ClassVar[bool] = False
 
     @abc.abstractmethod
     def initialize_episode(self, physics: Any, key: jax.Array) -> tuple[Self, Physics]:

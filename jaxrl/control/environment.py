@@ -17,6 +17,7 @@ from jaxrl import lazy, trees
 from jaxrl.control.base import Physics, PhysicsError, Task
 from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
 from jaxrl.control.observation import flatten_observation, infer_spec
+from jaxrl.derivatives import without_derivative_on_failure
 
 _MOST_STEPS = 2**31 - 1
 
@@ -54,6 +55,7 @@ class EnvState(struct.PyTreeNode):
     diverged: jax.Array
     _ended: jax.Array
     _next_seed: jax.Array
+    _next_start: lazy.Memo | None = None  # only for a task with a slow start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,7 +180,10 @@ class Environment:
             _ended=jnp.array(False),
             _next_seed=next_seed,
         )
-        return state, _time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
+        first = _time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
+        if task.slow_start:
+            state = state.replace(_next_start=lazy.Memo.empty(like=(state, first)))
+        return state, first
 
     def step(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
         """One control step or, after LAST, a new episode whatever the action.
@@ -198,11 +203,24 @@ class Environment:
             task=conform_state("task", state.task, fresh.task),
             physics=conform_state("physics", state.physics, fresh.physics),
         )
-        continued = state.physics._enclose(_continue, state, action, self)
-        return lazy.where_needed(state._ended, _restart, (self, state._next_seed), continued)
+        continued = state.physics._enclose(_continue, state.replace(_next_start=None), action, self)
+        return self._restart_if_ended(state, continued)
+
+    def _restart_if_ended(
+        self, state: EnvState, otherwise: tuple[EnvState, TimeStep]
+    ) -> tuple[EnvState, TimeStep]:
+        """The start of the episode after that of `state` if it has ended, else `otherwise`."""
+        args, memo = (self, state._next_seed), state._next_start
+        if memo is None:
+            return lazy.where_needed(state._ended, _restart, args, otherwise)
+        otherwise = otherwise[0].replace(_next_start=None), otherwise[1]
+        (state, timestep), memo = lazy.where_needed_ahead(
+            state._ended, _restart, args, otherwise, memo, progress=state.step_count
+        )
+        return state.replace(_next_start=memo), timestep
 
     def _continue(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
-        outcome, failed = lazy.without_derivative_on_failure(type(self)._act, self, state, action)
+        outcome, failed = without_derivative_on_failure(type(self)._act, self, state, action)
         task, physics, observation, reward, terminated, discount = outcome
         step_count = state.step_count + 1
         out_of_time = step_count >= self._settings.step_limit
@@ -277,7 +295,8 @@ def _continue(state: EnvState, action: Any, env: Environment) -> Any:
 
 
 def _restart(env: Environment, seed: jax.Array) -> Any:
-    return env.reset(_key(seed))
+    state, first = env.reset(_key(seed))
+    return state.replace(_next_start=None), first
 
 
 def _key(seed: jax.Array) -> jax.Array:

@@ -27,7 +27,7 @@ def _result_types(*_: Any, program: Program, batch: Batch) -> list[Any]:
 
 
 def _launch(backend: Any, *args: jax.Array, program: Program, batch: Batch) -> list[jax.Array]:
-    """Gives a kernel a table, with a row an example, for each array that it reads or writes."""
+    """Gives a kernel the arrays that it reads and writes, with their batch axes merged into rows."""
     rows, types = math.prod(batch), _result_types(program=program, batch=batch)
     results = [jnp.zeros(aval.shape, aval.dtype) for aval in types]
     if not rows:
@@ -36,8 +36,8 @@ def _launch(backend: Any, *args: jax.Array, program: Program, batch: Batch) -> l
     for result, argument in kernel.forwards:
         results[result] = args[argument].reshape(types[result].shape)
     if kernel.writes:
-        tables = {i: args[i].reshape(rows, -1) for i in kernel.reads}
-        blanks = {i: results[i].reshape(rows, -1) for i in kernel.writes}
+        tables = {i: args[i].reshape(rows, *program.inputs[i].shape) for i in kernel.reads}
+        blanks = {i: results[i].reshape(rows, *program.outputs[i].shape) for i in kernel.writes}
         for i, table in zip(blanks, backend.launch(kernel, rows, tables, blanks), strict=True):
             results[i] = table.reshape(types[i].shape)
     return results

@@ -35,8 +35,8 @@ def launch(
     width = machine.host().width
     # Spare lanes repeat a real row, so that they cannot keep a loop going.
     spare = max(width - rows, 0)
-    operands = [jnp.concatenate([x, jnp.tile(x[:1], (spare, 1))]) for x in tables.values()]
-    types = [jax.ShapeDtypeStruct((rows + spare, x.shape[1]), x.dtype) for x in blanks.values()]
+    operands = [jnp.concatenate([x, *[x[:1]] * spare]) for x in tables.values()]
+    types = [jax.ShapeDtypeStruct((rows + spare, *x.shape[1:]), x.dtype) for x in blanks.values()]
     # Working in place saves XLA a copy of a loop's state, but a partial block reads rows twice.
     aliases = {
         list(tables).index(i): place

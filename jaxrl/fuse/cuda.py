@@ -40,11 +40,12 @@ def launch(
         f"grid_x = {-(-rows // _THREADS)}, grid_y = 1, grid_z = 1, "
         f"block_x = {_THREADS}, block_y = 1, block_z = 1}}"
     )
-    types = [jax.ShapeDtypeStruct(x.shape[::-1], x.dtype) for x in blanks.values()]
+    types = [jax.ShapeDtypeStruct((x.size // rows, rows), x.dtype) for x in blanks.values()]
     call = jax.ffi.ffi_call(
         _LAUNCH, types, custom_call_api_version=1, legacy_backend_config=attributes
     )
-    return [result.T for result in call(jnp.int32(rows), *(x.T for x in tables.values()))]
+    results = call(jnp.int32(rows), *(x.reshape(rows, -1).T for x in tables.values()))
+    return [y.T.reshape(x.shape) for x, y in zip(blanks.values(), results, strict=True)]
 
 
 def ir(plan: Plan) -> str:

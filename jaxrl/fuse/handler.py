@@ -3,16 +3,17 @@
 It is written in LLVM IR so that no C compiler is needed. The structures are the leading
 fields of those in XLA's `c_api.h`, which is in `jax.ffi.include_dir()`.
 
-The caller and its helpers claim blocks from one counter. The caller waits only for blocks
-that have been claimed, never for a helper to start, so a busy pool cannot deadlock it. A
-helper may start after the call has returned, so whoever finishes last frees the job.
+The caller and each helper have a share of the rows, which tends to stay in their core's cache
+from call to call. Whoever finishes early claims blocks from the other shares. So the caller never
+waits for a helper to start, and a busy pool cannot deadlock it. A helper may start after the
+call has returned, so whoever finishes last frees the job.
 """
 
 from __future__ import annotations
 
 from string import Template
 
-_OPERATIONS_PER_CLAIM = 10_000  # enough that threads seldom meet at the counter
+_OPERATIONS_PER_CLAIM = 10_000  # enough that claiming costs nothing
 _CLAIMS_PER_THREAD = 2  # with less work than this, waking a thread costs more than it saves
 
 _SOURCE = Template("""
@@ -24,12 +25,15 @@ _SOURCE = Template("""
 %Extension = type { i64, i32, ptr, ptr }          ; size, type, next, metadata
 %Metadata = type { i64, %Version, i32 }           ; size, version, traits
 %Request = type { i64, ptr, ptr, ptr, ptr }       ; size, extension, context, two arguments
-%Job = type { ptr, ptr, i64, i64, i64, i64 }      ; args, rets, rows, claimed, finished, owners
+%Work = type { ptr, ptr, i64, i64, i64 }          ; args, rets, rows, team, rows in a share
+; work, padding, rows finished, owners, helpers arrived, and for each share its rows claimed
+%Job = type { %Work, [16 x i64], i64, i64, i64, [0 x [16 x i64]] }
 
-declare ptr @malloc(i64)
+declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
 
 define internal ptr @data(ptr %buffers, i64 %number) {
   %slot = getelementptr ptr, ptr %buffers, i64 %number
@@ -67,23 +71,30 @@ done:
   ret void
 }
 
-; Computes blocks until none is left to claim. The last block is moved back to end with the
-; batch, so it may write some rows again, with the same values.
-define internal void @work(ptr %job) {
+; Computes blocks of one share until none is left to claim, and returns how many rows it did.
+; The last block is moved back to end with the batch, so it may write some rows a second time.
+define internal i64 @drain(ptr %job, i64 %share) {
 entry:
-  %fields = load { ptr, ptr, i64 }, ptr %job
-  %args = extractvalue { ptr, ptr, i64 } %fields, 0
-  %rets = extractvalue { ptr, ptr, i64 } %fields, 1
-  %rows = extractvalue { ptr, ptr, i64 } %fields, 2
-  %claimed = getelementptr %Job, ptr %job, i32 0, i32 3
-  %finished = getelementptr %Job, ptr %job, i32 0, i32 4
+  %fields = load %Work, ptr %job
+  %args = extractvalue %Work %fields, 0
+  %rets = extractvalue %Work %fields, 1
+  %rows = extractvalue %Work %fields, 2
+  %length = extractvalue %Work %fields, 4
+  %claimed = getelementptr %Job, ptr %job, i32 0, i32 5, i64 %share, i64 15
+  %begin = mul i64 %share, %length
+  %bound = add i64 %begin, %length
+  %end = call i64 @llvm.smin.i64(i64 %bound, i64 %rows)
   %last = sub i64 %rows, $width
   br label %claim
 claim:
-  %start = atomicrmw add ptr %claimed, i64 $claim monotonic
+  %total = phi i64 [0, %entry], [%new.total, %compute]
+  %offset = atomicrmw add ptr %claimed, i64 $claim monotonic
+  %start = add i64 %begin, %offset
   %limit = add i64 %start, $claim
-  %stop = call i64 @llvm.smin.i64(i64 %limit, i64 %rows)
-  %any = icmp slt i64 %start, %rows
+  %stop = call i64 @llvm.smin.i64(i64 %limit, i64 %end)
+  %count = sub i64 %stop, %start
+  %new.total = add i64 %total, %count
+  %any = icmp sgt i64 %count, 0
   br i1 %any, label %compute, label %done
 compute:
   %row = phi i64 [%start, %claim], [%next, %compute]
@@ -91,17 +102,35 @@ compute:
   call void @block(ptr %args, ptr %rets, i64 %first)
   %next = add i64 %row, $width
   %more = icmp slt i64 %next, %stop
-  br i1 %more, label %compute, label %report
-report:
-  %count = sub i64 %stop, %start
-  atomicrmw add ptr %finished, i64 %count release
-  br label %claim
+  br i1 %more, label %compute, label %claim
 done:
+  ret i64 %total
+}
+
+; Drains a member's own share, and then each of the others.
+define internal void @work(ptr %job, i64 %member) {
+entry:
+  %fields = load %Work, ptr %job
+  %team = extractvalue %Work %fields, 3
+  br label %visit
+visit:
+  %turn = phi i64 [0, %entry], [%next.turn, %visit]
+  %total = phi i64 [0, %entry], [%new.total, %visit]
+  %place = add i64 %member, %turn
+  %share = urem i64 %place, %team
+  %count = call i64 @drain(ptr %job, i64 %share)
+  %new.total = add i64 %total, %count
+  %next.turn = add i64 %turn, 1
+  %more = icmp slt i64 %next.turn, %team
+  br i1 %more, label %visit, label %report
+report:
+  %finished = getelementptr %Job, ptr %job, i32 0, i32 2
+  atomicrmw add ptr %finished, i64 %new.total release
   ret void
 }
 
 define internal void @release(ptr %job) {
-  %owners = getelementptr %Job, ptr %job, i32 0, i32 5
+  %owners = getelementptr %Job, ptr %job, i32 0, i32 3
   %before = atomicrmw sub ptr %owners, i64 1 acq_rel
   %is.last = icmp eq i64 %before, 1
   br i1 %is.last, label %free, label %done
@@ -113,7 +142,10 @@ done:
 }
 
 define internal void @help(ptr %job) {
-  call void @work(ptr %job)
+  %arrived = getelementptr %Job, ptr %job, i32 0, i32 4
+  %earlier = atomicrmw add ptr %arrived, i64 1 monotonic
+  %member = add i64 %earlier, 1
+  call void @work(ptr %job, i64 %member)
   call void @release(ptr %job)
   ret void
 }
@@ -151,15 +183,24 @@ execute:
   store i64 1, ptr %threads.slot
   call void @pool(ptr %frame, i64 12, i64 32, ptr %threads.slot, ptr null)
   %threads = load i64, ptr %threads.slot
-  %useful = udiv i64 %rows, $share
-  %team = call i64 @llvm.smin.i64(i64 %threads, i64 %useful)
-  %job = call ptr @malloc(i64 48)
-  %j0 = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 1 }, ptr %args, 0
-  %j1 = insertvalue %Job %j0, ptr %rets, 1
-  %j2 = insertvalue %Job %j1, i64 %rows, 2
-  store %Job %j2, ptr %job
-  %finished = getelementptr %Job, ptr %job, i32 0, i32 4
-  %owners = getelementptr %Job, ptr %job, i32 0, i32 5
+  %useful = udiv i64 %rows, $least
+  %wanted = call i64 @llvm.smin.i64(i64 %threads, i64 %useful)
+  %team = call i64 @llvm.smax.i64(i64 %wanted, i64 1)
+  %last.row = sub i64 %rows, 1
+  %even = udiv i64 %last.row, %team
+  %last.of.share = or i64 %even, $last_lane
+  %length = add i64 %last.of.share, 1
+  %lines = add i64 %team, 2
+  %job = call ptr @calloc(i64 %lines, i64 128)
+  %w0 = insertvalue %Work poison, ptr %args, 0
+  %w1 = insertvalue %Work %w0, ptr %rets, 1
+  %w2 = insertvalue %Work %w1, i64 %rows, 2
+  %w3 = insertvalue %Work %w2, i64 %team, 3
+  %w4 = insertvalue %Work %w3, i64 %length, 4
+  store %Work %w4, ptr %job
+  %finished = getelementptr %Job, ptr %job, i32 0, i32 2
+  %owners = getelementptr %Job, ptr %job, i32 0, i32 3
+  store i64 1, ptr %owners
   br label %recruit
 recruit:
   %members = phi i64 [1, %execute], [%more.members, %schedule]
@@ -171,7 +212,7 @@ schedule:
   %more.members = add i64 %members, 1
   br label %recruit
 join:
-  call void @work(ptr %job)
+  call void @work(ptr %job, i64 0)
   br label %check
 check:
   %count = load atomic i64, ptr %finished acquire, align 8
@@ -191,5 +232,5 @@ def source(width: int, operations: int) -> str:
     """IR for `handler`, around a function `block` of `width` lanes and that many operations."""
     blocks = _OPERATIONS_PER_CLAIM // (operations + 100)
     claim = width * max(blocks, 1)
-    share = claim * _CLAIMS_PER_THREAD if blocks else claim
-    return _SOURCE.substitute(width=width, claim=claim, share=share)
+    least = claim * _CLAIMS_PER_THREAD if blocks else claim
+    return _SOURCE.substitute(width=width, last_lane=width - 1, claim=claim, least=least)

@@ -6,13 +6,13 @@ import abc
 from typing import Self
 
 import jax
-from flax import struct
 
+from jaxrl import trees
 from jaxrl.batch import SampleBatch
 from jaxrl.policies import Policy
 
 
-class OffPolicyEstimator(struct.PyTreeNode, abc.ABC):
+class OffPolicyEstimator(trees.Base, abc.ABC):
     """Estimates the expected return of `policy`, discounted by `gamma`, over the logged horizon."""
 
     policy: Policy

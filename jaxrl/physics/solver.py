@@ -52,7 +52,7 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
         crosses = (problem.active(residual + change) != problem.active(residual)).any()
         # A row on its threshold could switch for ever, over a step that is lost in rounding.
         crosses &= -slope > rounding * (acceleration @ problem.mass @ acceleration)
-        length = _line_search(problem, acceleration, direction, slope, crosses)
+        length = _line_search(problem, residual, change, slope, crosses)
         return acceleration + length * direction, steps + 1, crosses & (steps < _MOST_STEPS)
 
     start = (guess, jnp.int32(1), jnp.array(True))
@@ -84,23 +84,23 @@ def _newton_step(problem: Problem, acceleration: jax.Array) -> tuple[jax.Array, 
 
 def _line_search(
     problem: Problem,
-    acceleration: jax.Array,
-    direction: jax.Array,
+    residual: jax.Array,
+    change: jax.Array,
     first_slope: jax.Array,
     needed: jax.Array,
 ) -> jax.Array:
-    """How far to go along `direction`: Newton's method on the slope, kept within a bracket."""
-    residual, change = problem.residual(acceleration), problem.jacobian @ direction
-    smooth_slope = (problem.mass @ acceleration - problem.force) @ direction
-    smooth_curvature = direction @ problem.mass @ direction
+    """How much of a step to take: Newton's method on the slope, kept within a bracket.
+
+    If no row switched, the slope would fall to zero at a length of 1. Those that do correct that.
+    """
 
     def probe(carry: Any) -> Any:
         length, low, high, probes, _ = carry
         moved = residual + length * change
-        pull = problem.weights(moved) * change
-        slope = smooth_slope + length * smooth_curvature + pull @ moved
+        pull = (problem.weights(moved) - problem.weights(residual)) * change
+        slope = (1 - length) * first_slope + pull @ moved
         low, high = jnp.where(slope < 0, length, low), jnp.where(slope < 0, high, length)
-        newton = length - slope / (smooth_curvature + pull @ change)
+        newton = length - slope / (pull @ change - first_slope)
         better = jnp.where((low < newton) & (newton < high), newton, (low + high) / 2)
         is_steep = jnp.abs(slope) > _FLAT_ENOUGH * jnp.abs(first_slope)
         again = is_steep & (probes < _MOST_PROBES) & jnp.isfinite(better)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ _SETTLING_STEPS = 200
 
 
 class Run(SuiteTask):
+    slow_start: ClassVar[bool] = True
     run_speed: float = 10.0  # metres a second, for the full reward
 
     def initialize_episode(

@@ -1,4 +1,5 @@
 from collections import OrderedDict
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -6,10 +7,16 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl import devices
 from tests.toys import Point, Reach, assert_trees_equal, is_finite, keys, run
 
 KEY = jax.random.key(0)
 ENV = jaxrl.Environment(Point(), Reach(spread=0.5), time_limit=0.3)
+GROUP = 16 * devices.usable_cores()
+
+
+class Slow(Reach):
+    slow_start: ClassVar[bool] = True
 
 
 def test_reset_and_step_compile_once_for_any_parameters():
@@ -23,6 +30,15 @@ def test_reset_and_step_compile_once_for_any_parameters():
             state, timestep = step(env, state, jnp.zeros(1))
         assert timestep.reward == -(goal**2)
     assert traces == ["reset", "step"]
+
+
+def test_subclasses_with_the_same_fields_never_share_a_trace():
+    def paying(amount):
+        return type("Paid", (Reach,), {"get_reward": lambda self, physics: amount})()
+
+    reward = jax.jit(lambda task: task.get_reward(None))
+    assert [reward(paying(amount)) for amount in range(100)] == list(range(100))
+    assert jax.tree.structure(paying(1)) != jax.tree.structure(paying(1))
 
 
 def test_task_parameters_can_be_vmapped():
@@ -83,13 +99,63 @@ def test_only_a_few_lanes_pay_for_a_reset_and_only_when_one_ends():
         lanes.clear()
         state, _ = jax.block_until_ready(step(state, jnp.zeros((1000, 1)).at[7].set(push)))
         costs.append(sum(lanes))
-    assert costs == [0, 0, 32, 0]
+    assert costs == [0, 0, min(GROUP, 1000), 0]
 
 
-@pytest.mark.parametrize("batched", [False, True])
-def test_gradients_are_exact_across_a_reset(batched):
+def staggered(env, size, steps, change=lambda env, t: env):
+    """Time steps [steps, size] from episodes that end a few at a time."""
+    state, _ = jax.vmap(env.reset)(keys(size))
+    state = state.replace(step_count=jnp.arange(size) % round(env._settings.time_limit / 0.1))
+
+    def step(state, t):
+        return jax.vmap(change(env, t).step, (0, None))(state, jnp.ones(1))
+
+    return jax.lax.scan(step, state, jnp.arange(steps))[1]
+
+
+def test_starts_prepared_ahead_are_the_same_even_if_the_environment_changes():
+    def widen(env, t):
+        return env.replace(task=env.task.replace(spread=jnp.where(t < 13, 0.5, -2.0)))
+
+    plain, ahead = (
+        staggered(ENV.replace(task=kind(spread=0.5), time_limit=2), 50, 50, widen)
+        for kind in (Reach, Slow)
+    )
+    assert plain.first().sum() > 100
+    assert_trees_equal(ahead, plain)
+
+
+def test_a_slow_start_is_computed_in_full_groups():
+    lanes = []
+
+    class Counted(Slow):
+        def initialize_episode(self, physics, key):
+            x = jax.random.uniform(key)
+            x = jax.pure_callback(
+                lambda x: lanes.append(x.size) or x, x, x, vmap_method="expand_dims"
+            )
+            return self, physics.replace(x=x)
+
+    size = 4 * GROUP
+    env = jaxrl.Environment(Point(), Counted(), time_limit=size / 10)
+    starts = int(staggered(env, size, size).first().sum())
+    assert starts >= size - 1
+    assert sum(lanes) <= size + starts + GROUP
+
+
+def test_derivatives_of_a_slow_start():
+    def total(kind, spread):
+        return staggered(ENV.replace(task=kind(spread=spread)), 5, 9).reward.sum()
+
+    expected = jax.grad(total, 1)(Reach, 0.5)
+    assert expected != 0
+    np.testing.assert_allclose(jax.grad(total, 1)(Slow, 0.5), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("batched", "kind"), [(False, Reach), (True, Reach), (True, Slow)])
+def test_gradients_are_exact_across_a_reset(batched, kind):
     def total(actions, goal, gain):
-        env = jaxrl.Environment(Point(gain=gain), Reach(goal=goal), time_limit=0.2)
+        env = jaxrl.Environment(Point(gain=gain), kind(goal=goal), time_limit=0.2)
         if batched:
             return jax.vmap(lambda key: run(env, actions, key)[1].reward.sum())(keys(3)).mean()
         return run(env, actions)[1].reward.sum()

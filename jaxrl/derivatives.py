@@ -1,0 +1,67 @@
+"""Tools for custom derivatives whose tangents may be symbolic zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+Result = TypeVar("Result")
+
+
+def without_derivative_on_failure(
+    function: Callable[..., tuple[Result, jax.Array]], *args: Any
+) -> tuple[Result, jax.Array]:
+    """`function(*args)`, which is a result and whether it failed.
+
+    A failure sends no gradient back to `args`. Masking the result is not enough for that,
+    because a zero cotangent times an infinite Jacobian is NaN.
+    """
+
+    def tied(*args: Any) -> tuple[Result, jax.Array]:
+        # `vmap` needs the function and its derivative to agree on which results are batched.
+        result, failed = function(*args)
+        return jax.tree.map(lambda x: jnp.where(failed, x, x), result), failed
+
+    def derivative(primals: Any, tangents: Any) -> Any:
+        _, failed = function(*primals)
+        tangents = jax.tree.map(lambda t: t if _is_zero(t) else zero_if(failed, t), tangents)
+        return jvp(tied, primals, tangents)
+
+    guarded = jax.custom_jvp(tied)
+    guarded.defjvp(derivative, symbolic_zeros=True)
+    return guarded(*args)
+
+
+def jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    """`jax.jvp` with respect to only those leaves that have a tangent."""
+    leaves, tree = jax.tree.flatten(primals)
+    moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
+
+    def of_moving(values: dict[int, Any]) -> Any:
+        return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+
+
+def all_zero(tangents: Any) -> bool:
+    return all(map(_is_zero, jax.tree.leaves(tangents)))
+
+
+def zero_if(condition: jax.Array, tangents: Any) -> Any:
+    def mask(tangent: Any) -> Any:
+        if tangent.dtype == jax.dtypes.float0:
+            return np.zeros(tangent.shape, jax.dtypes.float0)
+        if isinstance(tangent, SymbolicZero):
+            return jnp.zeros(tangent.shape, tangent.dtype)
+        return jnp.where(condition, 0, tangent)
+
+    return jax.tree.map(mask, tangents)
+
+
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0
