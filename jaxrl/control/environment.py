@@ -162,6 +162,9 @@ class Environment:
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         """A new episode. Its time step is FIRST, with reward 0 and discount 1."""
+        return self._physics._enclose(type(self)._start, self, key)
+
+    def _start(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         # Whatever kind of key this is, the task gets the kind that later episodes give it.
         seed, next_seed = jax.random.bits(key, (2, 2), jnp.uint32)
         physics = self._physics
@@ -203,8 +206,16 @@ class Environment:
             task=conform_state("task", state.task, fresh.task),
             physics=conform_state("physics", state.physics, fresh.physics),
         )
-        continued = state.physics._enclose(_continue, state.replace(_next_start=None), action, self)
-        return self._restart_if_ended(state, continued)
+
+        # A state comes first, as it does in the result, so that it can be updated in place.
+        def step(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
+            bare = state.replace(_next_start=None)
+            continued = env._physics._enclose(_continue, bare, action, env)
+            return env._restart_if_ended(state, continued)
+
+        if self._task.slow_start:  # its resets are planned across the batch, outside any kernel
+            return step(state, action, self)
+        return self._physics._enclose(step, state, action, self)
 
     def _restart_if_ended(
         self, state: EnvState, otherwise: tuple[EnvState, TimeStep]
@@ -212,7 +223,7 @@ class Environment:
         """The start of the episode after that of `state` if it has ended, else `otherwise`."""
         args, memo = (self, state._next_seed), state._next_start
         if memo is None:
-            return lazy.where_needed(state._ended, _restart, args, otherwise)
+            return self._physics._enclose(_restart_where, otherwise, state._ended, args)
         otherwise = otherwise[0].replace(_next_start=None), otherwise[1]
         (state, timestep), memo = lazy.where_needed_ahead(
             state._ended, _restart, args, otherwise, memo, progress=state.step_count
@@ -290,8 +301,11 @@ class Environment:
 
 
 def _continue(state: EnvState, action: Any, env: Environment) -> Any:
-    """The state comes first, as it does in the result, so that it can be updated in place."""
     return env._continue(state, action)
+
+
+def _restart_where(otherwise: Any, ended: jax.Array, args: tuple[Environment, jax.Array]) -> Any:
+    return lazy.where_needed(ended, _restart, args, otherwise)
 
 
 def _restart(env: Environment, seed: jax.Array) -> Any:

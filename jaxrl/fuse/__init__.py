@@ -5,7 +5,8 @@ of tiny operations it is far faster to run the whole function on a few examples 
 one in each vector lane or GPU thread, with the intermediate values in registers.
 
     api, program, survey                      a function -> a jaxpr that can be compiled
-    interpret, primitives, indexing, linalg   jaxpr -> scalar graph
+    interpret, primitives, indexing,          jaxpr -> scalar graph
+      linalg, threefry
     graph, algebra, simplify, elementary      the graph, simplified as it is built
     schedule, skip                            dead code, the order of the rest, and what to jump
     emit, instructions, ir                    graph -> LLVM instructions

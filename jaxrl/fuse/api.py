@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from collections.abc import Callable
@@ -52,12 +53,38 @@ def enclose(function: Callable[..., Result], *args: Any) -> Result:
     If the code around those is unsupported or large, it is left to XLA. Derivatives always are.
     Results that come in the same order as the arguments may overwrite them in place.
     """
-    arrays, tree, types = _flatten(args)
+    arrays, tree, types = _flatten(_unwrap_keys(args))
     try:
-        program, result_tree = _traced(function, tree, types, encloses=True)
+        program, result_tree = _traced(
+            lambda *xs: _unwrap_keys(function(*_wrap_keys(xs))), tree, types, encloses=True
+        )
     except UnsupportedError:
         return function(*args)
-    return result_tree.unflatten(run(program, *arrays))
+    return _wrap_keys(result_tree.unflatten(run(program, *arrays)))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class _RawKey:
+    """A random key as the plain integers that a kernel can take."""
+
+    words: jax.Array
+    kind: Any = dataclasses.field(metadata={"static": True})
+
+
+def _unwrap_keys(tree: Any) -> Any:
+    def unwrap(x: Any) -> Any:
+        is_key = jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
+        return _RawKey(jax.random.key_data(x), jax.random.key_impl(x)) if is_key else x
+
+    return jax.tree.map(unwrap, tree)
+
+
+def _wrap_keys(tree: Any) -> Any:
+    def wrap(x: Any) -> Any:
+        return jax.random.wrap_key_data(x.words, impl=x.kind) if isinstance(x, _RawKey) else x
+
+    return jax.tree.map(wrap, tree, is_leaf=lambda x: isinstance(x, _RawKey))
 
 
 def _flatten(args: Any) -> tuple[list[jax.Array], Any, Types]:

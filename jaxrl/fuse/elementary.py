@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ _ATAN = [(-1) ** k / (2 * k + 1) for k in range(11)]
 
 
 def expand(g: Builder, op: str, *args: Node) -> Node:
-    """`op(*args)` in basic operations, for an `op` in `LIBM` and float32 `args`."""
+    """`op(*args)` in basic operations, for float32 `args` and "erf_inv" or an `op` in `LIBM`."""
     if op in _IN_FLOAT32:
         return _IN_FLOAT32[op](*(_Value(g, arg) for arg in args)).node
     return _IN_FLOAT64[op](*(_Value(g, arg).to("f8") for arg in args)).to("f4").node
@@ -173,6 +174,24 @@ def _erf(x: _Value) -> _Value:
     return x * _polynomial(_ERF, x * x / 8 - 1)
 
 
+def _fit_erf_inv() -> list[float]:
+    """erf_inv(x) / x as a polynomial in sqrt(-log(1 - x * x)) / 2 - 1, as far as float32 goes."""
+
+    def ratio(u: float) -> float:
+        x = math.sqrt(-math.expm1(-((2 * u + 2) ** 2)))
+        return statistics.NormalDist().inv_cdf((1 + x) / 2) / math.sqrt(2) / x
+
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(ratio), 24)).tolist()
+
+
+_ERF_INV = _fit_erf_inv()
+
+
+def _erf_inv(x: _Value) -> _Value:
+    inside = x * _polynomial(_ERF_INV, _sqrt(abs(_log(1 - x * x))) / 2 - 1)
+    return _where(abs(x).equals(1), x * math.inf, inside)
+
+
 def _odd(positive: Callable[[_Value], _Value]) -> Callable[[_Value], _Value]:
     """The odd function with a slope of 1 at zero that is `positive` to the right of it."""
     return lambda x: _where(abs(x) < _SMALL, x, _flip(positive(abs(x)), x))
@@ -195,6 +214,7 @@ _IN_FLOAT64: dict[str, Callable[..., _Value]] = {
     "cbrt": lambda x: _flip(_exp(_log(abs(x)) / 3), x),
     "cosh": lambda x: (_exp(x) + 1 / _exp(x)) / 2,
     "erf": _erf,
+    "erf_inv": _erf_inv,
     "exp2": lambda x: _exp(x * _LN2),
     "expm1": lambda x: _where(abs(x) < _SMALL, x + x * x / 2, _exp(x) - 1),
     "log": _log,

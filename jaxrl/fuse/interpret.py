@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
-from jaxrl.fuse import indexing, linalg, primitives
+from jaxrl.fuse import indexing, linalg, primitives, threefry
 from jaxrl.fuse.forward_mode import MARK
 from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region
 from jaxrl.fuse.program import CALL, Program
@@ -34,7 +34,7 @@ def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
         if is_empty(eqn):
             values.update({var: np.empty(var.aval.shape, object) for var in eqn.outvars})
             continue
-        params = eqn.params | {"dtype": eqn.outvars[0].aval.dtype}
+        params = eqn.params | {"dtype": threefry.held_as(eqn.outvars[0].aval.dtype)}
         results: Any = RULES[eqn.primitive.name](g, *map(read, eqn.invars), **params)
         results = results if eqn.primitive.multiple_results else [results]
         for var, result in zip(eqn.outvars, results, strict=True):
@@ -178,7 +178,7 @@ def _cond(g: Builder, index: Nodes, *args: Nodes, branches: Sequence[Any], **_: 
     if which.is_const:
         return interpret(g, branches[which.value], *args)
 
-    results = [g.array(np.zeros(aval.shape, aval.dtype)) for aval in branches[0].out_avals]
+    results = [g.array(np.zeros(x.shape, threefry.held_as(x.dtype))) for x in branches[0].out_avals]
     by_size = sorted(enumerate(branches), key=lambda item: _size(item[1]))
     for rank, (number, branch) in enumerate(by_size):
         taken = g("eq", which, g.like(which, number))
@@ -226,6 +226,7 @@ RULES: dict[str, primitives.Rule] = {
     **primitives.RULES,
     **indexing.RULES,
     **linalg.RULES,
+    **threefry.RULES,
     CALL.name: _fused_call,
     MARK.name: lambda g, x, **_: x,
     "while": _while,

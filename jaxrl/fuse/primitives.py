@@ -38,6 +38,11 @@ def _apply(g: Builder, op: str, *args: Node) -> Node:
         return elementary.expand(g, node.op, *node.args)
 
 
+def _erf_inv(g: Builder, x: Node) -> Node:
+    with g.identities(False):
+        return elementary.expand(g, "erf_inv", x)
+
+
 def _sine_and_cosine(g: Builder, angle: Node) -> tuple[Node, Node]:
     sine, cosine = _apply(g, "sin", angle), _apply(g, "cos", angle)
     g.put_on_circle(angle, sine, cosine)
@@ -219,6 +224,7 @@ RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
     "sub": _elementwise(Builder.sub),
     "sin": _elementwise(lambda g, x: _sine_and_cosine(g, x)[0]),
     "cos": _elementwise(lambda g, x: _sine_and_cosine(g, x)[1]),
+    "erf_inv": _elementwise(_erf_inv),
     "eq": _elementwise(lambda g, x, y: g("eq", x, y)),
     "ne": _elementwise(lambda g, x, y: g("ne", x, y)),
     "lt": _elementwise(lambda g, x, y: g("lt", x, y)),

@@ -10,14 +10,17 @@ from jax.extend import core
 
 from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.interpret import RULES, is_empty
+from jaxrl.fuse.threefry import held_as
 
+_CIPHER = 100  # operations for one random word
 _QUADRATIC = ("dot_general", "gather", "scatter", "dynamic", "sort", "cholesky", "triangular")
 
 
 def check(closed: Any) -> None:
     """Raises `UnsupportedError` for whatever the interpreter could not translate."""
-    for number, aval in enumerate(closed.in_avals):
-        _check_type(aval.dtype, f"argument {number}")
+    for aval in (*closed.in_avals, *closed.out_avals):
+        _check_type(aval.dtype, "an argument or result")
+    _check_constants(closed.jaxpr)
     for eqn, _ in _equations(closed.jaxpr):
         name = eqn.primitive.name
         user = f"the primitive {name!r}"
@@ -25,10 +28,12 @@ def check(closed: Any) -> None:
             raise UnsupportedError(f"{user} is not supported")
         if name == "while" and eqn.params["cond_jaxpr"].out_avals[0].ndim:
             raise UnsupportedError(f"{user} is not supported under an inner vmap")
+        if name == "erf_inv" and eqn.outvars[0].aval.dtype != np.float32:
+            raise UnsupportedError(f"{user} is supported only in float32")
         if name == "bitcast_convert_type" and eqn.invars[0].aval.ndim != eqn.outvars[0].aval.ndim:
             raise UnsupportedError(f"{user} must keep the width")
         for atom in (*eqn.invars, *eqn.outvars):
-            _check_type(atom.aval.dtype, user)
+            _check_type(held_as(atom.aval.dtype), user)
 
 
 def size(closed: Any) -> int:
@@ -40,7 +45,8 @@ def size(closed: Any) -> int:
             for atoms in (eqn.invars, eqn.outvars)
         )
         is_quadratic = eqn.primitive.name.startswith(_QUADRATIC)
-        total += times * (read * written if is_quadratic else max(read, written))
+        each = _CIPHER if eqn.primitive.name.startswith("random") else 1
+        total += times * each * (read * written if is_quadratic else max(read, written))
     return total
 
 
@@ -55,6 +61,14 @@ def _equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
         is_stacked = any(a.aval.shape[:1] == (length,) for a in (*eqn.invars, *eqn.outvars))
         for inner in core.jaxprs_in_params(eqn.params):
             yield from _equations(inner, times * length if is_stacked else times)
+
+
+def _check_constants(jaxpr: Any) -> None:
+    atoms = (*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars))
+    for atom in (*jaxpr.constvars, *(atom for atom in atoms if isinstance(atom, core.Literal))):
+        _check_type(atom.aval.dtype, "a constant")
+    for inner in core.subjaxprs(jaxpr):
+        _check_constants(inner)
 
 
 def _check_type(dtype: Any, user: str) -> None:

@@ -116,3 +116,10 @@ def test_constants_and_small_powers_are_not_expanded():
         return cpu.ir(plan(function, np.float32(1)), 4)
 
     assert lower(lambda x: lax.pow(x, 2.0) + lax.exp(0.0)) == lower(lambda x: x * x + 1)
+
+
+def test_erf_inv_up_to_the_last_float_below_one():
+    near_one = 1 - np.geomspace(2**-24, 1, 2000)
+    x = np.concatenate([near_one, -np.geomspace(1e-30, 1, 2000), [0, 1, 2, np.nan]], dtype="f4")
+    expected = scipy.special.erfinv(x.astype(float))
+    np.testing.assert_allclose(jax.vmap(fuse(lax.erf_inv))(x), expected, rtol=FLOAT.eps)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxrl.fuse import UnsupportedError, fuse, interpret
+from jaxrl.fuse import UnsupportedError, fuse, interpret, threefry
 from tests.fuse.oracle import assert_matches_vmap
 
 ROWS = 37
@@ -236,7 +236,8 @@ def test_every_rule_is_exercised():
     seen = {*UNARY, *BINARY, *(name.removeprefix("bitwise_") for name in BITS)}
     for program in PROGRAMS.values():
         seen |= names(jax.make_jaxpr(program)(X[0], Y[0], INDICES[0]).jaxpr)
-    seen |= {"fused_call", "closed_call", "forward_mode_only"}  # in test_transformations.py
+    # These have tests of their own, in test_transformations.py and test_elementary.py.
+    seen |= {"fused_call", "closed_call", "forward_mode_only", "erf_inv", *threefry.RULES}
     assert interpret.RULES.keys() - seen <= {"empty", "unstack"}  # older JAX does without these
 
 

@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxrl.fuse import enclose, forward_mode_only, fuse
 
+KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 X, W = RNG.normal(size=(2, 21, 3)).astype(np.float32)
 
@@ -79,11 +80,12 @@ def test_enclosed_calls_become_one():
     "extra",
     [
         lambda y: lax.top_k(y, 1)[0][0],
-        lambda y: jax.random.normal(jax.random.key(0)) * y[0],
+        lambda y: jax.random.normal(jax.random.wrap_key_data(jnp.ones(4, "u4"), impl="rbg")) * y[0],
+        jax.jit(lambda y: jax.random.normal(KEY) * y[0]),
         lambda y: jnp.tanh(jnp.ones((300, 300)) @ jnp.tile(y, 100)).sum(),
         lambda y: jax.pure_callback(np.sum, y[0], y, vmap_method="sequential"),
     ],
-    ids=["unsupported", "random", "large", "callback"],
+    ids=["unsupported", "other keys", "constant key", "large", "callback"],
 )
 def test_what_cannot_be_enclosed_is_left_to_xla(extra):
     inner = fuse(swirl)
@@ -91,6 +93,23 @@ def test_what_cannot_be_enclosed_is_left_to_xla(extra):
     assert "fused_call" in str(jax.make_jaxpr(enclosed)(X, W))
     assert len(jax.make_jaxpr(enclosed)(X, W).eqns) > 1
     assert_close(enclosed(X, W), jax.vmap(lambda x, w: extra(swirl(x, w)["y"]))(X, W))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_random_draws_are_jax_s_own(x64):
+    def draw(key, n):
+        keys = jax.random.split(jax.random.fold_in(key, n), (2, 3))
+        chosen = lax.cond(n > 9, lambda: jax.random.split(keys[0, 1])[1], lambda: keys[1, n % 3])
+        bits = [jax.random.bits(chosen, (2, 2), kind) for kind in ("u1", "u2", "u4", int_type)]
+        shifted = jax.vmap(lambda k: jax.random.uniform(k, (2,)))(keys[0])
+        return chosen, bits, shifted, jax.random.randint(key, (3,), -4, n + 1)
+
+    with jax.enable_x64(x64):
+        int_type = jnp.result_type(jnp.uint)
+        args = jax.random.split(jax.random.key(0), 21), jnp.arange(21)
+        enclosed = jax.vmap(lambda *args: enclose(draw, *args))
+        assert kernel_calls(enclosed, *args) == 1
+        assert jax.tree.all(jax.tree.map(jnp.array_equal, enclosed(*args), jax.vmap(draw)(*args)))
 
 
 def test_enclosed_code_may_close_over_a_tracer_or_rely_on_rounding():
