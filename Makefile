@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint benchmark accelerator
+.PHONY: demo test test-all lint benchmark scaling workloads accelerator
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo
@@ -12,7 +12,7 @@ demo: $(VENV)/.jaxrl
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.test
+test-all: $(VENV)/.test $(VENV)/.warp
 	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev
@@ -24,8 +24,8 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
-accelerator: $(VENV)/.test
-	$(BIN)/python -m benchmarks.accelerator $(ARGS)
+scaling workloads accelerator: $(VENV)/.test
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 # From Python 3.13, dm-control can be installed only without its dependencies.
 $(VENV)/.jaxrl: pyproject.toml
@@ -34,6 +34,6 @@ $(VENV)/.jaxrl: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps "dm-control>=1.0.54,<2"
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.jaxrl
+$(VENV)/.test $(VENV)/.dev $(VENV)/.benchmark $(VENV)/.warp: $(VENV)/.%: $(VENV)/.jaxrl
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,7 +1,7 @@
 """Parity and throughput of every engine, on whatever device JAX finds.
 
-Exits with 1 if an engine fails parity. Where dm_control cannot be imported, pass `--states` a
-file that `--record` wrote elsewhere.
+On an accelerator, `fused` then races stock MJX. Exits with 1 if an engine fails parity or the race
+is lost. Where dm_control cannot be imported, pass `--states` a file that `--record` wrote elsewhere.
 """
 
 from __future__ import annotations
@@ -9,44 +9,61 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 import jaxrl
 from benchmarks import contenders, parity
+from benchmarks.timing import meets
 
 TASKS = ("pendulum-swingup", "cartpole-swingup", "cheetah-run", "walker-walk", "humanoid-walk")
-ENGINES = ("fused", "native", "mjx")
-_TIMED_STEPS = 20
+ENGINES = ("fused", "native", "mjx", "warp")
+RACED = ("cartpole-swingup", "cheetah-run", "walker-walk")
+RACE_SIZES = (4096, 16_384, 65_536)
+TIMES_STOCK_MJX = 10
 
 
-def check(name: str, engine: str, expected: parity.Record, num_envs: int | None) -> bool:
+def rate(run: contenders.Run) -> float:
+    run()
+    start = time.perf_counter()
+    return run() / (time.perf_counter() - start)
+
+
+def check(name: str, engine: str, expected: parity.Record, num_envs: int) -> bool:
     """Prints one row, and returns whether the engine passed parity."""
-    device = jax.devices("cpu")[0] if engine == "fused" else jax.devices()[0]
-    num_envs = num_envs or (64 if device.platform == "cpu" else 4096)
-    domain, task = name.split("-")
-    with jax.default_device(device):
-        errors = parity.errors(jaxrl.suite.load(domain, task, engine), expected)
-        run = contenders.jaxrl_steps(domain, task, num_envs, engine, _TIMED_STEPS)
-        run()
-        start = time.perf_counter()
-        rate = sum(run() for _ in range(3)) / (time.perf_counter() - start)
+    task = name.split("-")
+    errors = parity.errors(jaxrl.suite.load(*task, engine), expected)
+    speed = rate(contenders.JaxrlSteps(*task, num_envs, engine, steps=20))
     passed = parity.passes(engine, errors)
     figures = " | ".join(f"{error:.0e}" for error in np.percentile(errors, [50, 99, 100]))
-    print(
-        f"| {name} | {engine} | {device.device_kind} | {figures} | {'pass' if passed else 'FAIL'} "
-        f"| {num_envs} | {rate:,.0f} |",
-        flush=True,
-    )
+    verdict = "pass" if passed else "FAIL"
+    print(f"| {name} | {engine} | {figures} | {verdict} | {speed:,.0f} |", flush=True)
     return passed
+
+
+def race(name: str, sizes: Sequence[int]) -> bool:
+    """Prints a row for each size, and returns whether `fused` at its best beat MJX at its best."""
+    task, rates = name.split("-"), []
+    for size in sizes:
+        ours = rate(contenders.JaxrlSteps(*task, size, "fused"))
+        theirs = rate(contenders.stock_mjx_steps(*task, size))
+        print(f"| {name} | {size} | {ours:,.0f} | {theirs:,.0f} |", flush=True)
+        rates.append((ours, theirs))
+    ours, theirs = np.max(rates, axis=0)
+    print(f"| {name} | best of each | {ours / theirs:.3g} | 1 |")
+    return meets(f"{name}, to stock MJX", ours / theirs, least=TIMES_STOCK_MJX)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES[:3])
     parser.add_argument("--envs", type=int, help="default: 4096 on an accelerator, 64 on a CPU")
+    parser.add_argument(
+        "--race", type=int, nargs="*", metavar="ENVS", help="batch sizes for the race"
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--record", metavar="FILE.npz", help="save dm_control's steps, and stop")
     source.add_argument("--states", metavar="FILE.npz", help="use steps that --record saved")
@@ -62,16 +79,19 @@ def main() -> None:
         return
 
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
-    print(
-        "| task | engine | device | median | 99% | worst | parity | environments | steps a second |"
-    )
-    print("|---|---|---|--:|--:|--:|---|--:|--:|")
-    passed = []
+    print("| task | engine | median | 99% | worst | parity | steps a second |")
+    print("|---|---|--:|--:|--:|---|--:|")
+    on_cpu, passed = jax.default_backend() == "cpu", []
+    num_envs = options.envs or (64 if on_cpu else 4096)
     for name in options.tasks:
         expected = {key.split(":")[1]: x for key, x in steps.items() if key.startswith(f"{name}:")}
         if not expected:
             parser.error(f"{options.states} has no steps of {name}")
-        passed += [check(name, engine, expected, options.envs) for engine in options.engines]
+        passed += [check(name, engine, expected, num_envs) for engine in options.engines]
+
+    if sizes := ([] if on_cpu else RACE_SIZES) if options.race is None else options.race:
+        print("\n| task | environments | fused | stock MJX |\n|---|--:|--:|--:|")
+        passed += [race(name, sizes) for name in options.tasks if name in RACED]
     sys.exit(not all(passed))
 
 

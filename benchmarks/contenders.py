@@ -7,6 +7,7 @@ observations, rewards and resets. Only real transitions are counted.
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import os
 from collections.abc import Callable
@@ -18,56 +19,74 @@ Run = Callable[[], int]
 EPISODE_STEPS = 1000
 
 
-def jaxrl_steps(
-    domain: str,
-    task: str,
-    num_envs: int,
-    engine: str = "auto",
-    steps: int = EPISODE_STEPS,
-    *,
-    policy: str | None = None,
-    staggered: bool = False,
-) -> Run:
-    """`vmap(env.step)` in a scan. With fewer `steps`, a run is only part of an episode.
+class JaxrlSteps:
+    """`vmap(env.step)` in a scan, over episodes of `steps` steps.
 
-    Actions are sampled from the saved `policy`, if there is one. If `staggered`, each
-    environment's episodes end at a time of their own.
+    Actions are "random", "drawn" before the clock starts and then reused, or sampled from the
+    policy saved at that path. If `staggered`, each environment's episodes end at their own time.
     """
+
+    def __init__(
+        self,
+        domain: str,
+        task: str,
+        num_envs: int,
+        engine: str = "auto",
+        steps: int = EPISODE_STEPS,
+        *,
+        actions: str = "random",
+        staggered: bool = False,
+    ) -> None:
+        import jax
+
+        import jaxrl
+
+        env = jaxrl.suite.load(domain, task, engine)
+        env = env.replace(time_limit=(steps - 0.5) * env.control_timestep())
+        act = _actor(actions, (num_envs, *env.action_spec().shape))
+
+        def step(carry: Any, key: jax.Array) -> tuple[Any, None]:
+            state, timestep, count = carry  # the whole time step, so that none of it is dead code
+            state, timestep = jax.vmap(env.step)(state, act(timestep.observation, key))
+            return (state, timestep, count + ~timestep.first()), None
+
+        def episode(state: Any, timestep: Any, key: jax.Array) -> Any:
+            key, subkey = jax.random.split(key)
+            keys = jax.random.split(subkey, steps + 1)  # the call after the last step resets
+            start = state, timestep, np.zeros(num_envs, np.int32)
+            (state, timestep, count), _ = jax.lax.scan(step, start, keys)
+            return (state, timestep, key), count.sum()
+
+        key = jax.random.key(0)
+        state, timestep = jax.vmap(env.reset)(jax.random.split(key, num_envs))
+        if staggered:
+            state = state.replace(step_count=jax.random.randint(key, (num_envs,), 0, steps))
+        self._carry = state, timestep, key
+        self._episode = jax.jit(episode).lower(*self._carry).compile()
+        use = self._episode.memory_analysis()
+        self.buffer_bytes = (
+            use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
+        )
+
+    def __call__(self) -> int:
+        self._carry, transitions = self._episode(*self._carry)
+        return int(transitions)
+
+
+def _actor(actions: str, shape: tuple[int, ...]) -> Callable[[Any, Any], Any]:
+    """A function from a batch of observations and a key to a batch of actions."""
     import jax
 
     import jaxrl
 
-    env = jaxrl.suite.load(domain, task, engine)
-    actor = policy and jaxrl.load_policy(policy)
-
-    def act(observations: Any, key: jax.Array) -> jax.Array:
-        if not actor:
-            return jax.random.uniform(key, (num_envs, *env.action_spec().shape), minval=-1)
-        keys = jax.random.split(key, num_envs)
-        return jax.vmap(lambda x, key: actor.distribution(x).sample(key))(observations, keys)
-
-    def step(carry: Any, key: jax.Array) -> tuple[Any, Any]:
-        state, timestep = jax.vmap(env.step)(carry[0], act(carry[1].observation, key))
-        return (state, timestep), (timestep.reward.sum(), (~timestep.first()).sum())
-
-    def episode(carry: Any, key: jax.Array) -> Any:
-        calls = steps + (steps == EPISODE_STEPS)  # the call after the last step resets
-        return jax.lax.scan(step, carry, jax.random.split(key, calls))
-
-    key = jax.random.key(0)
-    state, timestep = jax.vmap(env.reset)(jax.random.split(key, num_envs))
-    if staggered:
-        state = state.replace(step_count=jax.random.randint(key, (num_envs,), 0, EPISODE_STEPS))
-    carry = state, timestep  # the whole time step is carried, so that none of it is dead code
-    compiled = jax.jit(episode).lower(carry, key).compile()
-
-    def run() -> int:
-        nonlocal carry, key
-        key = jax.random.fold_in(key, 1)
-        carry, (_, transitions) = compiled(carry, key)
-        return int(np.sum(transitions))
-
-    return run
+    if actions == "random":
+        return lambda _, key: jax.random.uniform(key, shape, minval=-1)
+    if actions == "drawn":
+        table = jax.random.uniform(jax.random.key(1), (16, *shape), minval=-1)
+        return lambda _, key: table[jax.random.key_data(key)[0] % len(table)]
+    policy = jaxrl.load_policy(actions)
+    sample = jax.vmap(lambda observation, key: policy.distribution(observation).sample(key))
+    return lambda observations, key: sample(observations, jax.random.split(key, shape[0]))
 
 
 def envpool_steps(domain: str, task: str, num_envs: int) -> Run:
@@ -112,13 +131,12 @@ def stock_mjx_steps(domain: str, task: str, num_envs: int, steps: int = 10) -> R
     with contextlib.redirect_stdout(io.StringIO()):
         from mujoco import mjx
 
-    from benchmarks.parity import load_reference
+    import jaxrl
 
-    reference = load_reference(domain, task)
-    reference.reset()
-    mj = reference.physics.model.ptr
+    env = jaxrl.suite.load(domain, task, "native")
+    mj = copy.copy(env.physics._engine.model.mj)
     mj.opt.enableflags = 0  # MJX refuses the energy flag
-    model, substeps = mjx.put_model(mj), round(reference.control_timestep() / mj.opt.timestep)
+    model, substeps = mjx.put_model(mj), round(env.control_timestep() / mj.opt.timestep)
 
     def step(data: Any, key: jax.Array) -> tuple[Any, None]:
         data = data.replace(ctrl=jax.random.uniform(key, (mj.nu,), minval=-1))
@@ -126,8 +144,8 @@ def stock_mjx_steps(domain: str, task: str, num_envs: int, steps: int = 10) -> R
 
     scan = jax.vmap(lambda data, key: jax.lax.scan(step, data, jax.random.split(key, steps))[0])
     keys = jax.random.split(jax.random.key(0), num_envs)
-    start = mjx.make_data(mj).replace(qpos=jax.numpy.asarray(reference.physics.data.qpos))
-    data = jax.vmap(lambda _: start)(keys)
+    blank = mjx.make_data(mj)
+    data = jax.vmap(lambda key: blank.replace(qpos=env.reset(key)[0].physics.data.qpos))(keys)
     compiled = jax.jit(scan).lower(data, keys).compile()
 
     def run() -> int:

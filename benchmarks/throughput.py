@@ -7,22 +7,23 @@ import os
 import sys
 from functools import partial
 
-from benchmarks import contenders
-from benchmarks.timing import compare
+from benchmarks import chart, contenders
+from benchmarks.timing import compare, meets
 
 TASKS = {  # the ratio to reach, and the numbers of jaxrl and stock MJX environments
-    "cartpole-swingup": (25, 1024, 64),
-    "walker-walk": (3, 256, 64),
-    "cheetah-run": (2.5, 1024, 64),
-    "humanoid-walk": (0.9, 64, 8),  # with more, MJX's LAPACK calls can deadlock two threads
+    "pendulum-swingup": (100, 1024, 64),
+    "cartpole-swingup": (100, 1024, 64),
+    "cheetah-run": (10, 1024, 64),
+    "walker-walk": (10, 256, 64),
+    "humanoid-walk": (1.2, 256, 8),  # with more, MJX's LAPACK calls can deadlock two threads
 }
 ENVPOOL_SIZES = (64, 256)  # the faster counts; each of its environments holds a copy of the model
 
 
-def measure(name: str, rounds: int, *, others: bool) -> bool:
-    """Prints one task's rows, and returns whether it met its target."""
-    (target, size, mjx_size), task = TASKS[name], name.split("-")
-    entries = {f"jaxrl, {size}": partial(contenders.jaxrl_steps, *task, size)}
+def measure(name: str, rounds: int, *, others: bool) -> dict[str, float]:
+    """Prints one task's rows, and returns each simulator's best rate."""
+    (_, size, mjx_size), task = TASKS[name], name.split("-")
+    entries = {f"jaxrl, {size}": partial(contenders.JaxrlSteps, *task, size)}
     pools = {f"EnvPool, {n}": partial(contenders.envpool_steps, *task, n) for n in ENVPOOL_SIZES}
     entries |= pools
     if others:
@@ -37,10 +38,7 @@ def measure(name: str, rounds: int, *, others: bool) -> bool:
             f"| {timing.setup_seconds:.0f} s | {timing.peak_megabytes:,.0f} MB |",
             flush=True,
         )
-    ratio = timings[f"jaxrl, {size}"].rate / peer
-    if ratio < target:
-        print(f"{name} missed its target: {ratio:.3g} is below {target}", file=sys.stderr)
-    return ratio >= target
+    return {label.split(",")[0]: x.rate for label, x in timings.items()} | {"EnvPool": peer}
 
 
 def main() -> None:
@@ -48,13 +46,22 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="leave out dm_control and stock MJX")
+    parser.add_argument("--chart", metavar="FILE.svg", help="also draw the rates")
     options = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"
+    from jaxrl.devices import usable_cores
 
-    print(f"{contenders.threads()} threads, median of {options.rounds} rounds\n")
+    print(f"{usable_cores()} threads, median of {options.rounds} rounds\n")
     print("| task | simulator, environments | steps a second | to EnvPool | set-up | peak memory |")
     print("|---|---|--:|--:|--:|--:|")
-    met = [measure(name, options.rounds, others=not options.quick) for name in options.tasks]
+    rates = {
+        name: measure(name, options.rounds, others=not options.quick) for name in options.tasks
+    }
+    if options.chart:
+        chart.draw(rates, usable_cores(), options.chart)
+    met = [
+        meets(name, x["jaxrl"] / x["EnvPool"], least=TASKS[name][0]) for name, x in rates.items()
+    ]
     sys.exit(not all(met))
 
 

@@ -1,9 +1,10 @@
-"""Times contenders side by side, each in a process of its own with a cold kernel cache."""
+"""Times contenders side by side, each in a process of its own. The first finds a cold cache."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import multiprocessing
 import os
 import resource
@@ -25,6 +26,7 @@ class Timing:
     rates: list[float]  # steps a second, in each round
     setup_seconds: float  # imports, loading and compiling
     peak_megabytes: float  # of host memory
+    buffer_megabytes: float  # that XLA plans for a run, if the contender says
 
     @property
     def rate(self) -> float:
@@ -40,9 +42,16 @@ def compare(contenders: Mapping[str, Callable[[], Run]], rounds: int) -> dict[st
         setups = {n: w.submit(_set_up, contenders[n], cache).result() for n, w in workers.items()}
         rates = [{n: w.submit(_rate).result() for n, w in workers.items()} for _ in range(rounds)]
         return {
-            name: Timing([row[name] for row in rates], setups[name], worker.submit(_peak).result())
-            for name, worker in workers.items()
+            name: Timing([row[name] for row in rates], setups[name], *w.submit(_memory).result())
+            for name, w in workers.items()
         }
+
+
+def meets(label: str, figure: float, *, least: float = 0, most: float = math.inf) -> bool:
+    """Whether a figure is on target. If not, it says so."""
+    if not least <= figure <= most:
+        print(f"Missed: {label} is {figure:.3g}, not in [{least}, {most}]", file=sys.stderr)
+    return least <= figure <= most
 
 
 def _set_up(contender: Callable[[], Run], cache: str) -> float:
@@ -61,6 +70,7 @@ def _rate() -> float:
     return steps / (time.perf_counter() - start)
 
 
-def _peak() -> float:
+def _memory() -> tuple[float, float]:
     bytes_a_unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_a_unit / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_a_unit
+    return peak / 1e6, getattr(_run, "buffer_bytes", math.nan) / 1e6
