@@ -1,7 +1,7 @@
 """Parity and throughput of every engine, on whatever device JAX finds.
 
 On an accelerator, `fused` then races stock MJX. Exits with 1 if an engine fails parity or the race
-is lost. Where dm_control cannot be imported, pass `--states` a file that `--record` wrote elsewhere.
+is lost. Without dm_control, pass `--states` a file that `--record` wrote elsewhere.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from benchmarks.contenders import JaxrlSteps, Run
 from benchmarks.timing import compare, meets
 
 BATCHES = {
-    "pendulum-swingup": 16_384,
+    "pendulum-swingup": 100_000,
     "cartpole-swingup": 16_384,
     "cheetah-run": 4096,
     "walker-walk": 1024,

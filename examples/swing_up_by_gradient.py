@@ -37,12 +37,10 @@ def main() -> None:
 
     returns, cosines = optimise(0.5 * jax.random.normal(jax.random.key(1), (16, 50, 1)))
     best = returns[:, -1].argmax()
-    print(
-        f"Return over 250 steps: {returns[best, 0]:.1f} at first, {returns[best, -1]:.1f} at last"
-    )
-    print(
-        f"The pole ends {jnp.degrees(jnp.arccos(cosines[best].clip(max=1))):.1f} degrees from upright"
-    )
+    first, last = returns[best, 0], returns[best, -1]
+    angle = jnp.degrees(jnp.arccos(cosines[best].clip(max=1)))
+    print(f"Return over 250 steps: {first:.1f} at first, {last:.1f} at last")
+    print(f"The pole ends {angle:.1f} degrees from upright")
 
 
 if __name__ == "__main__":

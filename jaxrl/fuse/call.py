@@ -27,7 +27,7 @@ def _result_types(*_: Any, program: Program, batch: Batch) -> list[Any]:
 
 
 def _launch(backend: Any, *args: jax.Array, program: Program, batch: Batch) -> list[jax.Array]:
-    """Gives a kernel the arrays that it reads and writes, with their batch axes merged into rows."""
+    """Gives a kernel the arrays that it reads and writes, with their batch axes as one."""
     rows, types = math.prod(batch), _result_types(program=program, batch=batch)
     results = [jnp.zeros(aval.shape, aval.dtype) for aval in types]
     if not rows:

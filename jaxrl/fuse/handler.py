@@ -3,14 +3,15 @@
 It is written in LLVM IR so that no C compiler is needed. The structures are the leading
 fields of those in XLA's `c_api.h`, which is in `jax.ffi.include_dir()`.
 
-The caller and each helper have a share of the rows, which tends to stay in their core's cache
-from call to call. Whoever finishes early claims blocks from the other shares. So the caller never
-waits for a helper to start, and a busy pool cannot deadlock it. A helper may start after the
-call has returned, so whoever finishes last frees the job.
+Each core has a share of the rows, which so tends to stay in its cache from call to call.
+Whoever finishes early claims blocks from the other shares. So the caller never waits for a
+helper to start, and a busy pool cannot deadlock it. A helper may start after the call has
+returned, so whoever finishes last frees the job.
 """
 
 from __future__ import annotations
 
+import sys
 from string import Template
 
 _OPERATIONS_PER_CLAIM = 10_000  # enough that claiming costs nothing
@@ -26,12 +27,13 @@ _SOURCE = Template("""
 %Metadata = type { i64, %Version, i32 }           ; size, version, traits
 %Request = type { i64, ptr, ptr, ptr, ptr }       ; size, extension, context, two arguments
 %Work = type { ptr, ptr, i64, i64, i64 }          ; args, rets, rows, team, rows in a share
-; work, padding, rows finished, owners, helpers arrived, and for each share its rows claimed
-%Job = type { %Work, [16 x i64], i64, i64, i64, [0 x [16 x i64]] }
+; work, padding, rows finished, owners, and two cache lines for each share, ending in its rows claimed
+%Job = type { %Work, [16 x i64], i64, i64, [0 x [16 x i64]] }
 
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
+declare i32 @sched_getcpu()
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
 
@@ -80,7 +82,7 @@ entry:
   %rets = extractvalue %Work %fields, 1
   %rows = extractvalue %Work %fields, 2
   %length = extractvalue %Work %fields, 4
-  %claimed = getelementptr %Job, ptr %job, i32 0, i32 5, i64 %share, i64 15
+  %claimed = getelementptr %Job, ptr %job, i32 0, i32 4, i64 %share, i64 15
   %begin = mul i64 %share, %length
   %bound = add i64 %begin, %length
   %end = call i64 @llvm.smin.i64(i64 %bound, i64 %rows)
@@ -107,16 +109,18 @@ done:
   ret i64 %total
 }
 
-; Drains a member's own share, and then each of the others.
-define internal void @work(ptr %job, i64 %member) {
+; Drains this core's own share, and then each of the others.
+define internal void @work(ptr %job) {
 entry:
   %fields = load %Work, ptr %job
   %team = extractvalue %Work %fields, 3
+  %core = $core
+  %home = zext i32 %core to i64
   br label %visit
 visit:
   %turn = phi i64 [0, %entry], [%next.turn, %visit]
   %total = phi i64 [0, %entry], [%new.total, %visit]
-  %place = add i64 %member, %turn
+  %place = add i64 %home, %turn
   %share = urem i64 %place, %team
   %count = call i64 @drain(ptr %job, i64 %share)
   %new.total = add i64 %total, %count
@@ -142,10 +146,7 @@ done:
 }
 
 define internal void @help(ptr %job) {
-  %arrived = getelementptr %Job, ptr %job, i32 0, i32 4
-  %earlier = atomicrmw add ptr %arrived, i64 1 monotonic
-  %member = add i64 %earlier, 1
-  call void @work(ptr %job, i64 %member)
+  call void @work(ptr %job)
   call void @release(ptr %job)
   ret void
 }
@@ -212,7 +213,7 @@ schedule:
   %more.members = add i64 %members, 1
   br label %recruit
 join:
-  call void @work(ptr %job, i64 0)
+  call void @work(ptr %job)
   br label %check
 check:
   %count = load atomic i64, ptr %finished acquire, align 8
@@ -233,4 +234,5 @@ def source(width: int, operations: int) -> str:
     blocks = _OPERATIONS_PER_CLAIM // (operations + 100)
     claim = width * max(blocks, 1)
     least = claim * _CLAIMS_PER_THREAD if blocks else claim
-    return _SOURCE.substitute(width=width, last_lane=width - 1, claim=claim, least=least)
+    core = "call i32 @sched_getcpu()" if sys.platform == "linux" else "add i32 0, 0"
+    return _SOURCE.substitute(width=width, last_lane=width - 1, claim=claim, least=least, core=core)
