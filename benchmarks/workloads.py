@@ -12,12 +12,7 @@ from pathlib import Path
 from benchmarks.contenders import EPISODE_STEPS, JaxrlSteps
 from benchmarks.timing import compare, meets
 
-ITERATIONS = {
-    "pendulum-swingup": 20,
-    "cartpole-swingup": 20,
-    "cheetah-run": 100,
-    "walker-walk": 100,
-}
+TASKS = ("cartpole-swingup", "cheetah-run", "walker-walk")
 NUM_ENVS = 1024
 
 
@@ -30,7 +25,7 @@ def save_policies(name: str, folder: Path) -> dict[str, Path]:
     env, key = jaxrl.suite.load(*name.split("-")), jax.random.key(0)
     ppo = jaxrl.agents.PPO(gamma=0.99, gae_lambda=0.95, num_envs=256, num_steps=250)
     untrained = ppo.init(env, key)
-    trained, _ = ppo.train(env, untrained, ITERATIONS[name])
+    trained, _ = ppo.train(env, untrained, num_iterations=100)
     paths = {}
     for label, state in {"untrained": untrained, "trained": trained}.items():
         rewards = jaxrl.rollout(env, state.policy, key, 64, EPISODE_STEPS)["rewards"]
@@ -54,7 +49,7 @@ def measure(name: str, rounds: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=ITERATIONS, default=ITERATIONS)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad, batching, mlir
 
 from jaxrl.fuse import cpu, cuda
+from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.program import CALL, Program, cotangent, restrict, tangent
 
 Batch = tuple[int, ...]
@@ -81,6 +82,12 @@ def _transpose(cotangents: Any, *args: Any, program: Program, batch: Batch) -> l
     return [None] * len(primals) + [x if ad.is_undefined_primal(t) else None for x, t in results]
 
 
+def _refuse(*_: Any, **params: Any) -> Any:
+    raise UnsupportedError(
+        "Fused kernels run on CPUs and NVIDIA GPUs. On this device, use engine='mjx'."
+    )
+
+
 @CALL.def_impl
 def _outside_jit(*args: jax.Array, program: Program, batch: Batch) -> list[jax.Array]:
     with jax.disable_jit(False):
@@ -91,5 +98,6 @@ _jitted = jax.jit(CALL.bind, static_argnames=("program", "batch"))
 batching.fancy_primitive_batchers[CALL] = _add_batch_axis
 ad.primitive_jvps[CALL] = _jvp
 ad.primitive_transposes[CALL] = _transpose
+mlir.register_lowering(CALL, _refuse)
 for _platform, _backend in {"cpu": cpu, "cuda": cuda}.items():
     mlir.register_lowering(CALL, mlir.lower_fun(functools.partial(_launch, _backend)), _platform)

@@ -27,7 +27,7 @@ _SOURCE = Template("""
 %Metadata = type { i64, %Version, i32 }           ; size, version, traits
 %Request = type { i64, ptr, ptr, ptr, ptr }       ; size, extension, context, two arguments
 %Work = type { ptr, ptr, i64, i64, i64 }          ; args, rets, rows, team, rows in a share
-; work, padding, rows finished, owners, and two cache lines for each share, ending in its rows claimed
+; work, padding, rows finished, owners, and for each share, padding and then its rows claimed
 %Job = type { %Work, [16 x i64], i64, i64, [0 x [16 x i64]] }
 
 declare ptr @calloc(i64, i64)

@@ -59,7 +59,10 @@ class CompiledEngine(Engine):
         return Data(**state, _kinematics=Deferred(_pose(state), {}, self))
 
     def kinematic(self, name: str, pose: Fields, overrides: Fields) -> jax.Array:
-        return self._run("count_contacts" if name == "ncon" else "frames", pose, overrides)[name]
+        with jax.enable_x64(self.dtype == jnp.float64):  # a state may be read after the mode ends
+            return self._run("count_contacts" if name == "ncon" else "frames", pose, overrides)[
+                name
+            ]
 
     def _steps(
         self, state: Fields, overrides: Fields, n_sub_steps: int, legacy: bool

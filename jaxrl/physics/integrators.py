@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,19 +29,23 @@ def _runge_kutta(m: mjx.Model, start: mjx.Data) -> tuple[mjx.Data, jax.Array, ja
         moved = start.replace(qvel=speed, qacc=jnp.zeros_like(qacc), act_dot=act_dot)
         return mjx.euler(undamped, moved).replace(qvel=start.qvel + dt * qacc)
 
-    speed, d = start.qvel, start
-    total = speed, d.qacc, d.act_dot
-    for reach, weight in ((0.5, 2), (0.5, 2), (1, 1)):
-        moved = advance(reach * speed, reach * d.qacc, d.act_dot)
-        act = start.act + reach * dt * d.act_dot  # only the last activation is clamped
+    def stage(rates: Any, reach: jax.Array) -> tuple[Any, Any]:
+        speed, qacc, act_dot = (reach * rate for rate in rates)
+        moved = advance(speed, qacc, act_dot)
+        act = start.act + dt * act_dot  # only the last activation is clamped
         d = stages.forward(m, start.replace(qpos=moved.qpos, qvel=moved.qvel, act=act))
-        speed = _rotation_rates(m, reach * dt * speed, d.qvel)
-        total = jax.tree.map(lambda x, y, w=weight: x + w * y, total, (speed, d.qacc, d.act_dot))
+        rates = _rotation_rates(m, dt * speed, d.qvel), d.qacc, d.act_dot
+        return rates, (rates, (d.qpos, d.qvel, d.qacc, d.actuator_force))
 
-    speed, qacc, act_dot = (x / 6 for x in total)
-    end = advance(speed, qacc, act_dot)
-    end = end.replace(qacc=qacc, qacc_warmstart=d.qacc, actuator_force=d.actuator_force)
-    return end, d.qpos, d.qvel
+    first = start.qvel, start.qacc, start.act_dot
+    _, (later, seen) = jax.lax.scan(stage, first, jnp.array([0.5, 0.5, 1], start.qvel.dtype))
+    mean = [(a + 2 * (b + c) + d) / 6 for a, (b, c, d) in zip(first, later, strict=True)]
+    qpos, qvel, qacc, force = (x[-1] for x in seen)
+    return (
+        advance(*mean).replace(qacc=mean[1], qacc_warmstart=qacc, actuator_force=force),
+        qpos,
+        qvel,
+    )
 
 
 def _rotation_rates(m: mjx.Model, turned: jax.Array, qvel: jax.Array) -> jax.Array:

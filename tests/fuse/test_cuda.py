@@ -42,3 +42,8 @@ def test_the_call_lowers_and_its_ptx_assembles(tmp_path):
 def test_float64_functions_are_refused():
     with jax.enable_x64(), pytest.raises(UnsupportedError, match="engine='mjx'"):
         cuda_on_cpu.launches(fuse(jnp.sin), 1.0)
+
+
+def test_other_accelerators_are_refused():
+    with pytest.raises(UnsupportedError, match="engine='mjx'"):
+        jax.jit(fuse(jnp.sin)).trace(1.0).lower(lowering_platforms=("tpu",))

@@ -128,7 +128,7 @@ def test_float64(engine):
     with jax.enable_x64():
         physics = MujocoPhysics.from_model(MODEL, engine).with_data(**START).step(3)
         assert physics.data.qpos.dtype == physics.action_spec().dtype == np.float64
-        assert_same_data(physics, simulate(MODEL, 3, **START), tolerance=1e-9)
+    assert_same_data(physics, simulate(MODEL, 3, **START), tolerance=1e-9)
 
 
 @engines
