@@ -18,9 +18,6 @@ _QUADRATIC = ("dot_general", "gather", "scatter", "dynamic", "sort", "cholesky",
 
 def check(closed: Any) -> None:
     """Raises `UnsupportedError` for whatever the interpreter could not translate."""
-    for aval in (*closed.in_avals, *closed.out_avals):
-        _check_type(aval.dtype, "an argument or result")
-    _check_constants(closed.jaxpr)
     for eqn, _ in _equations(closed.jaxpr):
         name = eqn.primitive.name
         user = f"the primitive {name!r}"
@@ -34,6 +31,9 @@ def check(closed: Any) -> None:
             raise UnsupportedError(f"{user} must keep the width")
         for atom in (*eqn.invars, *eqn.outvars):
             _check_type(held_as(atom.aval.dtype), user)
+    for aval in (*closed.in_avals, *closed.out_avals):
+        _check_type(aval.dtype, "an argument or result")
+    _check_constants(closed.jaxpr)
 
 
 def size(closed: Any) -> int:
@@ -65,7 +65,7 @@ def _equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
 
 def _check_constants(jaxpr: Any) -> None:
     atoms = (*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars))
-    for atom in (*jaxpr.constvars, *(atom for atom in atoms if isinstance(atom, core.Literal))):
+    for atom in (*jaxpr.constvars, *(atom for atom in atoms if hasattr(atom, "val"))):
         _check_type(atom.aval.dtype, "a constant")
     for inner in core.subjaxprs(jaxpr):
         _check_constants(inner)
