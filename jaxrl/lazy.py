@@ -37,8 +37,8 @@ def where_needed(
 
     def derivative(primals: Any, tangents: Any) -> Any:
         if derivatives.all_zero(tangents[1]):
-            return lazy(*primals), derivatives.zero_if(primals[0], tangents[2])
-        return lazy(*primals), derivatives.jvp(eager, primals, tangents)[1]
+            return differentiable(*primals), derivatives.zero_if(primals[0], tangents[2])
+        return differentiable(*primals), derivatives.jvp(eager, primals, tangents)[1]
 
     differentiable = jax.custom_jvp(lazy)
     differentiable.defjvp(derivative, symbolic_zeros=True)

@@ -208,9 +208,12 @@ class Environment:
         )
 
         # A state comes first, as it does in the result, so that it can be updated in place.
+        def go_on(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
+            return env._continue(state, action)
+
         def step(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
             bare = state.replace(_next_start=None)
-            continued = env._physics._enclose(_continue, bare, action, env)
+            continued = env._physics._enclose(go_on, bare, action, env)
             return env._restart_if_ended(state, continued)
 
         if self._task.slow_start:  # its resets are planned across the batch, outside any kernel
@@ -298,10 +301,6 @@ class Environment:
         env = object.__new__(cls)
         (env._physics, env._task), env._settings = children, settings
         return env
-
-
-def _continue(state: EnvState, action: Any, env: Environment) -> Any:
-    return env._continue(state, action)
 
 
 def _restart_where(otherwise: Any, ended: jax.Array, args: tuple[Environment, jax.Array]) -> Any:

@@ -25,24 +25,28 @@ Sample = tuple[int, int, float]
 
 
 class Algebra(Graph):
-    """A graph that, within `identities(True)`, treats floats as real numbers."""
+    """A graph that, within `real_numbers(True)`, treats floats as real numbers."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._is_on = False
+        self._are_real = False
         self._random = random.Random(0)
         self._samples: dict[Node, Sample] = {}
         self._equals: dict[tuple[Any, int, int], Node] = {}
 
     @contextmanager
-    def identities(self, on: bool) -> Iterator[None]:
-        """Turn them off for code that depends on rounding, such as `(x + big) - big`."""
-        was_on, self._is_on = self._is_on, on
+    def real_numbers(self, on: bool) -> Iterator[None]:
+        """Turn them off for code that may depend on rounding, on NaN or on the sign of zero."""
+        were_real, self._are_real = self._are_real, on
         yield
-        self._is_on = was_on
+        self._are_real = were_real
+
+    def is_exact(self, x: Node) -> bool:
+        """Whether the laws of arithmetic hold for values like `x`."""
+        return self._are_real or x.dtype.kind != "f"
 
     def node(self, op: str, dtype: np.dtype[Any], *args: Node) -> Node:
-        if not (self._is_on and op in ("add", "mul", "neg") and dtype.kind == "f"):
+        if not (self._are_real and op in ("add", "mul", "neg") and dtype.kind == "f"):
             return super().node(op, dtype, *args)
         (a, b, x), (c, d, y) = self._sample(args[0]), self._sample(args[-1])
         if op == "add":
@@ -58,6 +62,7 @@ class Algebra(Graph):
             return equal
         opposite = op != "neg" and self._find(dtype, -first % _PRIME, -second % _PRIME)
         node = super().node("neg", dtype, opposite) if opposite else super().node(op, dtype, *args)
+        node.is_real = True
         self._note(node, (first, second, real))
         return node
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,11 +17,11 @@ from jax.extend import core
 from jaxrl.fuse import cache, survey
 from jaxrl.fuse.call import run
 from jaxrl.fuse.graph import UnsupportedError
-from jaxrl.fuse.program import Program, Types
+from jaxrl.fuse.program import Program, Types, apart
 
 Result = TypeVar("Result")
 
-_MOST_TO_ENCLOSE = 100_000  # by `survey.size`; XLA is better at large arrays
+_LOG = logging.getLogger("jaxrl")
 
 
 def fuse(function: Callable[..., Result], key: object = None) -> Callable[..., Result]:
@@ -53,12 +54,14 @@ def enclose(function: Callable[..., Result], *args: Any) -> Result:
     If the code around those is unsupported or large, it is left to XLA. Derivatives always are.
     Results that come in the same order as the arguments may overwrite them in place.
     """
-    arrays, tree, types = _flatten(_unwrap_keys(args))
+    arrays, tree, _ = _flatten(_unwrap_keys(args))
+    types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in arrays)
     try:
         program, result_tree = _traced(
             lambda *xs: _unwrap_keys(function(*_wrap_keys(xs))), tree, types, encloses=True
         )
-    except UnsupportedError:
+    except UnsupportedError as error:
+        _LOG.info("XLA will run the code around a kernel, because %s.", error)
         return function(*args)
     return _wrap_keys(result_tree.unflatten(run(program, *arrays)))
 
@@ -110,14 +113,17 @@ def _traced(
     outputs = _types(closed.out_avals)
     program = Program(core.jaxpr_as_fun(closed), types, outputs, encloses=encloses)
     survey.check(program.jaxpr)
-    if encloses and survey.size(program.jaxpr) > _MOST_TO_ENCLOSE:
-        raise UnsupportedError("the function is too large")
+    if encloses:
+        survey.check_is_small(program.jaxpr)
     return program, jax.tree.structure(results)
 
 
 def _recalled(function: Callable[..., Any], tree: Any, types: Types, key: str) -> Any:
     """A program whose results' types come from the cache, if it has been checked before."""
-    traced = functools.cache(lambda: _traced(function, tree, types, encloses=False))
+    x64 = jax.enable_x64.value
+    traced = functools.cache(
+        lambda: apart(x64, lambda: _traced(function, tree, types, encloses=False))
+    )
 
     def describe() -> bytes:
         program, result_tree = traced()

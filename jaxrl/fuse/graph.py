@@ -36,6 +36,7 @@ class Node:
     value: Any
     region: Region
     serial: int
+    is_real: bool = False  # whether it follows the rules of real numbers, where 0 * NaN is 0
 
     @property
     def is_const(self) -> bool:

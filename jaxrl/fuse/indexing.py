@@ -25,6 +25,7 @@ def _windows(
     choices = []
     for length, start, size in zip(shape, starts, sizes, strict=True):
         last = length - size
+        start = g.convert(start, INDEX) if start.dtype.itemsize < INDEX.itemsize else start
         if clamp:
             start = g("min", g("max", start, g.like(start, 0)), g.like(start, last))
         if start.is_const:

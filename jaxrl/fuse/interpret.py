@@ -47,7 +47,7 @@ def is_empty(eqn: Any) -> bool:
 
 
 def run_program(g: Builder, program: Program, *args: Nodes) -> list[Nodes]:
-    with g.identities(not program.encloses):
+    with g.real_numbers(not program.encloses):
         return interpret(g, program.jaxpr, *args)
 
 

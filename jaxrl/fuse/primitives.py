@@ -34,12 +34,12 @@ def _apply(g: Builder, op: str, *args: Node) -> Node:
     node = g(op, *args)
     if node.op not in LIBM or node.dtype != np.float32:
         return node
-    with g.identities(False):
+    with g.real_numbers(False):
         return elementary.expand(g, node.op, *node.args)
 
 
 def _erf_inv(g: Builder, x: Node) -> Node:
-    with g.identities(False):
+    with g.real_numbers(False):
         return elementary.expand(g, "erf_inv", x)
 
 

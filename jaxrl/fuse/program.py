@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -30,8 +31,8 @@ class Program:
     Attributes:
       key: stands for all that decides the function's results, so that a cached kernel can be
         found without tracing. With none, the jaxpr itself is the key.
-      encloses: whether this is ordinary code around other programs, which is compiled as it is
-        written and is differentiated by JAX.
+      encloses: whether this is ordinary code around other programs, which keeps the rules of
+        floating point and is differentiated by JAX.
       tangent_of: for a tangent program, the arguments that it was made from.
     """
 
@@ -42,11 +43,15 @@ class Program:
     encloses: bool = False
     tangent_of: tuple[Program, Positions] | None = None
     x64: bool = dataclasses.field(default_factory=lambda: jax.enable_x64.value)
+    _traced: list[Any] = dataclasses.field(default_factory=list, init=False)
 
-    @functools.cached_property
+    @property
     def jaxpr(self) -> Any:
-        with jax.enable_x64(self.x64):
-            return prune(jax.jit(self.function).trace(*self.inputs).lojax.jaxpr)
+        # Not a `cached_property`, whose one lock in Python 3.11 would deadlock with `apart`.
+        if not self._traced:
+            traced = apart(self.x64, lambda: jax.jit(self.function).trace(*self.inputs).lojax.jaxpr)
+            self._traced.append(prune(traced))
+        return self._traced[0]
 
     @functools.cached_property
     def digest(self) -> str:
@@ -59,6 +64,15 @@ class Program:
 
     def __repr__(self) -> str:
         return f"Program({len(self.inputs)} -> {len(self.outputs)})"
+
+
+def apart(x64: bool, trace: Callable[[], Any]) -> Any:
+    """`trace()`, on a thread of its own, where the caller's mesh and other contexts do not reach.
+
+    A program is traced whenever the cache first lacks it, and must come out the same.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(jax.enable_x64(x64)(trace)).result()
 
 
 def prune(closed: Any) -> Any:

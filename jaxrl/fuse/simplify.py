@@ -1,7 +1,7 @@
 """Simplification, applied to each operation before it becomes a node.
 
-Sparsity and planarity in a model show up as zeros and ones, and fold away here. The rules
-are those of real numbers: `x * 0` is 0 even where `x` is not finite, and zero has no sign.
+Sparsity and planarity in a model show up as zeros and ones, and fold away here. Among real
+numbers, `x * 0` is 0 even where `x` is not finite, and zero has no sign.
 """
 
 from __future__ import annotations
@@ -113,8 +113,9 @@ class Builder(Algebra):
 
     def dot(self, xs: Iterable[Node], ys: Iterable[Node], start: Node) -> Node:
         """`start` plus the sum of the products of `xs` and `ys`."""
-        products = (self("mul", x, y) for x, y in zip(xs, ys, strict=True))
-        return functools.reduce(functools.partial(self, "add"), products, start)
+        plus, times = ("or", "and") if start.dtype == BOOL else ("add", "mul")
+        products = (self(times, x, y) for x, y in zip(xs, ys, strict=True))
+        return functools.reduce(functools.partial(self, plus), products, start)
 
     def array(self, values: Any) -> Nodes:
         """Constant nodes for an array of numbers."""
@@ -145,8 +146,10 @@ def _unsigned(x: Node) -> Node:
 
 
 def _add(g: Builder, x: Node, y: Node) -> Node | None:
-    if y.equals(0):
+    if y.equals(0) and (g.is_exact(x) or x.op != "neg"):
         return x
+    if not g.is_exact(x):
+        return None
     if x.op == "neg":
         return g("neg", g.sub(x.args[0], y))
     if y.op == "neg" and y.args[0] is x:
@@ -155,7 +158,7 @@ def _add(g: Builder, x: Node, y: Node) -> Node | None:
 
 
 def _mul(g: Builder, x: Node, y: Node) -> Node | None:
-    if y.equals(0):
+    if y.equals(0) and g.is_exact(x):
         return g.like(y, 0)
     if y.equals(1):
         return x
@@ -163,7 +166,7 @@ def _mul(g: Builder, x: Node, y: Node) -> Node | None:
         return g("neg", g("mul", x.args[0], y))
     if y.op == "neg" or (y.is_const and y.dtype.kind == "f" and y.value < 0):
         return g("neg", g("mul", x, g("neg", y)))
-    for mask, value in ((y, x), (x, y)):
+    for mask, value in ((y, x), (x, y)) if g.is_exact(x) else ():
         if mask.op == "select" and mask.args[1].equals(1) and mask.args[2].equals(0):
             return g.select(mask.args[0], value, mask.args[2])
     return None
@@ -172,7 +175,7 @@ def _mul(g: Builder, x: Node, y: Node) -> Node | None:
 def _div(g: Builder, x: Node, y: Node) -> Node | None:
     if x.dtype.kind != "f":
         return None
-    if x.equals(0):
+    if x.equals(0) and g.is_exact(x):
         return x
     if y.is_const and abs(y.value) * np.finfo(y.dtype).tiny < 1:
         return g("mul", x, g("div", g.like(y, 1), y))

@@ -69,7 +69,7 @@ def _assign(
 def _when_masked(node: Node, known: dict[Node, Guarded]) -> Guarded | None:
     """What `node` becomes when the last mask among its operands is off."""
     masks = {x: known[x].guard for x in node.args if x in known and known[x].otherwise == 0}
-    if not masks:
+    if not masks or (node.op in ("mul", "neg") and node.dtype.kind == "f" and not node.is_real):
         return None
     guard = max(masks.values(), key=lambda guard: guard[0].serial)
     zeros = [x.equals(0) or masks.get(x) == guard for x in node.args]

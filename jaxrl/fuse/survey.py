@@ -1,7 +1,8 @@
-"""Tells from a jaxpr alone whether it can be compiled, and about how large it would be."""
+"""Tells from a jaxpr alone whether it can be compiled, and whether it should be."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +11,15 @@ from jax.extend import core
 
 from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.interpret import RULES, is_empty
+from jaxrl.fuse.program import CALL
 from jaxrl.fuse.threefry import held_as
 
+_MOST_OPERATIONS = 100_000  # by a generous count
+_MOST_COPIES = 4
+_LARGEST_TABLE = 512  # a variable index costs an operation for each element
 _CIPHER = 100  # operations for one random word
-_QUADRATIC = ("dot_general", "gather", "scatter", "dynamic", "sort", "cholesky", "triangular")
+_INDEXING = ("gather", "scatter", "dynamic")
+_QUADRATIC = (*_INDEXING, "dot_general", "sort", "cholesky", "triangular")
 
 
 def check(closed: Any) -> None:
@@ -25,6 +31,8 @@ def check(closed: Any) -> None:
             raise UnsupportedError(f"{user} is not supported")
         if name == "while" and eqn.params["cond_jaxpr"].out_avals[0].ndim:
             raise UnsupportedError(f"{user} is not supported under an inner vmap")
+        if eqn.params.get("num_streams", 1) > 1:
+            raise UnsupportedError(f"{user} is not supported with several streams")
         if name == "erf_inv" and eqn.outvars[0].aval.dtype != np.float32:
             raise UnsupportedError(f"{user} is supported only in float32")
         if name == "bitcast_convert_type" and eqn.invars[0].aval.ndim != eqn.outvars[0].aval.ndim:
@@ -36,18 +44,27 @@ def check(closed: Any) -> None:
     _check_constants(closed.jaxpr)
 
 
-def size(closed: Any) -> int:
-    """A generous bound on the operations of a checked jaxpr, apart from programs that it calls."""
-    total = sum(aval.size for aval in closed.in_avals)
+def check_is_small(closed: Any) -> None:
+    """Raises `UnsupportedError` if XLA would serve the code around some kernels better."""
+    operations, copies = sum(aval.size for aval in closed.in_avals), 0
     for eqn, times in _equations(closed.jaxpr):
+        name = eqn.primitive.name
         read, written = (
             max((atom.aval.size for atom in atoms), default=0)
             for atoms in (eqn.invars, eqn.outvars)
         )
-        is_quadratic = eqn.primitive.name.startswith(_QUADRATIC)
-        each = _CIPHER if eqn.primitive.name.startswith("random") else 1
-        total += times * each * (read * written if is_quadratic else max(read, written))
-    return total
+        if name.startswith(_INDEXING) and read > _LARGEST_TABLE:
+            raise UnsupportedError(f"it indexes an array of {read} elements")
+        if eqn.primitive is CALL:
+            # Lone calls of a small program mostly repeat each other, and merge.
+            times *= math.prod(eqn.params["batch"])
+            copies += times if times > 1 or eqn.params["program"].encloses else 0
+        work = read * written if name.startswith(_QUADRATIC) else max(read, written)
+        operations += times * work * (_CIPHER if name.startswith("random") else 1)
+    if copies > _MOST_COPIES:
+        raise UnsupportedError(f"it would hold {copies} copies of other kernels")
+    if operations > _MOST_OPERATIONS:
+        raise UnsupportedError("its arrays are too large")
 
 
 def _equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
@@ -56,11 +73,16 @@ def _equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
         if is_empty(eqn):
             continue
         yield eqn, times
-        # A scan with only a carry stays a loop.
-        length = eqn.params.get("length", 1) if eqn.primitive.name == "scan" else 1
-        is_stacked = any(a.aval.shape[:1] == (length,) for a in (*eqn.invars, *eqn.outvars))
         for inner in core.jaxprs_in_params(eqn.params):
-            yield from _equations(inner, times * length if is_stacked else times)
+            yield from _equations(inner, times * _copies(eqn, inner))
+
+
+def _copies(eqn: Any, body: Any) -> int:
+    """A scan is unrolled if it has stacked operands or results. Otherwise it stays a loop."""
+    if eqn.primitive.name != "scan":
+        return 1
+    pairs = zip((*eqn.invars, *eqn.outvars), (*body.invars, *body.outvars), strict=True)
+    return eqn.params["length"] if any(a.aval.ndim != b.aval.ndim for a, b in pairs) else 1
 
 
 def _check_constants(jaxpr: Any) -> None:

@@ -61,12 +61,13 @@ def _with_counters(g: Builder, keys: Nodes, shape: Sequence[int]) -> tuple[Nodes
     return keys.reshape((*keys.shape, *[1] * len(shape))), g.array(counters)
 
 
-def _bits(g: Builder, keys: Nodes, *, shape: Sequence[int], dtype: DType, **_: Any) -> Nodes:
+def _bits(g: Builder, keys: Nodes, *, shape: Sequence[int], dtype: DType, **params: Any) -> Any:
     def draw(key: Node, counter: Node) -> Node:
         words = _cipher(g, key, counter)
         return _join(g, *words) if dtype == _PAIR else g.convert(g("xor", *words), dtype)
 
-    return each(draw, *_with_counters(g, keys, shape))
+    bits = each(draw, *_with_counters(g, keys, shape))
+    return [bits] if "num_streams" in params else bits  # newer JAX has a result for each stream
 
 
 def _unwrap(g: Builder, keys: Nodes, **_: Any) -> Nodes:

@@ -83,7 +83,7 @@ def _round(g: Builder, x: Node) -> tuple[Node, Node]:
 
 def polynomial(g: Builder, coefficients: Sequence[float], x: Node) -> Node:
     """The sum of `coefficients[k] * x ** k`."""
-    total = g.like(x, 0)
-    for coefficient in reversed(coefficients):
+    total = g.like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
         total = g("add", g("mul", total, x), g.like(x, coefficient))
     return total

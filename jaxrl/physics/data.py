@@ -93,7 +93,7 @@ class Data(struct.PyTreeNode):
         return self.replace(_kinematics=deferred.replace(overrides=defaults | deferred.overrides))
 
 
-STORED = tuple(field.name for field in dataclasses.fields(Data))[:-1]
+STORED = tuple(field.name for field in dataclasses.fields(Data) if field.name != "_kinematics")
 SETTABLE = STORED[: STORED.index("sensordata")]
 SENSED = STORED[len(SETTABLE) :]
 DERIVED = (*KINEMATIC, *SENSED)

@@ -83,15 +83,18 @@ def test_enclosed_calls_become_one():
         lambda y: jax.random.normal(jax.random.wrap_key_data(jnp.ones(4, "u4"), impl="rbg")) * y[0],
         jax.jit(lambda y: jax.random.normal(KEY) * y[0]),
         lambda y: jnp.tanh(jnp.ones((300, 300)) @ jnp.tile(y, 100)).sum(),
+        lambda y: jnp.arange(5000.0)[(y[0] * 100).astype(int)],
+        lambda y: jax.vmap(fuse(jnp.sin))(jnp.tile(y, 5)).sum(),
         lambda y: jax.pure_callback(np.sum, y[0], y, vmap_method="sequential"),
     ],
-    ids=["unsupported", "other keys", "constant key", "large", "callback"],
+    ids=["unsupported", "other keys", "constant key", "large", "table", "copies", "callback"],
 )
-def test_what_cannot_be_enclosed_is_left_to_xla(extra):
+def test_what_cannot_be_enclosed_is_left_to_xla(extra, caplog):
+    caplog.set_level("INFO", "jaxrl")
     inner = fuse(swirl)
     enclosed = jax.vmap(lambda *args: enclose(lambda x, w: extra(inner(x, w)["y"]), *args))
     assert "fused_call" in str(jax.make_jaxpr(enclosed)(X, W))
-    assert len(jax.make_jaxpr(enclosed)(X, W).eqns) > 1
+    assert "XLA will run" in caplog.text
     assert_close(enclosed(X, W), jax.vmap(lambda x, w: extra(swirl(x, w)["y"]))(X, W))
 
 
@@ -115,6 +118,25 @@ def test_random_draws_are_jax_s_own(x64):
 def test_enclosed_code_may_close_over_a_tracer_or_rely_on_rounding():
     assert jax.grad(lambda w: enclose(lambda x: x * w, 3.0))(2.0) == 3
     assert enclose(lambda x, big: (x + big) - big, 1.25, 2.0**23) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x + 0.0 * jnp.sqrt(x),
+        lambda x, n: jnp.where(x > 0, x, 0) * jnp.log(x),
+        lambda x, n: jnp.arctan2(0.0 - jnp.where(x > 0, x, 0), -1.0),
+        lambda x, n: jnp.arctan2(-x + jnp.abs(x), -1.0),
+        lambda x, n: (x > 0) @ (x > -1),
+        lambda x, n: jnp.arange(300)[(jnp.abs(x) * 70).astype(jnp.uint8)],
+        lambda x, n: (x.view(jnp.uint32) % n).astype(float),
+    ],
+)
+def test_enclosed_code_keeps_nan_signed_zero_and_weak_types(function):
+    def batched(call):
+        return jax.jit(jax.vmap(call, (0, None)))(X, 3)
+
+    assert_close(batched(lambda *args: enclose(function, *args)), batched(function))
 
 
 @pytest.mark.parametrize("rows", [16, 21, 64])

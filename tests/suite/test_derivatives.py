@@ -87,3 +87,12 @@ def test_the_example_swings_the_pole_up(monkeypatch, capsys):
     first, last, angle = map(float, re.findall(r"\d+\.\d", capsys.readouterr().out))
     assert first < 40 < 100 < last
     assert angle < 15
+
+
+def test_second_derivatives():
+    env = suite.load("cartpole", "swingup")
+    state, _ = env.reset(jax.random.key(0))
+    state = state.replace(physics=state.physics.with_data(qpos=[0, 1]))
+    slope = jax.jit(jax.grad(lambda action: env.step(state, action)[1].reward))
+    expected = (slope(0.51) - slope(0.49)) / 0.02
+    np.testing.assert_allclose(jax.jacfwd(slope)(0.5), expected, rtol=1e-2)
