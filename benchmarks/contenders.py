@@ -92,11 +92,9 @@ def _actor(actions: str, shape: tuple[int, ...]) -> Callable[[Any, Any], Any]:
 def envpool_steps(domain: str, task: str, num_envs: int) -> Run:
     import envpool
 
-    from jaxrl.devices import usable_cores
-
     name = f"{domain}_{task}".title().replace("_", "") + "-v1"
     env, rng = (
-        envpool.make_dm(name, num_envs=num_envs, num_threads=usable_cores()),
+        envpool.make_dm(name, num_envs=num_envs, num_threads=len(os.sched_getaffinity(0))),
         np.random.default_rng(0),
     )
     shape = (num_envs, *env.action_spec().shape)

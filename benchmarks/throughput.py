@@ -49,16 +49,16 @@ def main() -> None:
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the rates")
     options = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"
-    from jaxrl.devices import usable_cores
+    cores = len(os.sched_getaffinity(0))
 
-    print(f"{usable_cores()} threads, median of {options.rounds} rounds\n")
+    print(f"{cores} threads, median of {options.rounds} rounds\n")
     print("| task | simulator, environments | steps a second | to EnvPool | set-up | peak memory |")
     print("|---|---|--:|--:|--:|--:|")
     rates = {
         name: measure(name, options.rounds, others=not options.quick) for name in options.tasks
     }
     if options.chart:
-        chart.draw(rates, usable_cores(), options.chart)
+        chart.draw(rates, cores, options.chart)
     met = [
         meets(name, x["jaxrl"] / x["EnvPool"], least=TASKS[name][0]) for name, x in rates.items()
     ]

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _LANES = 16  # in a core's vector
 _MOST_GROUPS = 128
+_MOST_GROUPS_AHEAD = 16  # no place in these is wasted, and each costs a sort
 
 
 def where_needed(
@@ -115,7 +116,8 @@ def _compute_pending(
         return results
     if devices.platform() == "cpu":  # elsewhere, idle lanes are free and passes are not
         full = _LANES * devices.usable_cores()
-        group = min(size, full * -(-size // (full * _MOST_GROUPS)))
+        most = _MOST_GROUPS if urgency.dtype == bool else _MOST_GROUPS_AHEAD
+        group = min(size, full * -(-size // (full * most)))
     axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
 
     def compute_group(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:

@@ -207,7 +207,7 @@ class Environment:
             physics=conform_state("physics", state.physics, fresh.physics),
         )
 
-        # A state comes first, as it does in the result, so that it can be updated in place.
+        # The state comes first, as it does in the result, so that a kernel can update it in place.
         def go_on(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
             return env._continue(state, action)
 
