@@ -17,14 +17,18 @@ from jaxrl.physics.data import FIELDS, Fields
 
 VARIABLE = (
     "actuator_gear",
+    "body_pos",
+    "body_quat",
     "dof_damping",
     "geom_friction",
     "geom_pos",
     "geom_quat",
     "gravity",
     "jnt_stiffness",
+    "light_pos",
     "site_pos",
     "site_quat",
+    "wrap_prm",
 )
 """The fields that `with_model` accepts. `gravity` belongs to `model.opt`."""
 

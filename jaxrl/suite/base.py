@@ -11,7 +11,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import mujoco
-import numpy as np
 from dm_env import specs
 
 from jaxrl.control import Task
@@ -34,10 +33,14 @@ class SuiteTask(Task):
 class Entry:
     """What `load` needs for one task. Times are in seconds."""
 
-    model: Callable[[], mujoco.MjModel]
+    model: Callable[..., mujoco.MjModel]
     task: SuiteTask
     time_limit: float
     control_timestep: float | None = None
+    draws_model: bool = False  # if so, `model` takes a seed
+
+    def build_model(self, seed: int = 0) -> mujoco.MjModel:
+        return self.model(seed) if self.draws_model else self.model()
 
 
 def read_spec(domain: str) -> mujoco.MjSpec:
@@ -51,19 +54,6 @@ def read_spec(domain: str) -> mujoco.MjSpec:
     )
 
 
-def random_pose(physics: MujocoPhysics, key: jax.Array) -> jax.Array:
-    """`qpos` with limited joints uniform in their ranges, and other rotations random."""
-    model, kinds = physics.model, mujoco.mjtJoint
-    limited = model.jnt_limited.astype(bool)
-    scalar = np.isin(model.jnt_type, [kinds.mjJNT_HINGE.value, kinds.mjJNT_SLIDE.value])
-    drawn = scalar & (limited | (model.jnt_type == kinds.mjJNT_HINGE.value))
-    low, high = np.where(limited[:, None], model.jnt_range, [-np.pi, np.pi])[drawn].T
-
-    fractions = jax.random.uniform(key, (model.nq,))
-    places = model.jnt_qposadr[drawn]
-    qpos = physics.data.qpos.at[places].set(low + (high - low) * fractions[places])
-    for start in model.jnt_qposadr[model.jnt_type == kinds.mjJNT_FREE.value] + 3:
-        # Not uniform over rotations: published results rest on dm_control's positive quaternions.
-        quaternion = fractions[start : start + 4]
-        qpos = qpos.at[start : start + 4].set(quaternion / jnp.linalg.norm(quaternion))
-    return qpos
+def in_frame(vectors: jax.Array, xmat: jax.Array) -> jax.Array:
+    """World vectors, [..., 3], along the axes of a frame whose orientation is `xmat`, [9]."""
+    return jnp.matmul(vectors, xmat.reshape(3, 3), precision="highest")

@@ -15,7 +15,7 @@ from flax import struct
 
 from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.base import Entry, SuiteTask, read_spec
-from jaxrl.suite.rewards import tolerance
+from jaxrl.suite.rewards import gentleness, tolerance
 
 _CENTRED = (-0.25, 0.25)
 _UPRIGHT = (0.995, math.inf)  # in float32 the cosine of an upright pole can round to more than 1
@@ -51,9 +51,8 @@ class Balance(SuiteTask):
             return tolerance(cart, _CENTRED) * tolerance(cosines, _UPRIGHT).prod()
         upright: jax.Array = (1 + cosines.mean()) / 2
         centred = tolerance(cart, margin=2)
-        gentle = tolerance(physics.data.ctrl[0], margin=1, sigmoid="quadratic", value_at_margin=0)
         slow = tolerance(physics.data.qvel[1:], margin=5).min()
-        return upright * (1 + centred) / 2 * (4 + gentle) / 5 * (1 + slow) / 2
+        return upright * (1 + centred) / 2 * gentleness(physics.data.ctrl) * (1 + slow) / 2
 
 
 def _model(poles: int) -> mujoco.MjModel:

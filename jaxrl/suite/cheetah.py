@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import mujoco
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, random_pose, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import tolerance
+from jaxrl.suite.starts import random_pose
 
 _SETTLING_STEPS = 200
 

@@ -9,8 +9,9 @@ from typing import Self
 import jax
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, random_pose, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import tolerance
+from jaxrl.suite.starts import random_pose
 
 # No upper bound: in float32 the cosine of an upright pole can round to more than 1.
 _UPRIGHT = (math.cos(math.radians(8)), math.inf)

@@ -55,3 +55,8 @@ def tolerance(
     distance = jnp.maximum(jnp.maximum(lower - x, x - upper), 0)
     soft = _SIGMOIDS[sigmoid](distance / jnp.where(has_margin, margin, 1), value_at_margin)
     return jnp.where(has_margin, soft, distance == 0)
+
+
+def gentleness(ctrl: jax.Array) -> jax.Array:
+    """A factor on a reward: 1 with no control, and 0.8 with every control at its limit of 1."""
+    return (4 + tolerance(ctrl, margin=1, sigmoid="quadratic", value_at_margin=0).mean()) / 5

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, random_pose, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import tolerance
+from jaxrl.suite.starts import random_pose
 
 _STAND_HEIGHT = 1.2  # of the torso, in metres
 

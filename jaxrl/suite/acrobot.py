@@ -1,0 +1,39 @@
+"""Acrobot: swing up a double pendulum that has a motor only at its elbow."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.physics import MujocoPhysics
+from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.rewards import tolerance
+from jaxrl.suite.starts import random_pose
+
+
+class SwingUp(SuiteTask):
+    sparse: bool = struct.field(pytree_node=False)
+
+    def initialize_episode(
+        self, physics: MujocoPhysics, key: jax.Array
+    ) -> tuple[Self, MujocoPhysics]:
+        return self, physics.with_data(qpos=random_pose(physics, key))
+
+    def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
+        sines_and_cosines = physics.named.data.xmat[1:, ["xz", "zz"]].T
+        return OrderedDict(orientations=sines_and_cosines.ravel(), velocity=physics.data.qvel)
+
+    def get_reward(self, physics: MujocoPhysics) -> jax.Array:
+        sites, radius = physics.named.data.site_xpos, physics.named.model.site_size["target", 0]
+        distance = jnp.linalg.norm(sites["target"] - sites["tip"])
+        return tolerance(distance, (0, radius), margin=0 if self.sparse else 1)
+
+
+TASKS = {
+    name: Entry(lambda: read_spec("acrobot").compile(), SwingUp(sparse), time_limit=10)
+    for name, sparse in {"swingup": False, "swingup_sparse": True}.items()
+}

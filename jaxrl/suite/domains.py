@@ -1,0 +1,47 @@
+"""Every domain's tasks, by name."""
+
+from __future__ import annotations
+
+from jaxrl import messages
+from jaxrl.suite import (
+    acrobot,
+    ball_in_cup,
+    cartpole,
+    cheetah,
+    finger,
+    fish,
+    hopper,
+    humanoid,
+    lqr,
+    pendulum,
+    point_mass,
+    reacher,
+    swimmer,
+    walker,
+)
+from jaxrl.suite.base import Entry
+
+DOMAINS: dict[str, dict[str, Entry]] = {
+    "acrobot": acrobot.TASKS,
+    "ball_in_cup": ball_in_cup.TASKS,
+    "cartpole": cartpole.TASKS,
+    "cheetah": cheetah.TASKS,
+    "finger": finger.TASKS,
+    "fish": fish.TASKS,
+    "hopper": hopper.TASKS,
+    "humanoid": humanoid.TASKS,
+    "lqr": lqr.TASKS,
+    "pendulum": pendulum.TASKS,
+    "point_mass": point_mass.TASKS,
+    "reacher": reacher.TASKS,
+    "swimmer": swimmer.TASKS,
+    "walker": walker.TASKS,
+}
+
+
+def find(domain_name: str, task_name: str) -> Entry:
+    if domain_name not in DOMAINS:
+        raise ValueError(messages.unknown("domain", domain_name, DOMAINS))
+    if task_name not in DOMAINS[domain_name]:
+        raise ValueError(messages.unknown(f"{domain_name} task", task_name, DOMAINS[domain_name]))
+    return DOMAINS[domain_name][task_name]
