@@ -1,12 +1,9 @@
-"""Newton's method for MuJoCo's constraint problem, when every row is an inequality or equality.
+"""Newton's method for MuJoCo's constraint problem.
 
-The acceleration `a` minimises
-
-    (a' M a) / 2 - a' f + sum of (D r^2) / 2 over the active rows,    r = J a - aref,
-
-where an inequality is active if r < 0. That is piecewise quadratic, so a Newton step that
-leaves the active rows as they were has landed on the minimum. Stopping there needs no
-tolerance, which float32 could not meet, and after a warm start it usually takes one step.
+The acceleration `a` minimises (a' M a) / 2 - a' f plus the constraints' `costs`. Apart from
+contacts that slide in an elliptic cone, that is piecewise quadratic, so a Newton step that stays
+on its piece has landed on the minimum. Stopping there needs no tolerance, which float32 could
+not meet, and after a warm start it usually takes one step.
 """
 
 from __future__ import annotations
@@ -16,6 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.physics.costs import Rows
+
 _MOST_STEPS = 50
 _MOST_PROBES = 20
 _FLAT_ENOUGH = 0.01  # the line search ends when the slope has fallen to this share of the first
@@ -24,19 +23,7 @@ _FLAT_ENOUGH = 0.01  # the line search ends when the slope has fallen to this sh
 class Problem(NamedTuple):
     mass: jax.Array  # M, (nv, nv)
     force: jax.Array  # f, (nv,)
-    jacobian: jax.Array  # J, (rows, nv)
-    stiffness: jax.Array  # D, (rows,)
-    reference: jax.Array  # aref, (rows,)
-    is_equality: jax.Array  # (rows,)
-
-    def residual(self, acceleration: jax.Array) -> jax.Array:
-        return self.jacobian @ acceleration - self.reference
-
-    def active(self, residual: jax.Array) -> jax.Array:
-        return self.is_equality | (residual < 0)
-
-    def weights(self, residual: jax.Array) -> jax.Array:
-        return jnp.where(self.active(residual), self.stiffness, 0)
+    constraints: tuple[Rows, ...]
 
 
 @jax.custom_jvp
@@ -46,13 +33,12 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
 
     def improve(carry: Any) -> Any:
         acceleration, steps, _ = carry
-        residual = problem.residual(acceleration)
         direction, slope = _newton_step(problem, acceleration)
-        change = problem.jacobian @ direction
-        crosses = (problem.active(residual + change) != problem.active(residual)).any()
+        line = [(x, x.residual(acceleration), x.jacobian @ direction) for x in problem.constraints]
+        crosses = jnp.array([rows.departs(*move) for rows, *move in line]).any()
         # A row on its threshold could switch for ever, over a step that is lost in rounding.
         crosses &= -slope > rounding * (acceleration @ problem.mass @ acceleration)
-        length = _line_search(problem, residual, change, slope, crosses)
+        length = _line_search(line, slope, crosses)
         return acceleration + length * direction, steps + 1, crosses & (steps < _MOST_STEPS)
 
     start = (guess, jnp.int32(1), jnp.array(True))
@@ -75,32 +61,33 @@ def solve_positive(matrix: jax.Array, vector: jax.Array) -> jax.Array:
 
 def _newton_step(problem: Problem, acceleration: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The step, and the slope of the cost along it."""
-    residual = problem.residual(acceleration)
-    weighted = problem.jacobian * problem.weights(residual)[:, None]
-    gradient = problem.mass @ acceleration - problem.force + residual @ weighted
-    direction = -solve_positive(problem.mass + weighted.T @ problem.jacobian, gradient)
+    gradient, hessian = problem.mass @ acceleration - problem.force, problem.mass
+    for rows in problem.constraints:
+        residual = rows.residual(acceleration)
+        weighted = jax.vmap(rows.curve, (None, -1), -1)(residual, rows.jacobian)
+        gradient += rows.generalised_gradient(residual, weighted)
+        hessian += jnp.einsum("...i,...j->ij", weighted, rows.jacobian)
+    direction = -solve_positive(hessian, gradient)
     return direction, gradient @ direction
 
 
 def _line_search(
-    problem: Problem,
-    residual: jax.Array,
-    change: jax.Array,
-    first_slope: jax.Array,
-    needed: jax.Array,
+    line: list[tuple[Rows, jax.Array, jax.Array]], first_slope: jax.Array, needed: jax.Array
 ) -> jax.Array:
     """How much of a step to take: Newton's method on the slope, kept within a bracket.
 
-    If no row switched, the slope would fall to zero at a length of 1. Those that do correct that.
+    `line` holds the constraints with their residuals, and the changes over a whole step. If the
+    cost kept to its quadratic model, the slope would fall to zero at a length of 1.
     """
 
     def probe(carry: Any) -> Any:
         length, low, high, probes, _ = carry
-        moved = residual + length * change
-        pull = (problem.weights(moved) - problem.weights(residual)) * change
-        slope = (1 - length) * first_slope + pull @ moved
+        slope, curvature = (1 - length) * first_slope, -first_slope
+        for rows, residual, change in line:
+            steeper, sharper = rows.excess(residual, change, length)
+            slope, curvature = slope + steeper, curvature + sharper
         low, high = jnp.where(slope < 0, length, low), jnp.where(slope < 0, high, length)
-        newton = length - slope / (pull @ change - first_slope)
+        newton = length - slope / curvature
         better = jnp.where((low < newton) & (newton < high), newton, (low + high) / 2)
         is_steep = jnp.abs(slope) > _FLAT_ENOUGH * jnp.abs(first_slope)
         again = is_steep & (probes < _MOST_PROBES) & jnp.isfinite(better)

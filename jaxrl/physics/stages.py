@@ -1,7 +1,7 @@
-"""MJX's stages put together as `mj_forward`, with two of them replaced.
+"""MJX's stages put together as `mj_forward`, with two of them changed.
 
-The contact frames of capsules on planes are C MuJoCo's, and where `solver` applies, it takes
-the place of MJX's. MJX keeps its intermediate results in `Data._impl`.
+`contacts` brings MJX's contacts closer to C MuJoCo's, and where `solver` applies, it takes the
+place of MJX's. MJX keeps its intermediate results in `Data._impl`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.fuse import forward_mode_only
-from jaxrl.physics import solver
+from jaxrl.physics import contacts, costs, solver
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is not installed
     from mujoco import mjx as mjx
@@ -23,7 +23,7 @@ _ITERATIONS_TO_CONVERGE = 20  # a model that allows fewer is asking for an uncon
 _NO_REVERSE_MODE = (
     "This model needs MJX's solver, which has only forward mode: use `jax.jvp` or `jax.jacfwd`. "
     f"Reverse mode needs the Newton solver with at least {_ITERATIONS_TO_CONVERGE} iterations, "
-    "pyramidal cones and no friction loss."
+    "and no capstan friction."
 )
 
 
@@ -32,7 +32,7 @@ def position_and_velocity(m: mjx.Model, d: mjx.Data) -> mjx.Data:
     """`mj_step1`: everything that does not depend on the controls."""
     for stage in (
         mjx.kinematics, mjx.com_pos, mjx.camlight, mjx.tendon, mjx.crb, mjx.tendon_armature,
-        mjx.factor_m, mjx.collision, _align_capsule_frames, mjx.make_constraint, mjx.transmission,
+        mjx.factor_m, mjx.collision, contacts.refine, mjx.make_constraint, mjx.transmission,
         mjx.sensor_pos, mjx.fwd_velocity, mjx.sensor_vel,
     ):  # fmt: skip
         d = stage(m, d)
@@ -52,43 +52,12 @@ def disable(m: mjx.Model, flag: mjx.DisableBit) -> mjx.Model:
     return m.tree_replace({"opt.disableflags": m.opt.disableflags | flag})
 
 
-def _align_capsule_frames(m: mjx.Model, d: mjx.Data) -> mjx.Data:
-    """Points the friction pyramid of a capsule on a plane along the capsule.
-
-    MJX does that only for a capsule that leans by more than 30 degrees. A pyramid is not round,
-    so a humanoid that lands on an upright shin would slide differently.
-    """
-    contact = d._impl.contact
-    if not d._impl.ncon:
-        return d
-    types = jnp.asarray(m.geom_type)[contact.geom]
-    applies = (types[:, 0] == mjx.GeomType.PLANE) & (types[:, 1] == mjx.GeomType.CAPSULE)
-
-    @jax.vmap
-    def align(applies: jax.Array, frame: jax.Array, axis: jax.Array) -> jax.Array:
-        normal = frame[0]
-        lean = axis - normal * (normal @ axis)
-        leans = lean @ lean > 1e-24
-        tangent = lean / jnp.sqrt(jnp.where(leans, lean @ lean, 1))
-        upright = jnp.where(jnp.abs(normal[0]) < 0.5, jnp.eye(3)[0], jnp.eye(3)[2])
-        tangent = jnp.where(leans, tangent, _unit(upright - normal * (normal @ upright)))
-        return jnp.where(applies, jnp.stack([normal, tangent, jnp.cross(normal, tangent)]), frame)
-
-    frame = align(applies, contact.frame, d.geom_xmat[contact.geom[:, 1], :, 2])
-    return d.tree_replace({"_impl.contact.frame": frame})
-
-
-def _unit(x: jax.Array) -> jax.Array:
-    return x / jnp.sqrt(jnp.maximum(x @ x, 1e-12))
-
-
 def _constrain(m: mjx.Model, d: mjx.Data) -> mjx.Data:
     efc = d._impl
     if not efc.efc_J.size:
         return d.replace(qacc=d.qacc_smooth)
     if (
-        efc.nf
-        or (efc.ncon and m.opt.cone != mjx.ConeType.PYRAMIDAL)
+        m._impl.ncap
         or m.opt.solver != mjx.SolverType.NEWTON
         or m.opt.iterations < _ITERATIONS_TO_CONVERGE
     ):
@@ -99,17 +68,42 @@ def _constrain(m: mjx.Model, d: mjx.Data) -> mjx.Data:
             {k: forward_mode_only(x, _NO_REVERSE_MODE) for k, x in results.items()}
         )
 
-    is_equality = jnp.asarray(np.arange(efc.nefc) < efc.ne)
-    problem = solver.Problem(
-        mjx.full_m(m, d), d.qfrc_smooth, efc.efc_J, efc.efc_D, efc.efc_aref, is_equality
-    )
+    problem = solver.Problem(mjx.full_m(m, d), d.qfrc_smooth, _constraints(m, d))
     qacc = solver.solve(problem, d.qacc_warmstart)
-    residual = problem.residual(qacc)
+    forces = [-rows.gradient(rows.residual(qacc)).ravel() for rows in problem.constraints]
     return d.tree_replace(
         {
             "qacc": qacc,
             # Equal to J' efc_force, without the rounding error that stiff rows magnify.
             "qfrc_constraint": problem.mass @ qacc - problem.force,
-            "_impl.efc_force": -problem.weights(residual) * residual,
+            "_impl.efc_force": jnp.concatenate(forces),
         }
     )
+
+
+def _constraints(m: mjx.Model, d: mjx.Data) -> tuple[costs.Rows, ...]:
+    """MJX's rows by kind, in their order: equalities, friction, limits, then contacts by size."""
+    efc, contact = d._impl, d._impl.contact
+
+    def take(rows: np.ndarray) -> tuple[jax.Array, jax.Array, jax.Array]:
+        span = slice(rows.min(initial=efc.nefc), rows.max(initial=0) + 1)
+        reference, stiffness = (x[span].reshape(rows.shape) for x in (efc.efc_aref, efc.efc_D))
+        return efc.efc_J[span].reshape(*rows.shape, m.nv), reference, stiffness
+
+    cones, end = [], efc.nefc
+    if m.opt.cone == mjx.ConeType.ELLIPTIC:
+        for dim in sorted(set(contact.dim) - {1}):
+            (chosen,) = np.nonzero(contact.dim == dim)
+            friction, rows = contact.friction[chosen, : dim - 1], contact.efc_address[chosen, None]
+            scale = jnp.hstack([friction[:, :1] / jnp.sqrt(m.opt.impratio), friction])
+            cones.append(costs.Cones(*take(rows + np.arange(dim)), scale))
+            end = min(end, rows.min())
+
+    equal, rubbing, one_sided = np.split(np.arange(end), [efc.ne, efc.ne + efc.nf])
+    kinds = (
+        costs.Springs(*take(equal), jnp.ones(equal.shape, bool)),
+        costs.DryFriction(*take(rubbing), efc.efc_frictionloss[rubbing]),
+        costs.Springs(*take(one_sided), jnp.zeros(one_sided.shape, bool)),
+        *cones,
+    )
+    return tuple(rows for rows in kinds if rows.stiffness.size)

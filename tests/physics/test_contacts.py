@@ -1,0 +1,74 @@
+"""Contacts between two shapes in random poses, against C MuJoCo's."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from jaxrl.physics import contacts, support
+from jaxrl.physics.stages import mjx
+
+SIZES = {
+    "plane": "1 1 1",
+    "sphere": "0.07",
+    "capsule": "0.05 0.01",
+    "cylinder": "0.08 0.06",
+    "ellipsoid": "0.03 0.08 0.12",
+    "box": "0.1 0.1 0.1",
+}
+
+
+def two(first, second):
+    bodies = (
+        f'<body>{"<freejoint/>" * (x != "plane")}<geom type="{x}" size="{SIZES[x]}"/></body>'
+        for x in (first, second)
+    )
+    # Several contacts between a capsule and a cylinder are a known difference.
+    option = '<option><flag multiccd="disable"/></option>'
+    return mujoco.MjModel.from_xml_string(
+        f"<mujoco>{option}<worldbody>{''.join(bodies)}</worldbody></mujoco>"
+    )
+
+
+def deepest(contact):
+    i = contact.dist.argmin()
+    return (contact.dist < 0).sum(), contact.dist[i], contact.pos[i], contact.frame[i].ravel()
+
+
+@pytest.mark.parametrize(
+    ("pair", "tolerance"),
+    [
+        ("capsule-capsule", 2e-6),
+        ("capsule-ellipsoid", 1e-4),
+        ("sphere-cylinder", 2e-6),
+        pytest.param("capsule-cylinder", 2e-2, marks=pytest.mark.slow),  # C iterates, to 1e-6
+        pytest.param("plane-capsule", 2e-6, marks=pytest.mark.slow),
+        pytest.param("plane-ellipsoid", 2e-6, marks=pytest.mark.slow),
+        pytest.param("sphere-capsule", 2e-6, marks=pytest.mark.slow),
+        pytest.param("sphere-ellipsoid", 1e-4, marks=pytest.mark.slow),
+    ],
+)
+def test_count_depth_position_and_frame(pair, tolerance):
+    model, rng, rows = two(*pair.split("-")), np.random.default_rng(0), []
+    data = mujoco.MjData(model)
+    while len(rows) < 200:
+        data.qpos = 0.08 * rng.normal(size=model.nq)
+        mujoco.mj_normalizeQuat(model, data.qpos)
+        mujoco.mj_forward(model, data)
+        if data.ncon and data.contact.dist.min() > -0.02:
+            rows.append([np.copy(x) for x in (data.qpos, *deepest(data.contact))])
+    poses, *expected = map(np.array, zip(*rows, strict=True))
+    m, blank = mjx.put_model(model), mjx.make_data(model)
+
+    def collide(qpos):
+        d = mjx.collision(m, mjx.kinematics(m, blank.replace(qpos=qpos)))
+        return deepest(contacts.refine(m, d)._impl.contact)
+
+    for ours, theirs in zip(jax.jit(jax.vmap(collide))(poses), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+    assert pair == "capsule-cylinder" or not support.differences(model, jnp.float32)
+
+
+def test_other_pairs_are_named_as_differences():
+    assert support.differences(two("box", "capsule"), jnp.float32) == ["contacts (capsule-box)"]
