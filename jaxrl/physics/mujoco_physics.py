@@ -21,7 +21,7 @@ from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, i
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import VARIABLE, Model, ModelView
 from jaxrl.physics.named import Named, NamedFields
-from jaxrl.physics.selection import make_engine
+from jaxrl.physics.selection import Verdict, make_engine
 
 
 class MujocoPhysics(Physics):
@@ -43,7 +43,11 @@ class MujocoPhysics(Physics):
         raises `NotImplementedError` if it cannot run the model, and warns if it differs from C
         MuJoCo.
         """
-        built = make_engine(engine, Model(model), jnp.result_type(float))
+        return cls._build(model, engine, None)
+
+    @classmethod
+    def _build(cls, model: mujoco.MjModel, engine: str, verdict: Verdict | None) -> Self:
+        built = make_engine(engine, Model(model), jnp.result_type(float), verdict)
         return cls(built.rest(), {}, jnp.array(False), built)
 
     @classmethod

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
 from typing import Any
+
+import mujoco
 
 from jaxrl import devices, messages
 from jaxrl.physics import support, warp
@@ -18,37 +21,62 @@ ENGINES: dict[str, type[Engine]] = {
 }
 
 
-def make_engine(name: str, model: Model, dtype: Any) -> Engine:
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What parity tests found of `fused` and `mjx` on a model. It replaces `support`'s caution."""
+
+    failure: str | None = None
+
+
+def make_engine(name: str, model: Model, dtype: Any, verdict: Verdict | None = None) -> Engine:
     if name != "auto" and name not in ENGINES:
         raise ValueError(messages.unknown("engine", name, ["auto", *ENGINES]))
     support.check_state_fits(model.mj)
     if name == "auto":
-        return _choose(model, dtype, devices.platform())
-    return _build(name, model, dtype)
+        return _choose(model, dtype, verdict, devices.platform())
+    return _build(name, model, dtype, verdict)
+
+
+def first_choice(model: mujoco.MjModel, dtype: Any, verdict: Verdict | None, platform: str) -> str:
+    """The engine that `auto` tries before `native`."""
+    if platform != "cpu":
+        return "mjx"
+    agrees = not (verdict.failure if verdict else support.differences(model, dtype))
+    return "fused" if agrees and support.suits_fusion(model) else "native"
+
+
+def check(name: str, model: mujoco.MjModel, verdict: Verdict | None) -> None:
+    """Raises `NotImplementedError` for what is known without building the engine."""
+    if name in ("fused", "mjx") and verdict and verdict.failure:
+        raise NotImplementedError(verdict.failure)
+    if name == "fused":
+        support.check_fits_a_kernel(model)
 
 
 @functools.lru_cache(maxsize=64)
-def _choose(model: Model, dtype: Any, platform: str) -> Engine:
-    if platform != "cpu" or support.suits_fusion(model.mj, dtype):
+def _choose(model: Model, dtype: Any, verdict: Verdict | None, platform: str) -> Engine:
+    if (name := first_choice(model.mj, dtype, verdict, platform)) != "native":
         try:
-            return _build("fused" if platform == "cpu" else "mjx", model, dtype)
+            return _build(name, model, dtype, verdict)
         except NotImplementedError as error:
-            warnings.warn(f"{error} Using the native engine instead.", stacklevel=4)
-    return _build("native", model, dtype)
+            warnings.warn(f"{error} Using the native engine instead.", stacklevel=5)
+    return _build("native", model, dtype, None)
 
 
 @functools.lru_cache(maxsize=64)
-def _build(name: str, model: Model, dtype: Any) -> Engine:
+def _build(name: str, model: Model, dtype: Any, verdict: Verdict | None) -> Engine:
     try:
+        check(name, model.mj, verdict)
         engine = ENGINES[name](model, dtype)
     except Exception as error:  # MJX fails in many ways on what it does not expect
         reason = str(error).rstrip(".")
         raise NotImplementedError(f"The {name} engine cannot run this model: {reason}.") from error
+    is_exact = name == "native" or (verdict and name != "warp")
     differences = warp.differences if name == "warp" else support.differences
-    if name != "native" and (found := differences(model.mj, dtype)):
+    if not is_exact and (found := differences(model.mj, dtype)):
         warnings.warn(
             f"The {name} engine differs from C MuJoCo on this model's {', '.join(found)}. "
             "engine='native' does not.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return engine

@@ -12,6 +12,15 @@ _ENABLE, _DISABLE, _GEOM = mujoco.mjtEnableBit, mujoco.mjtDisableBit, mujoco.mjt
 ROUND_GEOMS = {int(_GEOM.mjGEOM_PLANE), int(_GEOM.mjGEOM_SPHERE), int(_GEOM.mjGEOM_CAPSULE)}
 """Shapes of which any two touch at no more than two points."""
 
+_EXACT_PAIRS = {
+    "plane": ("plane", "sphere", "capsule", "ellipsoid"),
+    "sphere": ("sphere", "capsule", "ellipsoid", "cylinder"),
+    "capsule": ("capsule", "ellipsoid"),
+}
+"""The shapes whose contacts are C MuJoCo's, in the order of `mjtGeom`."""
+
+_LARGEST_KERNEL = 500_000  # in pairs times squared degrees of freedom; the humanoid has 117,000
+
 DIAGNOSTIC_FLAGS = int(_ENABLE.mjENBL_ENERGY) | int(_ENABLE.mjENBL_FWDINV)
 """Flags that do not affect the dynamics."""
 
@@ -64,10 +73,11 @@ def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
     width = np.diff(model.jnt_range)[:, 0]
     is_implicit = opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     loops = [mujoco.mjtEq.mjEQ_CONNECT.value, mujoco.mjtEq.mjEQ_WELD.value]
+    kinds = np.unique(np.sort(model.geom_type[pairs]), axis=0)
+    shapes = [[_GEOM(x).name.removeprefix("mjGEOM_").lower() for x in pair] for pair in kinds]
+    inexact = [f"{a}-{b}" for a, b in shapes if b not in _EXACT_PAIRS.get(a, ())]
     uses = {
-        "contacts between shapes other than planes, spheres and capsules": (
-            set(model.geom_type[pairs].flat) - ROUND_GEOMS
-        ),
+        f"contacts ({', '.join(inexact)})": inexact,
         "friction below 0.01 in float32": dtype == np.float32 and np.any(friction < 0.01),
         "implicitfast with force limits": is_implicit and model.actuator_forcelimited.any(),
         "implicitfast with free or ball joints": is_implicit and model.nq != model.nv,
@@ -79,14 +89,21 @@ def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
     return [feature for feature, used in uses.items() if used]
 
 
-def suits_fusion(model: mujoco.MjModel, dtype: Any) -> bool:
-    """Whether one kernel beats C MuJoCo on this model, and agrees with it.
+def check_fits_a_kernel(model: mujoco.MjModel) -> None:
+    """Raises if compiling the model would take hours."""
+    if ((pairs := len(_geom_pairs(model))) + model.nv) * model.nv**2 > _LARGEST_KERNEL:
+        raise NotImplementedError(
+            f"{model.nv} degrees of freedom and {pairs} pairs of geoms are too many for one kernel"
+        )
+
+
+def suits_fusion(model: mujoco.MjModel) -> bool:
+    """Whether one kernel beats C MuJoCo on this model.
 
     A kernel's size grows with the cube of the degrees of freedom, and with every pair of geoms
     that could touch.
     """
-    is_small = 0 < model.nv <= 16 and len(_geom_pairs(model)) <= 40
-    return is_small and not differences(model, dtype)
+    return 0 < model.nv <= 17 and len(_geom_pairs(model)) <= 40
 
 
 def _geom_pairs(model: mujoco.MjModel) -> np.ndarray:

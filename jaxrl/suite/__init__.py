@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxrl.control import Environment
 from jaxrl.physics import MujocoPhysics
+from jaxrl.physics.selection import Verdict
 from jaxrl.suite import domains
 from jaxrl.suite.rewards import tolerance
 
@@ -24,6 +25,6 @@ def load(
     `seed` draws lqr's model, as `random` does in dm_control. No other model is random.
     """
     entry = domains.find(domain_name, task_name)
-    physics = MujocoPhysics.from_model(entry.build_model(seed), engine)
+    physics = MujocoPhysics._build(entry.build_model(seed), engine, Verdict(entry.unfaithful))
     env = Environment(physics, entry.task, entry.time_limit, entry.control_timestep)
     return env.replace(**options)

@@ -38,6 +38,7 @@ class Entry:
     time_limit: float
     control_timestep: float | None = None
     draws_model: bool = False  # if so, `model` takes a seed
+    unfaithful: str | None = None  # why `fused` and `mjx` fail the parity tests, if they do
 
     def build_model(self, seed: int = 0) -> mujoco.MjModel:
         return self.model(seed) if self.draws_model else self.model()

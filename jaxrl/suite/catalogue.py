@@ -1,0 +1,35 @@
+"""A summary of each task, and of the engines that run it, made without compiling anything."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import devices, suite
+from jaxrl.physics import selection
+from jaxrl.suite import domains
+
+
+def describe(domain: str, task: str) -> dict[str, Any]:
+    """`steps` is None without a time limit. `refusals` maps engines to their reasons."""
+    entry, env = domains.find(domain, task), suite.load(domain, task, "native")
+    model, verdict = env.physics._engine.model.mj, selection.Verdict(entry.unfaithful)
+    refusals = {}
+    for engine in ("fused", "mjx"):
+        try:
+            selection.check(engine, model, verdict)
+        except NotImplementedError as error:
+            refusals[engine] = str(error)
+    choice = selection.first_choice(model, jnp.result_type(float), verdict, devices.platform())
+    observation = jax.eval_shape(env.task.get_observation, env.physics)
+    return {
+        "task": f"{domain}-{task}",
+        "observations": sum(leaf.size for leaf in jax.tree.leaves(observation)),
+        "actions": model.nu,
+        "steps": env._settings.step_limit if math.isfinite(entry.time_limit) else None,
+        "auto": "native" if choice in refusals else choice,
+        "refusals": refusals,
+    }
