@@ -17,8 +17,10 @@ import numpy as np
 import jaxrl
 from benchmarks import contenders, parity
 from benchmarks.timing import meets
+from jaxrl.suite import catalogue
 
 TASKS = ("pendulum-swingup", "cartpole-swingup", "cheetah-run", "walker-walk", "humanoid-walk")
+"""The default. Any task can be named."""
 ENGINES = ("fused", "native", "mjx", "warp")
 RACED = ("cartpole-swingup", "cheetah-run", "walker-walk")
 RACE_SIZES = (4096, 16_384, 65_536)
@@ -32,8 +34,11 @@ def rate(run: contenders.Run) -> float:
 
 
 def check(name: str, engine: str, expected: parity.Record, num_envs: int) -> bool:
-    """Prints one row, and returns whether the engine passed parity."""
+    """Prints one row, and returns whether the engine passed parity or is known to refuse."""
     task = name.split("-")
+    if engine in catalogue.describe(*task)["refusals"]:
+        print(f"| {name} | {engine} | | | | refused | |", flush=True)
+        return True
     errors = parity.errors(jaxrl.suite.load(*task, engine), expected)
     speed = rate(contenders.JaxrlSteps(*task, num_envs, engine, steps=20))
     passed = parity.passes(engine, errors)
@@ -58,7 +63,8 @@ def race(name: str, sizes: Sequence[int]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    every = ["-".join(task) for task in jaxrl.suite.ALL_TASKS]
+    parser.add_argument("--tasks", nargs="+", choices=every, default=TASKS, metavar="TASK")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES[:3])
     parser.add_argument("--envs", type=int, help="default: 4096 on an accelerator, 64 on a CPU")
     parser.add_argument(

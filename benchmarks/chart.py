@@ -17,12 +17,12 @@ def draw(rates: Mapping[str, Mapping[str, float]], cores: int, path: str) -> Non
     import matplotlib
     from matplotlib import figure, ticker
 
-    canvas = figure.Figure(figsize=(8, 1 + 0.45 * len(rates)), layout="constrained")
+    canvas = figure.Figure(figsize=(8, 1 + 0.2 * len(rates)), layout="constrained")
     axes = canvas.subplots()
     for name, (colour, marker) in STYLES.items():
-        if all(name in row for row in rates.values()):
-            speeds = [row[name] for row in rates.values()]
-            axes.scatter(speeds, list(rates), color=colour, marker=marker, label=name, zorder=2)
+        if speeds := {task: row[name] for task, row in rates.items() if name in row}:
+            points = list(speeds.values()), list(speeds)
+            axes.scatter(*points, color=colour, marker=marker, label=name, zorder=2)
     for task, row in rates.items():
         label = f"{row['jaxrl'] / row['EnvPool']:.3g}x EnvPool"
         right = max(row.values()), task

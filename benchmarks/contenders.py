@@ -92,7 +92,7 @@ def _actor(actions: str, shape: tuple[int, ...]) -> Callable[[Any, Any], Any]:
 def envpool_steps(domain: str, task: str, num_envs: int) -> Run:
     import envpool
 
-    name = f"{domain}_{task}".title().replace("_", "") + "-v1"
+    name = f"{domain}_{task}".title().replace("_", "").replace("Cmu", "CMU") + "-v1"
     env, rng = (
         envpool.make_dm(name, num_envs=num_envs, num_threads=len(os.sched_getaffinity(0))),
         np.random.default_rng(0),
