@@ -6,18 +6,13 @@ place of MJX's. MJX keeps its intermediate results in `Data._impl`.
 
 from __future__ import annotations
 
-import contextlib
-import io
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.fuse import forward_mode_only
 from jaxrl.physics import contacts, costs, solver
-
-with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is not installed
-    from mujoco import mjx as mjx
+from jaxrl.physics.quiet import mjx as mjx
 
 _ITERATIONS_TO_CONVERGE = 20  # a model that allows fewer is asking for an unconverged answer
 _NO_REVERSE_MODE = (

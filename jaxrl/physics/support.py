@@ -19,6 +19,9 @@ _EXACT_PAIRS = {
 }
 """The shapes whose contacts are C MuJoCo's, in the order of `mjtGeom`."""
 
+CONTACT_CAPS = ("max_contact_points", "max_geom_pairs")
+"""Custom numbers in a model that make MJX, but not C MuJoCo, keep only the nearest contacts."""
+
 _LARGEST_KERNEL = 500_000  # in pairs times squared degrees of freedom; the humanoid has 117,000
 
 DIAGNOSTIC_FLAGS = int(_ENABLE.mjENBL_ENERGY) | int(_ENABLE.mjENBL_FWDINV)
@@ -78,6 +81,7 @@ def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
     inexact = [f"{a}-{b}" for a, b in shapes if b not in _EXACT_PAIRS.get(a, ())]
     uses = {
         f"contacts ({', '.join(inexact)})": inexact,
+        "cap on contacts": {model.numeric(i).name for i in range(model.nnumeric)} & {*CONTACT_CAPS},
         "friction below 0.01 in float32": dtype == np.float32 and np.any(friction < 0.01),
         "implicitfast with force limits": is_implicit and model.actuator_forcelimited.any(),
         "implicitfast with free or ball joints": is_implicit and model.nq != model.nv,
