@@ -56,6 +56,7 @@ class EnvState(struct.PyTreeNode):
     _ended: jax.Array
     _next_seed: jax.Array
     _next_start: lazy.Memo | None = None  # only for a task with a slow start
+    _stacks: tuple[Any, ...] = ()  # one for each wrapper that stacks observations, innermost first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,29 +163,12 @@ class Environment:
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         """A new episode. Its time step is FIRST, with reward 0 and discount 1."""
-        return self._physics._enclose(type(self)._start, self, key)
+        return self.physics._enclose(type(self)._start, self, key)
 
     def _start(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
-        # Whatever kind of key this is, the task gets the kind that later episodes give it.
-        seed, next_seed = jax.random.bits(key, (2, 2), jnp.uint32)
-        physics = self._physics
-        with contextlib.suppress(PhysicsError):  # the task is about to choose another state
-            physics = physics.reset()
-        start = self._task.initialize_episode(physics, _key(seed))
-        task, physics = as_pair("initialize_episode", start)
-        task, physics = trees.as_arrays((task, physics.after_reset()))
-
-        observation = self._observe(task, physics)
-        state = EnvState(
-            physics,
-            task,
-            step_count=jnp.zeros((), jnp.int32),
-            diverged=~trees.all_finite(observation) | _has_diverged(physics),
-            _ended=jnp.array(False),
-            _next_seed=next_seed,
-        )
+        state, observation = self._begin(key)
         first = _time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
-        if task.slow_start:
+        if state.task.slow_start:
             state = state.replace(_next_start=lazy.Memo.empty(like=(state, first)))
         return state, first
 
@@ -213,12 +197,12 @@ class Environment:
 
         def step(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
             bare = state.replace(_next_start=None)
-            continued = env._physics._enclose(go_on, bare, action, env)
+            continued = env.physics._enclose(go_on, bare, action, env)
             return env._restart_if_ended(state, continued)
 
-        if self._task.slow_start:  # its resets are planned across the batch, outside any kernel
+        if self.task.slow_start:  # its resets are planned across the batch, outside any kernel
             return step(state, action, self)
-        return self._physics._enclose(step, state, action, self)
+        return self.physics._enclose(step, state, action, self)
 
     def _restart_if_ended(
         self, state: EnvState, otherwise: tuple[EnvState, TimeStep]
@@ -226,7 +210,7 @@ class Environment:
         """The start of the episode after that of `state` if it has ended, else `otherwise`."""
         args, memo = (self, state._next_seed), state._next_start
         if memo is None:
-            return self._physics._enclose(_restart_where, otherwise, state._ended, args)
+            return self.physics._enclose(_restart_where, otherwise, state._ended, args)
         otherwise = otherwise[0].replace(_next_start=None), otherwise[1]
         (state, timestep), memo = lazy.where_needed_ahead(
             state._ended, _restart, args, otherwise, memo, progress=state.step_count
@@ -234,31 +218,45 @@ class Environment:
         return state.replace(_next_start=memo), timestep
 
     def _continue(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
-        outcome, failed = without_derivative_on_failure(type(self)._act, self, state, action)
-        task, physics, observation, reward, terminated, discount = outcome
-        step_count = state.step_count + 1
-        out_of_time = step_count >= self._settings.step_limit
-        ended = failed | out_of_time | terminated
-        timestep = _time_step(
-            jnp.where(ended, StepType.LAST, StepType.MID),
-            reward,
-            jnp.where(terminated & ~out_of_time, discount, 1),
-            observation,
-        )
+        """`_advance`, undone if it diverges."""
 
-        before = trees.zero_non_finite(self._observe(state.task, state.physics))
-        task, physics, timestep = trees.select(
-            failed,
-            (state.task, state.physics, _time_step(StepType.LAST, 0, 0, before)),
-            (task, physics, timestep),
-        )
-        state = state.replace(
-            task=task, physics=physics, step_count=step_count, diverged=failed, _ended=ended
-        )
-        return state, timestep
+        def attempt(env: Environment, state: EnvState, action: Any) -> tuple[Any, jax.Array]:
+            state, timestep = env._advance(state, action)
+            return (state.task, state.physics, state._stacks, timestep), state.diverged
 
-    def _act(self, state: EnvState, action: Any) -> tuple[tuple[Any, ...], jax.Array]:
-        """What the task and physics make of an action, and whether any of that is unusable."""
+        outcome, failed = without_derivative_on_failure(attempt, self, state, action)
+        last = _time_step(StepType.LAST, 0, 0, trees.zero_non_finite(self._observation(state)))
+        undone = state.task, state.physics, state._stacks, last
+        task, physics, stacks, timestep = trees.select(failed, undone, outcome)
+        state = state.replace(task=task, physics=physics, _stacks=stacks)
+        return _counted(state, failed, timestep.last()), timestep
+
+    # A wrapper overrides the next three, which neither restart nor mask a divergence.
+
+    def _begin(self, key: jax.Array) -> tuple[EnvState, Any]:
+        """The state and observation at the start of an episode."""
+        # Whatever kind of key this is, the task gets the kind that later episodes give it.
+        seed, next_seed = jax.random.bits(key, (2, 2), jnp.uint32)
+        physics = self._physics
+        with contextlib.suppress(PhysicsError):  # the task is about to choose another state
+            physics = physics.reset()
+        start = self._task.initialize_episode(physics, key_from_seed(seed))
+        task, physics = as_pair("initialize_episode", start)
+        task, physics = trees.as_arrays((task, physics.after_reset()))
+
+        observation = self._observe(task, physics)
+        state = EnvState(
+            physics,
+            task,
+            step_count=jnp.zeros((), jnp.int32),
+            diverged=~trees.all_finite(observation) | _has_diverged(physics),
+            _ended=jnp.array(False),
+            _next_seed=next_seed,
+        )
+        return state, observation
+
+    def _advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+        """What the task and physics make of an action, whether or not it is usable."""
         prepared = state.task.before_step(trees.zero_non_finite(action), state.physics)
         task, physics = as_pair("before_step", prepared)
         physics = physics.step(self._settings.n_sub_steps)
@@ -275,7 +273,15 @@ class Environment:
 
         is_finite = trees.all_finite((action, observation, reward, discount))
         failed = state.diverged | _has_diverged(physics) | ~is_finite
-        return (task, physics, observation, reward, terminated, discount), failed
+        out_of_time = state.step_count + 1 >= self._settings.step_limit
+        ended = failed | out_of_time | terminated
+        step_type = jnp.where(ended, StepType.LAST, StepType.MID)
+        timestep = _time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)
+        return _counted(state.replace(task=task, physics=physics), failed, ended), timestep
+
+    def _observation(self, state: EnvState) -> Any:
+        """The observation that came with `state`."""
+        return self._observe(state.task, state.physics)
 
     def _observe(self, task: Task, physics: Physics) -> Any:
         observation = trees.as_arrays(task.get_observation(physics))
@@ -292,12 +298,12 @@ class Environment:
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_with_keys_class(cls)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Settings]:
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
         key = jax.tree_util.GetAttrKey
         return [(key("physics"), self._physics), (key("task"), self._task)], self._settings
 
     @classmethod
-    def tree_unflatten(cls, settings: _Settings, children: Any) -> Self:
+    def tree_unflatten(cls, settings: Any, children: Any) -> Self:
         env = object.__new__(cls)
         (env._physics, env._task), env._settings = children, settings
         return env
@@ -308,11 +314,16 @@ def _restart_where(otherwise: Any, ended: jax.Array, args: tuple[Environment, ja
 
 
 def _restart(env: Environment, seed: jax.Array) -> Any:
-    state, first = env.reset(_key(seed))
+    state, first = env.reset(key_from_seed(seed))
     return state.replace(_next_start=None), first
 
 
-def _key(seed: jax.Array) -> jax.Array:
+def _counted(state: EnvState, diverged: jax.Array, ended: jax.Array) -> EnvState:
+    return state.replace(step_count=state.step_count + 1, diverged=diverged, _ended=ended)
+
+
+def key_from_seed(seed: jax.Array) -> jax.Array:
+    """The key that an episode's seed, uint32[2], stands for."""
     return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
