@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl import agents, distributions, ope
+from jaxrl import agents, distributions, interop, ope, testing, wrappers
 from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry, rollout, unroll
 from jaxrl.control import (
@@ -39,12 +39,15 @@ __all__ = [
     "compute_n_steps",
     "distributions",
     "flatten_observation",
+    "interop",
     "load_policy",
     "ope",
     "rollout",
     "save_policy",
     "suite",
+    "testing",
     "unroll",
+    "wrappers",
 ]
 
 

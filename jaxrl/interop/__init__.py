@@ -1,0 +1,51 @@
+"""Stateful adapters that take and return NumPy arrays, for code written for other libraries."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from jaxrl.control import Environment
+from jaxrl.interop.dm import DmEnvironment
+
+if TYPE_CHECKING:
+    import dm_env
+    import gymnasium
+
+__all__ = ["to_dm_env", "to_gymnasium", "to_gymnasium_vector"]
+
+
+def to_dm_env(env: Environment, seed: int | None = None) -> dm_env.Environment:
+    """A `dm_env.Environment`, which raises `PhysicsError` on divergence.
+
+    `seed` fixes the starts of all its episodes. Without one, they differ from run to run.
+    """
+    return DmEnvironment(env, seed)
+
+
+def to_gymnasium(
+    env: Environment, render_mode: str | None = None, **render_options: Any
+) -> gymnasium.Env[Any, Any]:
+    """A `gymnasium.Env`. With `render_mode="rgb_array"`, the options go to `jaxrl.render`."""
+    _require_gymnasium()
+    from jaxrl.interop.gym import GymnasiumEnv
+
+    return GymnasiumEnv(env, render_mode, render_options)
+
+
+def to_gymnasium_vector(
+    env: Environment, num_envs: int, render_mode: str | None = None, **render_options: Any
+) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
+    """A `VectorEnv` that steps under `vmap`, and acts as a `SyncVectorEnv` of `to_gymnasium`."""
+    _require_gymnasium()
+    from jaxrl.interop.gym import GymnasiumVectorEnv
+
+    return GymnasiumVectorEnv(env, num_envs, render_mode, render_options)
+
+
+def _require_gymnasium() -> None:
+    if importlib.util.find_spec("gymnasium") is None:
+        raise ModuleNotFoundError(
+            'This adapter needs Gymnasium. Install it with: pip install "jaxrl[gymnasium]"',
+            name="gymnasium",
+        )
