@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 
 from jaxrl import messages
 from jaxrl.control import Physics
+from jaxrl.physics import mjcf
 from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import VARIABLE, Model, ModelView
@@ -48,20 +49,16 @@ class MujocoPhysics(Physics):
 
     @classmethod
     def from_xml_path(cls, path: str | os.PathLike[str], engine: str = "auto") -> Self:
-        if not os.path.isfile(path):
-            raise FileNotFoundError(f"There is no model file {os.fspath(path)!r}.")
-        try:
-            model = mujoco.MjModel.from_xml_path(os.fspath(path))
-        except ValueError as error:
-            raise ValueError(f"Cannot load the model {os.fspath(path)!r}: {error}") from error
-        return cls.from_model(model, engine)
+        with mjcf.no_log_file():
+            return cls.from_model(mjcf.from_path(path), engine)
 
     @classmethod
     def from_xml_string(
         cls, xml: str, engine: str = "auto", *, assets: Mapping[str, bytes] | None = None
     ) -> Self:
         """`assets` holds the contents of any files that `xml` refers to, by name."""
-        return cls.from_model(mujoco.MjModel.from_xml_string(xml, dict(assets or {})), engine)
+        with mjcf.no_log_file():
+            return cls.from_model(mjcf.from_string(xml, assets or {}), engine)
 
     @property
     def engine(self) -> str:
