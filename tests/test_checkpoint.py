@@ -11,6 +11,7 @@ from dm_env import specs
 
 import jaxrl
 from jaxrl.distributions import Normal
+from jaxrl.io import checkpoint
 from tests.toys import Constant, assert_trees_equal
 
 VERSION_1 = Path(__file__).parent / "data" / "policy-v1"
@@ -49,6 +50,14 @@ def test_a_round_trip_through_a_relative_path(tmp_path, monkeypatch):
     assert_trees_equal(loaded, policy)
     assert isinstance(loaded.distribution(OBSERVATION), Normal)
     assert [entry.name for entry in Path("new folder").iterdir()] == ["policy"]
+
+
+def test_a_task_is_saved_if_it_is_named(tmp_path):
+    jaxrl.save_policy(tmp_path, make_policy(), task="point_mass-easy")
+    assert checkpoint.saved_task(tmp_path) == "point_mass-easy"
+    assert checkpoint.saved_task(VERSION_1) is None
+    with pytest.raises(TypeError, match="task must be a name"):
+        jaxrl.save_policy(tmp_path, make_policy(), task=("point_mass", "easy"))
 
 
 def test_only_a_policy_is_replaced_and_only_on_request(saved):

@@ -66,7 +66,7 @@ def run(out: Path, steps: int, seed: int, console: Console) -> dict[str, Any]:
         policy, training = _train(env, steps, train_key, bar)
         summary: dict[str, Any] = {"command": "demo", "task": "cartpole-swingup", "seed": seed}
         _write(out, summary)  # first, so that an interrupted demo can be run again
-        save_policy(out / demo_report.POLICY, policy, overwrite=True)
+        save_policy(out / demo_report.POLICY, policy, task=summary["task"], overwrite=True)
         test = rollout(env, policy, test_key, _TEST_EPISODES, _EPISODE_STEPS, deterministic=True)
         estimates, diverged = _estimate(env, policy, estimate_key, bar)
 

@@ -21,11 +21,22 @@ _DESCRIPTION = "policy.json"
 _ARRAYS = "arrays"
 
 
-def save_policy(path: str | os.PathLike[str], policy: Policy, *, overwrite: bool = False) -> None:
-    """Writes the folder `path`, whole or not at all. `overwrite` replaces only a saved policy."""
+def save_policy(
+    path: str | os.PathLike[str],
+    policy: Policy,
+    *,
+    task: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Writes the folder `path`, whole or not at all. `overwrite` replaces only a saved policy.
+
+    `task` names the task that commands should run the policy on, such as "cartpole-swingup".
+    """
     path = Path(path).resolve()
     if type(policy) is not MLPPolicy:
         raise TypeError(f"Only an MLPPolicy can be saved, not a {type(policy).__name__}.")
+    if not isinstance(task, str | None):
+        raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
     if policy.normalizer.count.ndim:
         raise ValueError("This is a stack of policies. Save them one at a time.")
     is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
@@ -38,6 +49,7 @@ def save_policy(path: str | os.PathLike[str], policy: Policy, *, overwrite: bool
     description = {
         "format_version": FORMAT_VERSION,
         "class": "MLPPolicy",
+        "task": task,
         "hidden_sizes": policy.hidden_sizes,
         "observation": [{"name": name, "shape": shape} for name, shape in policy.layout],
         "sha256": _checksum(arrays),
@@ -74,6 +86,11 @@ def load_policy(path: str | os.PathLike[str]) -> MLPPolicy:
         f"The policy at {path} has format version {version!r}, and this jaxrl reads version "
         f"{FORMAT_VERSION}. Upgrade jaxrl to load it."
     )
+
+
+def saved_task(path: str | os.PathLike[str]) -> str | None:
+    """The name of the task that was saved with a policy which `load_policy` accepts, if any."""
+    return json.loads(Path(path, _DESCRIPTION).read_bytes()).get("task")
 
 
 def _read(path: Path, description: dict[str, Any]) -> MLPPolicy:

@@ -1,0 +1,48 @@
+"""`jaxrl render`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from jaxrl.cli.common import AsJson, Seed, reporting
+
+
+def command(
+    policy: Annotated[Path, typer.Argument(help="A saved policy's folder.")],
+    out: Annotated[Path, typer.Option(help="The video to write: a .gif or .mp4 file.")],
+    task: Annotated[
+        str | None,
+        typer.Option(
+            help="A task from `jaxrl list`.", show_default="the one saved with the policy"
+        ),
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, help="Stop after this many steps at most.")] = 1000,
+    seed: Seed = 0,
+    camera: Annotated[
+        str | None, typer.Option(help="A camera's name or number.", show_default="the first")
+    ] = None,
+    width: Annotated[int, typer.Option(min=1, help="In pixels.")] = 320,
+    height: Annotated[int, typer.Option(min=1, help="In pixels.")] = 240,
+    as_json: AsJson = False,
+) -> None:
+    """Film one episode of a policy's mode, for playback in real time."""
+    from jaxrl.cli import render_run
+
+    view = int(camera) if camera and camera.removeprefix("-").isdecimal() else camera
+    with reporting(OSError, ValueError, RuntimeError, ImportError):
+        summary = render_run.run(
+            policy, out, task, steps, seed, view, (width, height), Console(stderr=True)
+        )
+    if as_json:
+        typer.echo(json.dumps(summary, indent=2))
+    else:
+        ending = ", when the simulation diverged" if summary["diverged"] else ""
+        typer.echo(
+            f"The return on {summary['task']} is {summary['return']:.1f} after "
+            f"{summary['steps']:,} steps{ending}.\nWrote {summary['seconds']:g} s of video to {out}"
+        )

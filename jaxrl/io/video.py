@@ -1,0 +1,80 @@
+"""Encodes images as a GIF or MP4 file, which appears whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fractions
+import importlib.util
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Frame = NDArray[np.uint8]
+"""An RGB image [height, width, 3]."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Gif:
+    path: Path
+    shortest_frame = 0.04  # seconds: viewers slow down short frames, and each makes the file larger
+
+    def write(self, frames: Iterable[Frame], period: float) -> None:
+        """Pillow keeps every frame until the last, at a byte a pixel."""
+
+        def timed(number: int, frame: Frame) -> Image.Image:
+            image = Image.fromarray(frame)
+            # Delays are whole hundredths of a second. Rounding the times keeps them from drifting.
+            start, stop = (round(100 * period * n) for n in (number, number + 1))
+            image.info["duration"] = 10 * (stop - start)
+            return image
+
+        images = (timed(number, frame) for number, frame in enumerate(frames))
+        next(images).save(self.path, save_all=True, append_images=images, loop=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mp4:
+    path: Path
+    width: int
+    height: int
+    shortest_frame = 1 / 60
+
+    def write(self, frames: Iterable[Frame], period: float) -> None:
+        import av
+
+        with av.open(self.path, "w") as container:
+            stream = container.add_stream(
+                "h264", fractions.Fraction(1 / period).limit_denominator(1000)
+            )
+            stream.width, stream.height, stream.pix_fmt = self.width, self.height, "yuv420p"
+            for frame in frames:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            container.mux(stream.encode())
+
+
+@contextlib.contextmanager
+def writer(path: Path, width: int, height: int) -> Iterator[Gif | Mp4]:
+    """Checks on entry that `path` can be written, and replaces it if the block succeeds."""
+    suffix = path.suffix.lower()
+    if suffix not in (".gif", ".mp4"):
+        raise ValueError(f"A video's name must end in .gif or .mp4, and {path} does not.")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder.")
+    if suffix == ".mp4" and (width % 2 or height % 2):
+        raise ValueError(f"An MP4's width and height must be even, not {width} and {height}.")
+    if suffix == ".mp4" and not importlib.util.find_spec("av"):
+        raise ImportError("An MP4 needs PyAV. Run `pip install av`, or write a .gif.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".video.", dir=path.parent)
+    except OSError as error:
+        raise OSError(f"Cannot write in the folder {path.parent}: {error.strerror}.") from error
+    with scratch:
+        draft = Path(scratch.name, path.name)
+        yield Gif(draft) if suffix == ".gif" else Mp4(draft, width, height)
+        draft.replace(path)
