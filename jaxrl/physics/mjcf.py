@@ -28,7 +28,11 @@ def from_path(path: str | os.PathLike[str]) -> mujoco.MjModel:
     try:
         return mujoco.MjModel.from_xml_path(str(path.absolute()))
     except ValueError as error:
-        raise _explain(str(error), _Outline(path, path.read_bytes(), {})) from None
+        try:
+            text = path.read_text("utf-8")
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not UTF-8 text, and cannot be loaded: {error}") from None
+        raise _explain(str(error), _Outline(path, text, {})) from None
 
 
 def from_string(xml: str, assets: Mapping[str, bytes]) -> mujoco.MjModel:
@@ -73,7 +77,7 @@ class _Outline:
             if tag == "include":
                 self._include(attributes.get("file", ""), file.parent)
 
-        parser = expat.ParserCreate()
+        parser = expat.ParserCreate("utf-8")  # as MuJoCo does, whatever the file declares
         parser.StartElementHandler = start
         try:
             parser.Parse(text, True)
@@ -190,7 +194,7 @@ def _missing(path: Path) -> str:
 def _schema() -> dict[str, set[str]]:
     """The attributes that each element can have, anywhere in a model."""
     _, *parts = re.split(r"(?:\(world\))?(\w+) \(.\)", mujoco.mj_printSchema(False, False))
-    schema = collections.defaultdict(set)
+    schema: dict[str, set[str]] = collections.defaultdict(set)
     for tag, attributes in zip(parts[::2], parts[1::2], strict=True):
         schema[tag].update(attributes.split())
     return schema

@@ -86,7 +86,10 @@ def test_a_mistake_is_placed_and_named(folder, file, old, new, message):
     assert message in str(caught.value)
 
 
-def test_a_wrong_path(folder):
+def test_a_wrong_path_or_encoding(folder):
+    (folder / "wide.xml").write_text("<mujoco/>", "utf-16")
+    with pytest.raises(ValueError, match=r"wide.xml is not UTF-8"):
+        MujocoPhysics.from_xml_path(folder / "wide.xml")
     with pytest.raises(FileNotFoundError, match=r"'crain.xml'. Did you mean 'crane.xml'"):
         MujocoPhysics.from_xml_path(folder / "crain.xml")
     with pytest.raises(IsADirectoryError, match="is a folder"):
