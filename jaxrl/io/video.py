@@ -48,10 +48,10 @@ class Mp4:
         import av
 
         with av.open(self.path, "w") as container:
-            stream = container.add_stream(
-                "h264", fractions.Fraction(1 / period).limit_denominator(1000)
-            )
-            stream.width, stream.height, stream.pix_fmt = self.width, self.height, "yuv420p"
+            rate = fractions.Fraction(1 / period).limit_denominator(1000)
+            stream = container.add_stream("h264", rate)
+            codec = stream.codec_context
+            codec.width, codec.height, codec.pix_fmt = self.width, self.height, "yuv420p"
             for frame in frames:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
             container.mux(stream.encode())

@@ -28,7 +28,7 @@ def edit(file, old, new):
 
 
 def test_the_example_runs():
-    env = runpy.run_path(EXAMPLE / "train.py")["make_env"]()
+    env = runpy.run_path(str(EXAMPLE / "train.py"))["make_env"]()
     env = env.replace(physics=MujocoPhysics.from_xml_path(EXAMPLE / "crane.xml", "native"))
     state, first = env.reset(jax.random.key(0))
     assert first.observation["miss"] != 0
@@ -40,7 +40,7 @@ def test_the_example_runs():
 
 @pytest.mark.slow
 def test_the_example_learns(capsys):
-    runpy.run_path(EXAMPLE / "train.py", run_name="__main__")
+    runpy.run_path(str(EXAMPLE / "train.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 75
 
 
