@@ -55,6 +55,7 @@ def test_other_peoples_files_are_left_alone(tmp_path, out, message):
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_help_imports_none_of_the_commands_work():
     code = "import sys, jaxrl.cli; sys.exit(bool({'mujoco', 'matplotlib'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], timeout=600).returncode == 0
