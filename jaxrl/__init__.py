@@ -23,6 +23,7 @@ from jaxrl.policies import MLPPolicy, Policy
 if TYPE_CHECKING:
     from jaxrl import suite
     from jaxrl.physics import MujocoPhysics
+    from jaxrl.rendering import render
 
 __all__ = [
     "Carry",
@@ -42,6 +43,7 @@ __all__ = [
     "interop",
     "load_policy",
     "ope",
+    "render",
     "rollout",
     "save_policy",
     "suite",
@@ -57,4 +59,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("jaxrl.suite")
     if name == "MujocoPhysics":
         return importlib.import_module("jaxrl.physics").MujocoPhysics
+    if name == "render":
+        return importlib.import_module("jaxrl.rendering").render
     raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
