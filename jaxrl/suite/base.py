@@ -11,6 +11,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 from dm_env import specs
 
 from jaxrl.control import Task
@@ -57,3 +58,10 @@ def read_spec(domain: str) -> mujoco.MjSpec:
 def in_frame(vectors: jax.Array, xmat: jax.Array) -> jax.Array:
     """World vectors, [..., 3], along the axes of a frame whose orientation is `xmat`, [9]."""
     return jnp.matmul(vectors, xmat.reshape(3, 3), precision="highest")
+
+
+def hinge_state(physics: MujocoPhysics) -> tuple[jax.Array, jax.Array]:
+    """The angle and the velocity of every hinge."""
+    model, data = physics.model, physics.data
+    hinges = np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value)
+    return data.qpos[model.jnt_qposadr[hinges]], data.qvel[model.jnt_dofadr[hinges]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,13 @@ from jaxrl.suite.rewards import gentleness, tolerance
 from jaxrl.suite.starts import random_pose, without_contact
 
 _STAND_HEIGHT = 1.4  # of the head, in metres
-_EXTREMITIES = ["left_hand", "left_foot", "right_hand", "right_foot"]
 
 
 class Walk(SuiteTask):
+    trunk: ClassVar[str] = "torso"
+    spine_axis: ClassVar[str] = "z"  # in the trunk's frame
+    extremities: ClassVar[tuple[str, ...]] = ("left_hand", "left_foot", "right_hand", "right_foot")
+
     move_speed: float  # metres a second, for the full reward; at 0, it must keep still
     pure_state: bool = struct.field(pytree_node=False, default=False)
 
@@ -32,22 +35,23 @@ class Walk(SuiteTask):
         if self.pure_state:
             return OrderedDict(position=physics.data.qpos, velocity=physics.data.qvel)
         data = physics.named.data
-        offsets = data.xpos[_EXTREMITIES] - data.xpos["torso"][None]
+        offsets = data.xpos[list(self.extremities)] - data.xpos[self.trunk][None]
         return OrderedDict(
             joint_angles=physics.data.qpos[7:],
             head_height=data.xpos["head", "z"],
-            extremities=in_frame(offsets, data.xmat["torso"]).ravel(),
-            torso_vertical=data.xmat["torso", ["zx", "zy", "zz"]],
-            com_velocity=data.sensordata["torso_subtreelinvel"],
+            extremities=in_frame(offsets, data.xmat[self.trunk]).ravel(),
+            torso_vertical=data.xmat[self.trunk, ["zx", "zy", "zz"]],
+            com_velocity=data.sensordata[f"{self.trunk}_subtreelinvel"],
             velocity=physics.data.qvel,
         )
 
     def get_reward(self, physics: MujocoPhysics) -> jax.Array:
         data = physics.named.data
         tall = tolerance(data.xpos["head", "z"], (_STAND_HEIGHT, math.inf), _STAND_HEIGHT / 4)
-        upright = tolerance(data.xmat["torso", "zz"], (0.9, math.inf), 1.9, "linear", 0)
+        cosine = data.xmat[self.trunk, f"z{self.spine_axis}"]
+        upright = tolerance(cosine, (0.9, math.inf), 1.9, "linear", 0)
 
-        velocity, goal = data.sensordata["torso_subtreelinvel"][:2], self.move_speed
+        velocity, goal = data.sensordata[f"{self.trunk}_subtreelinvel"][:2], self.move_speed
         still = tolerance(velocity, margin=2).mean()
         moving = tolerance(jnp.linalg.norm(velocity), (goal, math.inf), goal, "linear", 0)
         pace = jnp.where(goal == 0, still, (5 * moving + 1) / 6)

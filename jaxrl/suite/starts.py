@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl.physics import MujocoPhysics
 
-_MOST_DRAWS = 1000  # so that a model in which something always touches cannot hang
+_MOST_ATTEMPTS = 1000  # so that a model in which something always touches cannot hang
 
 
 def random_pose(physics: MujocoPhysics, key: jax.Array) -> jax.Array:
@@ -39,17 +39,38 @@ def random_direction(key: jax.Array, size: int) -> jax.Array:
     return vector / jnp.linalg.norm(vector)
 
 
+def random_heading(key: jax.Array) -> jax.Array:
+    """The quaternion of a uniform turn about the vertical."""
+    half = jax.random.uniform(key, maxval=np.pi)
+    return jnp.array([jnp.cos(half), 0, 0, jnp.sin(half)])
+
+
 def without_contact(
     draw: Callable[[MujocoPhysics, jax.Array], jax.Array], physics: MujocoPhysics, key: jax.Array
 ) -> jax.Array:
     """The first `qpos` from `draw(physics, key)` in which nothing touches."""
 
+    def attempt(_: MujocoPhysics, count: jax.Array) -> MujocoPhysics:
+        return physics.with_data(qpos=draw(physics, jax.random.fold_in(key, count)))
+
+    return until_clear(attempt, physics).data.qpos
+
+
+def until_clear(
+    attempt: Callable[[MujocoPhysics, jax.Array], MujocoPhysics], physics: MujocoPhysics
+) -> MujocoPhysics:
+    """Repeats `physics = attempt(physics, count)`, counting from 0, until nothing touches.
+
+    A field of the model that `attempt` overrides must have been overridden before.
+    """
+
     def rejected(carry: Any) -> jax.Array:
-        draws, _, contacts = carry
-        return (contacts > 0) & (draws < _MOST_DRAWS)
+        count, _, contacts = carry
+        return (contacts > 0) & (count < _MOST_ATTEMPTS)
 
-    def attempt(carry: Any) -> Any:
-        qpos = draw(physics, jax.random.fold_in(key, carry[0]))
-        return carry[0] + 1, qpos, physics.with_data(qpos=qpos).after_reset().data.ncon
+    def again(carry: Any) -> Any:
+        count, physics, _ = carry
+        physics = attempt(physics, count)
+        return count + 1, physics, physics.after_reset().data.ncon
 
-    return jax.lax.while_loop(rejected, attempt, (jnp.int32(0), physics.data.qpos, jnp.int32(1)))[1]
+    return jax.lax.while_loop(rejected, again, (jnp.int32(0), physics, jnp.int32(1)))[1]
