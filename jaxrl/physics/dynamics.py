@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxrl.physics import integrators, stages, support
 from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_wild
-from jaxrl.physics.model import Model
+from jaxrl.physics.model import Model, path
 from jaxrl.physics.stages import mjx
 
 _FLOAT32_TOLERANCE = 1e-5  # MJX's solver cannot get closer in float32, and would only keep trying
@@ -64,7 +64,7 @@ class Dynamics:
         return stages.position_and_velocity(*self._load(state, overrides))
 
     def _load(self, state: Fields, overrides: Fields) -> tuple[mjx.Model, mjx.Data]:
-        paths = {"opt.gravity" if name == "gravity" else name: x for name, x in overrides.items()}
+        paths = {path(name): x for name, x in overrides.items()}
         return self._model.tree_replace(paths), self._blank.replace(**state)
 
     def _read(self, d: mjx.Data, *names: str) -> Fields:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import jax
 
 from jaxrl.physics.data import KINEMATIC, STORED, Data, Fields
-from jaxrl.physics.model import Model
+from jaxrl.physics.model import TERRAIN, Model
 
 
 class Engine(abc.ABC):
@@ -33,6 +33,10 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
         """`mj_forward`, with actuation disabled unless `actuation`."""
+
+    def refusal(self, field: str) -> str | None:
+        """Why this engine cannot vary a field of the model, if it cannot."""
+        return "only the native engine takes a new terrain" if field == TERRAIN else None
 
     def rest(self) -> Data:
         """The model's default state."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,13 +25,21 @@ VARIABLE = (
     "geom_pos",
     "geom_quat",
     "gravity",
+    "hfield_data",
     "jnt_stiffness",
     "light_pos",
     "site_pos",
     "site_quat",
     "wrap_prm",
 )
-"""The fields that `with_model` accepts. `gravity` belongs to `model.opt`."""
+"""The fields that `with_model` accepts."""
+
+TERRAIN, TERRAIN_DIGEST = "hfield_data", "hfield_digest"
+
+
+def path(field: str) -> str:
+    """Where a model keeps a field."""
+    return "opt.gravity" if field == "gravity" else field
 
 
 class Model:
@@ -53,7 +62,7 @@ class Model:
 
     def default(self, field: str) -> Any:
         """The model's own value for one of the `VARIABLE` fields."""
-        return getattr(self.mj.opt if field == "gravity" else self.mj, field)
+        return operator.attrgetter(path(field))(self.mj)
 
     @functools.cached_property
     def rest(self) -> dict[str, Any]:

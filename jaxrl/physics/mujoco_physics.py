@@ -19,8 +19,9 @@ from jaxrl import messages
 from jaxrl.control import Physics
 from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import VARIABLE, Model, ModelView
+from jaxrl.physics.model import TERRAIN, TERRAIN_DIGEST, VARIABLE, Model, ModelView
 from jaxrl.physics.named import Named, NamedFields
+from jaxrl.physics.native_models import digest
 from jaxrl.physics.selection import make_engine
 
 
@@ -98,9 +99,13 @@ class MujocoPhysics(Physics):
                 raise ValueError(f"{name} cannot vary. These can: {', '.join(VARIABLE)}.")
             if name not in VARIABLE:
                 raise ValueError(messages.unknown("variable model field", name, VARIABLE))
+            if reason := self._engine.refusal(name):
+                raise NotImplementedError(f"The {self.engine} engine cannot vary {name}: {reason}.")
         arrays = {name: self._fit(name, x, model.default(name)) for name, x in fields.items()}
         for name in arrays.keys() & {"geom_quat", "site_quat"}:  # as MuJoCo's compiler does
             arrays[name] /= jnp.linalg.norm(arrays[name], axis=-1, keepdims=True)
+        if TERRAIN in arrays and arrays[TERRAIN].size:
+            arrays[TERRAIN_DIGEST] = jnp.vectorize(digest, signature="(n)->(k)")(arrays[TERRAIN])
         defaults = {x: self._fit(x, model.default(x), model.default(x)) for x in fields}
         data = self.data.before_overriding(defaults)
         return self.replace(data=data, _overrides=self._overrides | arrays)

@@ -19,7 +19,8 @@ from mujoco import batch as mj_batch
 from jaxrl import devices
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import Model
+from jaxrl.physics.model import TERRAIN, TERRAIN_DIGEST, Model
+from jaxrl.physics.native_models import Models, SeparateModels, SharedModel
 
 # A batch is not thread-safe and MuJoCo's log settings and clock are global. Each call uses every
 # core, so little is lost by taking turns.
@@ -30,7 +31,7 @@ _STOPPED_CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(("PyFloat_GetMin", ctypes.pyt
 
 _FEWEST_READINGS = 32  # of sensors, for skipping them to repay a second pass over the batch
 
-Pass = Callable[[mj_batch.Batch, Any], None]
+Pass = Callable[[Models, Any], None]
 
 
 class NativeEngine(Engine):
@@ -38,7 +39,10 @@ class NativeEngine(Engine):
 
     def __init__(self, model: Model, dtype: Any) -> None:
         super().__init__(model, dtype)
-        self._batches: dict[tuple[Any, ...], mj_batch.Batch] = {}
+        self._batches: dict[tuple[Any, ...], Models] = {}
+
+    def refusal(self, field: str) -> str | None:
+        return None
 
     def step(
         self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
@@ -50,11 +54,12 @@ class NativeEngine(Engine):
         if model.nsensor * unseen >= _FEWEST_READINGS and not model.nplugin:
             passes.append(functools.partial(_step_without_sensors, nstep=unseen))
             n_sub_steps = 1
-        passes.append(functools.partial(mj_batch.Batch.step, nstep=n_sub_steps, stage=stage))
+        passes.append(lambda models, ids: models.batch.step(ids, n_sub_steps, stage))
         return self._call(passes, (*INTEGRATED, *DERIVED), data, overrides, actuation=True)
 
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        return self._call([mj_batch.Batch.forward], DERIVED, data, overrides, actuation=actuation)
+        passes: list[Pass] = [lambda models, ids: models.batch.forward(ids)]
+        return self._call(passes, DERIVED, data, overrides, actuation=actuation)
 
     def _call(
         self,
@@ -87,12 +92,12 @@ class NativeEngine(Engine):
         if not count:
             return
         with _TURN, _unlogged(), _untimed():
-            batch = self._batch(count, tuple(overrides), actuation)
-            targets = {name: batch.bind(name) for name in state}
-            for name in overrides:
-                targets[name] = batch.expand("opt.gravity" if name == "gravity" else name)
-            for name, values in (state | overrides).items():
-                targets[name][:count] = values.reshape(count, *targets[name].shape[1:])
+            models = self._models(count, tuple(overrides), actuation)
+            models.write({name: x.reshape(count, -1) for name, x in overrides.items() if x.size})
+            batch = models.batch
+            for name, values in state.items():
+                target = batch.bind(name)[:count]
+                target[...] = values.reshape(target.shape)
 
             # MuJoCo resets a diverged simulation and carries on. Only its warnings tell.
             batch.warning[:count] = 0
@@ -100,7 +105,7 @@ class NativeEngine(Engine):
             ids = None if count == batch.nsim else np.arange(count, dtype=np.int32)
             for run_pass in passes:
                 try:
-                    run_pass(batch, ids)
+                    run_pass(models, ids)
                 except mj_batch.SimulationError as error:
                     failed[error.ids] = True
             warned = batch.warning[:count, :, 1].any(axis=1)
@@ -109,33 +114,34 @@ class NativeEngine(Engine):
                 for name, result in fields.items():
                     result[...] = batch.bind(name)[:count].reshape(result.shape)
 
-    def _batch(self, count: int, overridden: tuple[str, ...], actuation: bool) -> mj_batch.Batch:
+    def _models(self, count: int, overridden: tuple[str, ...], actuation: bool) -> Models:
         """A batch of at least `count` simulations, kept for the next call."""
-        batch = self._batches.get((overridden, actuation))
-        if batch is None or batch.nsim < count:
+        models = self._batches.get((overridden, actuation))
+        if models is None or models.batch.nsim < count:
             model = copy.copy(self.model.mj)
             if not actuation:
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
-            if overridden:  # these shortcuts assume the poses that the model was compiled with
+            if set(overridden) - {TERRAIN, TERRAIN_DIGEST}:  # these assume the compiled poses
                 model.geom_sameframe[:] = model.site_sameframe[:] = 0
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
             if model.ntree == 1:  # there is at most one island to find
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-            batch = mj_batch.Batch(model, count, min(count, devices.usable_cores()))
+            kind = SeparateModels if TERRAIN_DIGEST in overridden else SharedModel
+            models = kind(model, count, min(count, devices.usable_cores()))
             for name in DERIVED:
-                batch.bind(name)
-            self._batches[overridden, actuation] = batch
-        return batch
+                models.batch.bind(name)
+            self._batches[overridden, actuation] = models
+        return models
 
 
-def _step_without_sensors(batch: mj_batch.Batch, ids: Any, nstep: int) -> None:
-    flags, usual = batch.expand("opt.disableflags"), batch.model.opt.disableflags
+def _step_without_sensors(models: Models, ids: Any, nstep: int) -> None:
+    usual = models.batch.model.opt.disableflags
     if mujoco.get_mjcb_control() is None:  # a controller may read them
-        flags[:] = usual | int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+        models.disable(usual | int(mujoco.mjtDisableBit.mjDSBL_SENSOR))
     try:
-        batch.step(ids, nstep)
+        models.batch.step(ids, nstep)
     finally:
-        flags[:] = usual
+        models.disable(usual)
 
 
 def _call_host(run: Callable[..., None], types: Any, *args: Any) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 from jaxrl.physics import support
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import Model
+from jaxrl.physics.model import Model, path
 
 Result = tuple[Fields, jax.Array]
 
@@ -98,8 +98,7 @@ class WarpEngine(Engine):
             blank = self._blank(len(state["time"]))
 
             def each(state: Fields, overrides: Fields) -> Result:
-                paths = {"opt.gravity" if k == "gravity" else k: x for k, x in overrides.items()}
-                m = self._model.tree_replace(paths)
+                m = self._model.tree_replace({path(name): x for name, x in overrides.items()})
                 return function(m, self._place_geoms(m, blank.replace(**state)))
 
             return jax.vmap(each, axis_name=_WORLDS)(state, overrides)

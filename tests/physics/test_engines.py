@@ -71,9 +71,8 @@ def test_overrides_match_a_model_compiled_with_them(engine):
     changed = spec.compile()
     changed.dof_damping[:], changed.jnt_stiffness[:] = [3, 1], [20, 5]
 
-    fields = {
-        name: getattr(changed, name) for name in jaxrl.physics.model.VARIABLE if name != "gravity"
-    }
+    names = "actuator_gear dof_damping geom_friction geom_pos geom_quat jnt_stiffness site_pos"
+    fields = {name: getattr(changed, name) for name in names.split()}
     fields["site_quat"] = 2 * changed.site_quat
     physics = hopper(engine).with_model(**fields, gravity=changed.opt.gravity)
     np.testing.assert_allclose(physics.model.opt.gravity, [1, 0, -5])
