@@ -54,6 +54,14 @@ def snapshot(reference: Any, drawn: Sequence[str]) -> Record:
     return state | {name: getattr(model, name).copy() for name in drawn}
 
 
+def impose(reference: Any, row: Mapping[str, Any]) -> None:
+    """Puts a dm_control environment in the state of a snapshot, rounded to float32."""
+    for name, values in row.items():
+        owner = reference.physics.model if name in DRAWN else reference.physics.data
+        getattr(owner, name)[:] = np.asarray(values, np.float32)
+    reference.physics.after_reset()
+
+
 def restore(physics: jaxrl.MujocoPhysics, row: Mapping[str, Any]) -> jaxrl.MujocoPhysics:
     physics = physics.with_model(**{name: row[name] for name in DRAWN if name in row})
     return physics.with_data(**{name: row[name] for name in STATE})
@@ -67,6 +75,9 @@ def record(domain: str, task: str, episodes: int = 4, stride: int = 8, **options
     low, high = (np.where(np.abs(x) < 1e10, x, np.sign(x)) for x in (spec.minimum, spec.maximum))
     for episode in range(episodes):
         env.reset()
+        # Some starts are exactly on the point of touching (toes on the floor, a ball in its cup),
+        # where the last bit decides. Both simulations must have the same one.
+        impose(env, snapshot(env, drawn))
         for count in range(MOST_STEPS):
             if count == 0 or rng.random() < 0.25 ** (episode % 3):
                 action = rng.uniform(low, high, spec.shape)

@@ -45,6 +45,8 @@ def _model() -> mujoco.MjModel:
     if total_mass > 0:
         mujoco.mj_setTotalmass(model, total_mass)
         mujoco.mj_setConst(model, mujoco.MjData(model))
+        model.stat.meanmass = model.body_mass[1:].mean()
+        model.stat.meaninertia = model.dof_M0.mean()  # it scales the solver's tolerance
     return model
 
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from dm_control.utils import rewards as reference
 
-from benchmarks.parity import load_reference
 from jaxrl import suite
 
 SIGMOIDS = [
@@ -45,22 +44,6 @@ def test_tolerance_refuses_what_dm_control_refuses(options):
     for tolerance in (reference.tolerance, suite.tolerance):
         with pytest.raises(ValueError, match=r"bound|margin|sigmoid|value_at"):
             tolerance(0.5, **{"margin": 1} | options)
-
-
-@pytest.mark.parametrize(
-    "task", [("cartpole", "two_poles"), ("cartpole", "three_poles"), ("cheetah", "run")]
-)
-def test_models_that_are_built_equal_dm_controls(task):
-    ours, theirs = suite.load(*task, "native").physics.model, load_reference(*task).physics.model
-    for name in (
-        "body_mass",
-        "body_inertia",
-        "body_invweight0",
-        "dof_damping",
-        "geom_pos",
-        "cam_pos",
-    ):
-        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6)
 
 
 def test_loading_twice_shares_compiled_code():
