@@ -14,10 +14,10 @@ from dm_env import specs
 from flax import linen, struct
 
 from jaxrl import trees
+from jaxrl.control.bounds import bounds_of
 from jaxrl.distributions import Distribution, Normal, SquashedNormal
 from jaxrl.normalizer import Normalizer
 
-_UNBOUNDED = 1e10  # what MuJoCo reports for an actuator with no control range
 _FEATURE_LIMIT = 10.0  # standard deviations
 
 Layout = tuple[tuple[str, tuple[int, ...]], ...]
@@ -122,11 +122,9 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
 
 
 def _bounds(spec: specs.Array) -> tuple[jax.Array, jax.Array] | None:
-    if not isinstance(spec, specs.BoundedArray):
-        return None
-    low, high = (np.broadcast_to(bound, spec.shape) for bound in (spec.minimum, spec.maximum))
+    low, high = bounds_of(spec)
     if np.any(low == high):
         raise ValueError(f"An action's bounds must differ, but they are {low} and {high}.")
-    if np.any(np.abs([low, high]) >= _UNBOUNDED):
+    if not np.isfinite([low, high]).all():
         return None
     return jnp.asarray(low, float), jnp.asarray(high, float)
