@@ -17,7 +17,7 @@ from jaxrl import devices, fuse
 from jaxrl.physics import support
 from jaxrl.physics.data import POSE, STORED, Data, Deferred, Fields, is_wild
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import Model
+from jaxrl.physics.model import PLACEMENTS, Model, among
 
 if TYPE_CHECKING:
     from jaxrl.physics.dynamics import Dynamics
@@ -31,6 +31,7 @@ class CompiledEngine(Engine):
         support.check_mjx_is_faithful(model.mj)
         self._sparse = sparse
         self._functions: dict[str, Function] = {}
+        self._variants: dict[Model, Dynamics] = {}
         # Trace now, so that `auto` can still choose another engine if this one fails.
         jax.eval_shape(lambda: self._run("substep", _stored(self.rest()), {}))
 
@@ -43,7 +44,7 @@ class CompiledEngine(Engine):
     ) -> tuple[dict[str, Any], jax.Array]:
         steps = functools.partial(self._steps, n_sub_steps=n_sub_steps, legacy=legacy)
         state, pose, diverged = self.enclose(steps, _stored(data), overrides)
-        return state | {"_kinematics": Deferred(pose, overrides, self)}, diverged
+        return state | {"_kinematics": self._deferred(pose, overrides)}, diverged
 
     def forward(
         self, data: Data, overrides: Fields, actuation: bool
@@ -52,17 +53,23 @@ class CompiledEngine(Engine):
         sensed = self._run(
             "forward" if actuation else "forward_without_actuation", state, overrides
         )
-        return sensed | {"_kinematics": Deferred(_pose(state), overrides, self)}, jnp.array(False)
+        return sensed | {"_kinematics": self._deferred(state, overrides)}, jnp.array(False)
+
+    def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
+        return among(names, self._run("derive", self.model.mocap_poses(overrides), overrides))
 
     def rest(self) -> Data:
         state = self.model.rest_fields(STORED, self.dtype)
-        return Data(**state, _kinematics=Deferred(_pose(state), {}, self))
+        return Data(**state, _kinematics=self._deferred(state, {}))
 
     def kinematic(self, name: str, pose: Fields, overrides: Fields) -> jax.Array:
         with jax.enable_x64(self.dtype == jnp.float64):  # a state may be read after the mode ends
             return self._run("count_contacts" if name == "ncon" else "frames", pose, overrides)[
                 name
             ]
+
+    def _deferred(self, state: Fields, overrides: Fields) -> Deferred:
+        return Deferred(_pose(state), among(PLACEMENTS, overrides), self)
 
     def _steps(
         self, state: Fields, overrides: Fields, n_sub_steps: int, legacy: bool
@@ -89,18 +96,20 @@ class CompiledEngine(Engine):
 
     def _run(self, name: str, state: Fields, overrides: Fields) -> Fields:
         def function(state: Fields, overrides: Fields) -> Fields:
+            model = self.model.with_friction_loss if "dof_frictionloss" in overrides else self.model
             with jax.default_matmul_precision("highest"):
-                return getattr(self._dynamics, name)(state, overrides)
+                return getattr(self._dynamics(model), name)(state, overrides)
 
         if name not in self._functions:
             self._functions[name] = self._compile(name, function)
         return self._functions[name](state, overrides)
 
-    @functools.cached_property
-    def _dynamics(self) -> Dynamics:
+    def _dynamics(self, model: Model) -> Dynamics:
         from jaxrl.physics.dynamics import Dynamics  # with a warm cache, MJX is never imported
 
-        return Dynamics(self.model, self.dtype, sparse=self._sparse)
+        if model not in self._variants:
+            self._variants[model] = Dynamics(model, self.dtype, sparse=self._sparse)
+        return self._variants[model]
 
 
 class MjxEngine(CompiledEngine):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import jax
@@ -86,11 +86,12 @@ class Data(struct.PyTreeNode):
         others = {name: x for name, x in fields.items() if name not in kinematics}
         return self.replace(**others, _kinematics=kinematics)
 
-    def before_overriding(self, defaults: Fields) -> Self:
+    def before_overriding(self, names: Iterable[str], default: Callable[[str], jax.Array]) -> Self:
         """The same data, in the structure that it will have once these fields are overridden."""
         if not isinstance(deferred := self._kinematics, Deferred):
             return self
-        return self.replace(_kinematics=deferred.replace(overrides=defaults | deferred.overrides))
+        added = {name: default(name) for name in names if name not in deferred.overrides}
+        return self.replace(_kinematics=deferred.replace(overrides=deferred.overrides | added))
 
 
 STORED = tuple(field.name for field in dataclasses.fields(Data) if field.name != "_kinematics")

@@ -10,9 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 
-from jaxrl.physics import integrators, stages, support
+from jaxrl.physics import integrators, set_const, stages, support
 from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_wild
 from jaxrl.physics.model import Model, path
 from jaxrl.physics.stages import mjx
@@ -60,11 +61,17 @@ class Dynamics:
         contact = self._locate(pose, overrides)._impl.contact  # MJX's `ncon` counts the slots
         return {"ncon": jnp.sum(contact.dist < contact.includemargin, dtype=jnp.int32)}
 
+    def derive(self, state: Fields, overrides: Fields) -> Fields:
+        """The model's constants. `state` has the poses of mocap bodies, if they were moved."""
+        return set_const.derive(*self._load(state, overrides))
+
     def _locate(self, state: Fields, overrides: Fields) -> mjx.Data:
         return stages.position_and_velocity(*self._load(state, overrides))
 
     def _load(self, state: Fields, overrides: Fields) -> tuple[mjx.Model, mjx.Data]:
         paths = {path(name): x for name, x in overrides.items()}
+        if "dof_frictionloss" in paths:  # a row without any would be taken for another kind
+            paths["dof_frictionloss"] += mujoco.mjMINVAL
         return self._model.tree_replace(paths), self._blank.replace(**state)
 
     def _read(self, d: mjx.Data, *names: str) -> Fields:

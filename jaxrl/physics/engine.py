@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import jax
 
 from jaxrl.physics.data import KINEMATIC, STORED, Data, Fields
-from jaxrl.physics.model import TERRAIN, Model
+from jaxrl.physics.model import Model
 
 
 class Engine(abc.ABC):
-    """Functions of one example. Each returns the fields it changed, and whether it diverged.
+    """Functions of one example. Building an engine raises if it cannot run the model.
 
-    Building an engine raises if it cannot run the model.
+    `step` and `forward` return the fields that they changed, and whether the simulation diverged.
     """
 
     name: ClassVar[str]
@@ -34,9 +34,9 @@ class Engine(abc.ABC):
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
         """`mj_forward`, with actuation disabled unless `actuation`."""
 
-    def refusal(self, field: str) -> str | None:
-        """Why this engine cannot vary a field of the model, if it cannot."""
-        return "only the native engine takes a new terrain" if field == TERRAIN else None
+    @abc.abstractmethod
+    def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
+        """These constants of the model, as `mj_setConst` leaves them."""
 
     def rest(self) -> Data:
         """The model's default state."""

@@ -6,7 +6,7 @@ import copy
 import functools
 import hashlib
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import jax
@@ -18,9 +18,14 @@ from jaxrl.physics.data import FIELDS, Fields
 
 VARIABLE = (
     "actuator_gear",
+    "body_inertia",
+    "body_ipos",
+    "body_mass",
     "body_pos",
     "body_quat",
+    "dof_armature",
     "dof_damping",
+    "dof_frictionloss",
     "geom_friction",
     "geom_pos",
     "geom_quat",
@@ -34,7 +39,17 @@ VARIABLE = (
 )
 """The fields that `with_model` accepts."""
 
+PLACEMENTS = (
+    "body_ipos", "body_mass", "body_pos", "body_quat", "geom_pos", "geom_quat", "site_pos",
+    "site_quat",
+)  # fmt: skip
+"""Those that the kinematic fields of `Data` depend on, a terrain aside."""
+
 TERRAIN, TERRAIN_DIGEST = "hfield_data", "hfield_digest"
+
+
+def among(names: Container[str], overrides: Fields) -> Fields:
+    return {name: x for name, x in overrides.items() if name in names}
 
 
 def path(field: str) -> str:
@@ -61,7 +76,7 @@ class Model:
         return f"Model({self.digest[:8]})"
 
     def default(self, field: str) -> Any:
-        """The model's own value for one of the `VARIABLE` fields."""
+        """The model's own value for a field."""
         return operator.attrgetter(path(field))(self.mj)
 
     @functools.cached_property
@@ -76,26 +91,41 @@ class Model:
     def rest_fields(self, names: Iterable[str], dtype: Any) -> Fields:
         return {x: jnp.asarray(self.rest[x], jnp.int32 if x == "ncon" else dtype) for x in names}
 
+    def mocap_poses(self, overrides: Fields) -> Fields:
+        """Where mocap bodies start, as far as the overrides change that."""
+        bodies = np.flatnonzero(self.mj.body_mocapid >= 0)
+        poses = among(("body_pos", "body_quat"), overrides)
+        return {name.replace("body", "mocap"): x[bodies] for name, x in poses.items()}
+
+    @functools.cached_property
+    def with_friction_loss(self) -> Model:
+        """The model with some in every joint, for engines that make room for it in advance."""
+        model = copy.copy(self.mj)
+        model.dof_frictionloss[:] = 1
+        return Model(model)
+
 
 class ModelView:
     """Read-only access to a model, or to its options, with the overrides in place.
 
-    Fields that can vary are JAX arrays. The others are NumPy arrays, usable at trace time.
+    Fields that can vary are JAX arrays, and so are constants that an override has changed. The
+    others are NumPy arrays, usable at trace time.
     """
 
-    def __init__(self, source: Any, overrides: Fields) -> None:
+    def __init__(self, source: Any, changed: Callable[[str], jax.Array | None]) -> None:
         self._source = source
-        self._overrides = overrides
+        self._changed = changed
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         value = getattr(self._source, name)
         if name == "opt":
-            return ModelView(value, self._overrides)
+            return ModelView(value, self._changed)
+        if (changed := self._changed(name)) is not None:
+            return changed
         if name in VARIABLE:
-            overridden: jax.Array | None = self._overrides.get(name)
-            return jnp.array(value) if overridden is None else overridden
+            return jnp.array(value)
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False

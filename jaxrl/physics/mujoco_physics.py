@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 from collections.abc import Callable, Mapping
@@ -17,9 +18,10 @@ from jax.typing import ArrayLike
 
 from jaxrl import messages
 from jaxrl.control import Physics
+from jaxrl.physics import constants, override_checks
 from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import TERRAIN, TERRAIN_DIGEST, VARIABLE, Model, ModelView
+from jaxrl.physics.model import PLACEMENTS, TERRAIN, TERRAIN_DIGEST, Model, ModelView, among
 from jaxrl.physics.named import Named, NamedFields
 from jaxrl.physics.native_models import digest
 from jaxrl.physics.selection import make_engine
@@ -28,7 +30,8 @@ from jaxrl.physics.selection import make_engine
 class MujocoPhysics(Physics):
     """MuJoCo on one of four engines. Build it with one of the `from_...` methods.
 
-    Its leaves are `data` and the model fields given to `with_model`. The rest is static.
+    Its leaves are `data`, the model fields given to `with_model`, and the constants that depend
+    on those. The rest is static.
     """
 
     data: Data
@@ -70,7 +73,7 @@ class MujocoPhysics(Physics):
 
     @property
     def model(self) -> ModelView:
-        return ModelView(self._engine.model.mj, self._overrides)
+        return ModelView(self._engine.model.mj, self._changed)
 
     @property
     def named(self) -> Named:
@@ -89,26 +92,28 @@ class MujocoPhysics(Physics):
         return self.replace(data=self.data.replace(**arrays))
 
     def with_model(self, **fields: ArrayLike) -> Self:
-        """Overrides fields of the model. Derived fields are stale until `forward` or `step`.
+        """Overrides fields of the model, and recomputes the constants that depend on them.
 
-        The first override of a field adds a leaf, so make it no later than `initialize_episode`.
+        Derived fields of `data` are stale until `forward` or `step`. The first override of a
+        field adds leaves, so make it no later than `initialize_episode`.
         """
-        model = self._engine.model
-        for name in fields:
-            if name not in VARIABLE and hasattr(model.mj, name):
-                raise ValueError(f"{name} cannot vary. These can: {', '.join(VARIABLE)}.")
-            if name not in VARIABLE:
-                raise ValueError(messages.unknown("variable model field", name, VARIABLE))
-            if reason := self._engine.refusal(name):
-                raise NotImplementedError(f"The {self.engine} engine cannot vary {name}: {reason}.")
-        arrays = {name: self._fit(name, x, model.default(name)) for name, x in fields.items()}
-        for name in arrays.keys() & {"geom_quat", "site_quat"}:  # as MuJoCo's compiler does
-            arrays[name] /= jnp.linalg.norm(arrays[name], axis=-1, keepdims=True)
-        if TERRAIN in arrays and arrays[TERRAIN].size:
-            arrays[TERRAIN_DIGEST] = jnp.vectorize(digest, signature="(n)->(k)")(arrays[TERRAIN])
-        defaults = {x: self._fit(x, model.default(x), model.default(x)) for x in fields}
-        data = self.data.before_overriding(defaults)
-        return self.replace(data=data, _overrides=self._overrides | arrays)
+        model, arrays = self._engine.model, {}
+        for name, value in fields.items():
+            override_checks.check_field(model.mj, self.engine, name)
+            array = self._fit(name, value, model.default(name))
+            override_checks.check_value(model.mj, name, value, array.shape)
+            if name.endswith("_quat"):  # as MuJoCo's compiler does
+                array /= jnp.linalg.norm(array, axis=-1, keepdims=True)
+            if name == TERRAIN and array.size:
+                arrays[TERRAIN_DIGEST] = self._each(digest)(array)
+            arrays[name] = array
+        overrides = self._overrides | arrays
+        if names := constants.dependents(model.mj, fields):
+            overrides |= self._derived(self._engine, names, overrides)
+        data = self.data.before_overriding(
+            among(PLACEMENTS, arrays), lambda x: self._fit(x, model.default(x), model.default(x))
+        )
+        return self.replace(data=data, _overrides=overrides)
 
     def set_control(self, control: ArrayLike) -> Self:
         return self.with_data(ctrl=control)
@@ -133,7 +138,8 @@ class MujocoPhysics(Physics):
 
     def reset(self) -> Self:
         """The model's default state. Overrides stay."""
-        physics = self.replace(data=self._engine.rest(), _unstable=jnp.array(False))
+        data = self._engine.rest().replace(**self._engine.model.mocap_poses(self._overrides))
+        physics = self.replace(data=data, _unstable=jnp.array(False))
         return physics.after_reset() if self._overrides else physics
 
     def after_reset(self) -> Self:
@@ -161,6 +167,26 @@ class MujocoPhysics(Physics):
             raise ValueError(f"{name} must have shape {example.shape}, not {array.shape}.")
         return jnp.broadcast_to(array, (*batch_shape, *example.shape))
 
+    def _changed(self, name: str) -> jax.Array | None:
+        """A field of the model, unless it is as it was compiled."""
+        if name in self._overrides:
+            return self._overrides[name]
+        model, inputs = self._engine.model, among(constants.INPUTS, self._overrides)
+        if name in constants.ON_REQUEST and inputs and model.default(name).size:
+            host = make_engine("native", model, self._engine.dtype)
+            return self._derived(host, (name,), inputs)[name]
+        return None
+
+    def _derived(self, engine: Engine, names: tuple[str, ...], overrides: Fields) -> Fields:
+        derive = functools.partial(_derive, engine, names)
+        return self._each(derive)(among(constants.INPUTS, overrides))
+
+    def _each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` of one simulation, mapped over any batch axes."""
+        for _ in jnp.shape(self.data.time):
+            function = jax.vmap(function)
+        return function
+
     def _one(self) -> Self:
         if jnp.ndim(self.data.time):
             raise ValueError("This is a batch of simulations. Call its methods under `jax.vmap`.")
@@ -174,6 +200,11 @@ class MujocoPhysics(Physics):
 def _step(physics: MujocoPhysics, n_sub_steps: int) -> MujocoPhysics:
     engine, legacy = physics._engine, physics.legacy_step
     return physics._updated(*engine.step(physics.data, physics._overrides, n_sub_steps, legacy))
+
+
+@jax.jit(static_argnames=("engine", "names"))
+def _derive(engine: Engine, names: tuple[str, ...], overrides: Fields) -> Fields:
+    return engine.derive(names, overrides)
 
 
 @jax.jit(static_argnames="actuation")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
@@ -19,7 +20,7 @@ from mujoco import batch as mj_batch
 from jaxrl import devices
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import TERRAIN, TERRAIN_DIGEST, Model
+from jaxrl.physics.model import TERRAIN_DIGEST, Model
 from jaxrl.physics.native_models import Models, SeparateModels, SharedModel
 
 # A batch is not thread-safe and MuJoCo's log settings and clock are global. Each call uses every
@@ -31,6 +32,15 @@ _STOPPED_CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(("PyFloat_GetMin", ctypes.pyt
 
 _FEWEST_READINGS = 32  # of sensors, for skipping them to repay a second pass over the batch
 
+# The overrides that falsify MuJoCo's bounding volumes, and its notes of which frames coincide.
+_MOVES = {"body_ipos", "body_pos", "body_quat", "geom_pos", "geom_quat"}
+_FRAME_INPUTS = {
+    "body_sameframe": {"body_ipos"},
+    "body_simple": {"body_ipos"},  # it is refused if a body that moves is simple
+    "geom_sameframe": {"body_ipos", "geom_pos", "geom_quat"},
+    "site_sameframe": {"body_ipos", "site_pos", "site_quat"},
+}
+
 Pass = Callable[[Models, Any], None]
 
 
@@ -40,9 +50,6 @@ class NativeEngine(Engine):
     def __init__(self, model: Model, dtype: Any) -> None:
         super().__init__(model, dtype)
         self._batches: dict[tuple[Any, ...], Models] = {}
-
-    def refusal(self, field: str) -> str | None:
-        return None
 
     def step(
         self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
@@ -60,6 +67,23 @@ class NativeEngine(Engine):
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
         passes: list[Pass] = [lambda models, ids: models.batch.forward(ids)]
         return self._call(passes, DERIVED, data, overrides, actuation=actuation)
+
+    def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
+        types = {x: jax.ShapeDtypeStruct(self.model.default(x).shape, self.dtype) for x in names}
+        call = functools.partial(_call_host, self._set_const, types)
+        return self._without_derivative(call, {"time": jnp.zeros(())}, _not_empty(overrides))
+
+    def _set_const(self, results: Any, state: Any, overrides: Any) -> None:
+        if not (count := state["time"].size):
+            return
+        with _TURN, _unlogged(), _untimed():
+            models = self._models("constants", count, tuple(overrides))
+            models.write(count, overrides)
+            failed = _attempt([lambda models, ids: models.batch.set_const(ids)], models, count)
+            for name, result in results.items():
+                values = models.batch.expand(name)[:count].copy()
+                values[failed] = np.nan
+                result[...] = values.reshape(result.shape)
 
     def _call(
         self,
@@ -83,7 +107,7 @@ class NativeEngine(Engine):
         state = {name: getattr(data, name) for name in SETTABLE if getattr(data, name).size}
         run = functools.partial(self._run, passes, actuation)
         call = functools.partial(_call_host, run, types)
-        return self._without_derivative(call, state, overrides)
+        return self._without_derivative(call, state, _not_empty(overrides))
 
     def _run(self, passes: Sequence[Pass], actuation: bool, results: Any, *inputs: Any) -> None:
         """Fills `results` from `inputs`: NumPy arrays, all with the same leading axes."""
@@ -92,8 +116,8 @@ class NativeEngine(Engine):
         if not count:
             return
         with _TURN, _unlogged(), _untimed():
-            models = self._models(count, tuple(overrides), actuation)
-            models.write({name: x.reshape(count, -1) for name, x in overrides.items() if x.size})
+            models = self._models("actuated" if actuation else "idle", count, tuple(overrides))
+            models.write(count, overrides)
             batch = models.batch
             for name, values in state.items():
                 target = batch.bind(name)[:count]
@@ -101,28 +125,24 @@ class NativeEngine(Engine):
 
             # MuJoCo resets a diverged simulation and carries on. Only its warnings tell.
             batch.warning[:count] = 0
-            failed = np.zeros(count, bool)
-            ids = None if count == batch.nsim else np.arange(count, dtype=np.int32)
-            for run_pass in passes:
-                try:
-                    run_pass(models, ids)
-                except mj_batch.SimulationError as error:
-                    failed[error.ids] = True
+            failed = _attempt(passes, models, count)
             warned = batch.warning[:count, :, 1].any(axis=1)
             diverged[...] = (warned | failed).reshape(diverged.shape)
             with np.errstate(over="ignore"):
                 for name, result in fields.items():
                     result[...] = batch.bind(name)[:count].reshape(result.shape)
 
-    def _models(self, count: int, overridden: tuple[str, ...], actuation: bool) -> Models:
+    def _models(self, use: str, count: int, overridden: tuple[str, ...]) -> Models:
         """A batch of at least `count` simulations, kept for the next call."""
-        models = self._batches.get((overridden, actuation))
+        models = self._batches.get((use, overridden))
         if models is None or models.batch.nsim < count:
             model = copy.copy(self.model.mj)
-            if not actuation:
+            if use == "idle":
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
-            if set(overridden) - {TERRAIN, TERRAIN_DIGEST}:  # these assume the compiled poses
-                model.geom_sameframe[:] = model.site_sameframe[:] = 0
+            for shortcut, inputs in _FRAME_INPUTS.items():
+                if inputs.intersection(overridden):
+                    getattr(model, shortcut)[:] = 0
+            if _MOVES.intersection(overridden):
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
             if model.ntree == 1:  # there is at most one island to find
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
@@ -130,8 +150,24 @@ class NativeEngine(Engine):
             models = kind(model, count, min(count, devices.usable_cores()))
             for name in DERIVED:
                 models.batch.bind(name)
-            self._batches[overridden, actuation] = models
+            self._batches[use, overridden] = models
         return models
+
+
+def _not_empty(fields: Fields) -> Fields:
+    return {name: x for name, x in fields.items() if x.size}
+
+
+def _attempt(passes: Sequence[Pass], models: Models, count: int) -> np.ndarray:
+    """Runs the passes on the first `count` simulations, and tells which of them raised errors."""
+    failed = np.zeros(count, bool)
+    ids = None if count == models.batch.nsim else np.arange(count, dtype=np.int32)
+    for run_pass in passes:
+        try:
+            run_pass(models, ids)
+        except mj_batch.SimulationError as error:
+            failed[error.ids] = True
+    return failed
 
 
 def _step_without_sensors(models: Models, ids: Any, nstep: int) -> None:

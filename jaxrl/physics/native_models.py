@@ -26,8 +26,8 @@ class Models(abc.ABC):
         self.batch = mj_batch.Batch(model, count, threads)
 
     @abc.abstractmethod
-    def write(self, overrides: Arrays) -> None:
-        """Sets fields of the first simulations, from arrays with a row for each."""
+    def write(self, count: int, overrides: Arrays) -> None:
+        """Sets fields of the first `count` simulations, from arrays with any batch axes."""
 
     @abc.abstractmethod
     def disable(self, flags: int) -> None:
@@ -37,9 +37,9 @@ class Models(abc.ABC):
 class SharedModel(Models):
     """One model, of which the batch varies some fields."""
 
-    def write(self, overrides: Arrays) -> None:
+    def write(self, count: int, overrides: Arrays) -> None:
         for name, values in overrides.items():
-            target = self.batch.expand(path(name))[: len(values)]
+            target = self.batch.expand(path(name))[:count]
             target[...] = values.reshape(target.shape)
 
     def disable(self, flags: int) -> None:
@@ -56,13 +56,14 @@ class SeparateModels(Models):
         self._options = [model.opt for model in self._models]
         self._written: dict[str, np.ndarray] = {}
 
-    def write(self, overrides: Arrays) -> None:
+    def write(self, count: int, overrides: Arrays) -> None:
+        overrides = {name: x.reshape(count, -1) for name, x in overrides.items()}
         for name in overrides.keys() - {TERRAIN_DIGEST}:
             # Comparing two terrains would take as long as copying one.
             marks = overrides[TERRAIN_DIGEST if name == TERRAIN else name]
             if name not in self._written:
                 self._written[name] = np.full((len(self._models), marks.shape[1]), np.nan)
-            written, field = self._written[name][: len(marks)], operator.attrgetter(path(name))
+            written, field = self._written[name][:count], operator.attrgetter(path(name))
             for i in np.flatnonzero((written != marks).any(axis=1)):
                 field(self._models[i]).reshape(-1)[:] = overrides[name][i]
                 written[i] = marks[i]

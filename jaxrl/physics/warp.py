@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import support
+from jaxrl.physics import quaternions, support
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model, path
+from jaxrl.physics.native import NativeEngine
 
 Result = tuple[Fields, jax.Array]
 
@@ -50,6 +51,7 @@ class WarpEngine(Engine):
         with jax.ensure_compile_time_eval():
             self._model = self._mjx.put_model(self._mj, impl="warp").tree_replace(_SETTINGS)
         self._capacity = _Capacity(self._mj, self._model)
+        self._host = NativeEngine(model, dtype)
         # Trace now, so that a model which MJX cannot pass to Warp is refused here.
         jax.eval_shape(lambda: self.step(self.rest(), {}, 1, legacy=False))
 
@@ -58,6 +60,10 @@ class WarpEngine(Engine):
 
     def forward(self, data: Data, overrides: Fields, actuation: bool) -> Result:
         return self._call(functools.partial(self._forward, actuation), data, overrides)
+
+    def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
+        """By C MuJoCo, since MJX does not pass on MuJoCo Warp's `set_const`."""
+        return self._without_derivative(functools.partial(self._host.derive, names), overrides)
 
     def _step(self, n_sub_steps: int, legacy: bool, m: Any, d: Any) -> Result:
         start = d.time
@@ -95,7 +101,7 @@ class WarpEngine(Engine):
         """`function(m, d)`, with buffers sized for the batch that it is part of."""
 
         def run(state: Fields, overrides: Fields) -> Result:
-            blank = self._blank(len(state["time"]))
+            blank = self._blank(len(state["time"]), "dof_frictionloss" in overrides)
 
             def each(state: Fields, overrides: Fields) -> Result:
                 m = self._model.tree_replace({path(name): x for name, x in overrides.items()})
@@ -106,19 +112,22 @@ class WarpEngine(Engine):
         state = {name: getattr(data, name) for name in SETTABLE}
         return self._without_derivative(_one_of_a_batch(run), state, overrides)
 
-    def _blank(self, count: int) -> Any:
+    def _blank(self, count: int, friction_loss: bool) -> Any:
         """One world's `mjx.Data`, with the pool of contacts that `count` worlds share."""
         contacts, rows = self._capacity.contacts(count), self._capacity.rows
+        rows += friction_loss * np.count_nonzero(self._mj.dof_frictionloss == 0)
         with jax.ensure_compile_time_eval():
-            blank = self._mjx.make_data(self._mj, impl="warp", naconmax=contacts, njmax=rows)
+            blank = self._mjx.make_data(self._mj, impl="warp", naconmax=contacts, njmax=int(rows))
         return jax.tree.map(_as_fill, blank)
 
     def _place_geoms(self, m: Any, d: Any) -> Any:
         """Warp never updates the pose of a geom that is fixed to the world."""
-        body = self._mj.geom_bodyid
-        pos, mat, quat = (self.model.rest[name][body] for name in ("xpos", "xmat", "xquat"))
-        xpos = pos + (mat.reshape(-1, 3, 3) * m.geom_pos[:, None]).sum(axis=-1)
-        xquat = jax.vmap(_multiply)(jnp.asarray(quat), m.geom_quat)
+        mj, pos, quat = self._mj, m.body_pos, m.body_quat
+        ancestor = np.where(mj.body_weldid == 0, mj.body_parentid, 0)
+        while ancestor.any():
+            pos, quat = _compose(m.body_pos[ancestor], m.body_quat[ancestor], pos, quat)
+            ancestor = mj.body_parentid[ancestor]
+        xpos, xquat = _compose(pos[mj.geom_bodyid], quat[mj.geom_bodyid], m.geom_pos, m.geom_quat)
         return d.tree_replace({"geom_xpos": xpos, "_impl.geom_xquat": xquat})
 
     def _derived(self, d: Any) -> Fields:
@@ -199,10 +208,12 @@ def _as_fill(array: jax.Array) -> jax.Array:
     return array
 
 
-def _multiply(p: jax.Array, q: jax.Array) -> jax.Array:
-    """The product of two quaternions."""
-    vector = p[0] * q[1:] + q[0] * p[1:] + jnp.cross(p[1:], q[1:])
-    return jnp.append(p[0] * q[0] - jnp.sum(p[1:] * q[1:]), vector)
+@jax.vmap
+def _compose(
+    pos: jax.Array, quat: jax.Array, inner_pos: jax.Array, inner_quat: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The pose of a frame that is given within another."""
+    return pos + quaternions.rotate(quat, inner_pos), quaternions.multiply(quat, inner_quat)
 
 
 def _overflowed(d: Any) -> jax.Array:

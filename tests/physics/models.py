@@ -1,5 +1,7 @@
 """Small models that between them use most of what an engine must get right."""
 
+import copy
+
 import mujoco
 import numpy as np
 
@@ -85,6 +87,100 @@ TUMBLER = """
   <sensor><gyro site="middle"/><accelerometer site="middle"/></sensor>
 </mujoco>
 """
+
+# Every variable field has an effect: a contact with a nested static body, a limit, a tendon at its
+# limit and one that follows its rest length. Gears, dampers, springs and a coefficient start at 0.
+CRANE = """
+<mujoco>
+  <option timestep="0.005"/>
+  <worldbody>
+    <light pos="0 0 1"/>
+    <body name="base" pos="0 0.1 -0.1" euler="0 0 20">
+      <body name="ground" pos="0.1 0 0.1"><geom type="plane" size="1 1 0.1" friction="0.1"/></body>
+    </body>
+    <body name="torso" pos="0 0 0.37">
+      <joint name="lift" type="slide" axis="0 0 1" range="0.01 1"/>
+      <geom size="0.1" contype="0" conaffinity="0"/>
+      <body name="leg" pos="0.05 0 0"><joint name="hip" axis="0 1 0"/>
+        <geom type="capsule" pos="0 0 -0.2" size="0.05 0.15" friction="0.3"/><site name="hip"/>
+      </body>
+    </body>
+  </worldbody>
+  <tendon>
+    <fixed name="rope" range="-1 0"><joint joint="lift" coef="0"/><joint joint="hip" coef="1"/>
+    </fixed>
+  </tendon>
+  <actuator><motor joint="lift" gear="0"/><motor tendon="rope"/></actuator>
+  <sensor><subtreelinvel body="torso"/><accelerometer site="hip"/></sensor>
+</mujoco>
+"""
+
+# Each constant that `mj_setConst` derives depends on something here.
+MOBILE = """
+<mujoco>
+  <worldbody>
+    <body name="hook" mocap="true" pos="0 0 1"><site name="hook"/></body>
+    <body name="ball" pos="1 0 0" simple="false"><freejoint/><geom size="0.1"/><site name="ball"/>
+    </body>
+    <body name="slider" pos="0 1 0" {slider}><joint name="slider" type="slide" armature="1"/>
+      <geom size="0.1"/>
+    </body>
+    <body name="upper"><joint type="ball"/><geom type="capsule" fromto="0 0 0 0.3 0 0" size="0.03"/>
+      <camera name="chase" mode="trackcom" pos="0 1 1"/><light mode="trackcom" pos="0 0 1"/>
+      <body name="lower" pos="0.3 0 0"><joint name="elbow" axis="0 1 0" ref="10"/>
+        <geom size="0.05" pos="0.1 0 0"/>
+        <body name="hand" pos="0.2 0 0"><geom size="0.02"/><site name="hand"/></body>
+      </body>
+    </body>
+  </worldbody>
+  <tendon>
+    <spatial name="rope"><site site="hook"/><site site="hand"/><pulley divisor="2"/>
+      <site site="hook"/><site site="ball"/>
+    </spatial>
+    <fixed armature="0.1"><joint joint="elbow" coef="0.5"/></fixed>
+  </tendon>
+  <equality>
+    <connect body1="hand" body2="hook" anchor="0 0.1 0"/>
+    <weld body1="ball" body2="lower" anchor="0.1 0 0"/>
+    <weld body1="slider" body2="upper" relpose="0 -1 0 1 0 0 0"/>
+    <tendon tendon1="rope"/>
+  </equality>
+  <actuator><motor tendon="rope"/><motor site="hand" gear="1 0 0 0 1 0"/></actuator>
+  {extra}
+</mujoco>
+"""
+
+
+def mobile(slider='simple="false"', extra=""):
+    return MOBILE.format(slider=slider, extra=extra)
+
+
+def drawn(model, names, seed=0):
+    """Valid values for some fields, none of them the model's own."""
+    random = np.random.default_rng(seed)
+
+    def draw(name):
+        old = getattr(model.opt if name == "gravity" else model, name)
+        if name in ("body_mass", "body_inertia"):
+            return (old.T * random.uniform(2, 4, len(old))).T
+        if not name.endswith(("pos", "quat")):
+            return old + random.uniform(0.2, 0.6, old.shape)
+        new = old + random.uniform(-0.01, 0.01, old.shape)
+        if name.startswith("body"):
+            new[0] = old[0]
+        return new / np.linalg.norm(new, axis=1, keepdims=True) if "quat" in name else new
+
+    return {name: draw(name) for name in names}
+
+
+def rewritten(model, fields, set_const=True):
+    """A copy of a C model with new values."""
+    model = copy.copy(model)
+    for name, value in fields.items():
+        setattr(model.opt if name == "gravity" else model, name, value)
+    if set_const:
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
 
 
 def arm(options="", joint="", extra=""):

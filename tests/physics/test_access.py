@@ -93,7 +93,7 @@ def test_only_the_first_override_of_a_field_adds_a_leaf(physics):
         (lambda p: p.with_data(qposs=0), ValueError, "Did you mean 'qpos'"),
         (lambda p: p.with_data(qpos=jnp.zeros(3)), ValueError, r"qpos must have shape \(8,\)"),
         (lambda p: p.with_model(jnt_type=0), ValueError, "jnt_type cannot vary"),
-        (lambda p: p.model.body_mass.fill(0), ValueError, "read-only"),
+        (lambda p: p.model.geom_size.fill(0), ValueError, "read-only"),
         (lambda p: setattr(p.model.opt, "timestep", 1), AttributeError, "with_model"),
     ],
 )

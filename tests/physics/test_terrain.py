@@ -7,7 +7,7 @@ import pytest
 
 from jaxrl import MujocoPhysics
 from jaxrl.physics import native_models
-from tests.physics.models import arm, assert_same_data, simulate
+from tests.physics.models import assert_same_data, simulate
 
 HILLS = """
 <mujoco>
@@ -53,7 +53,7 @@ def test_each_simulation_has_its_own_terrain_and_other_overrides(steps):
 def test_textures_are_not_copied_for_each_simulation():
     model = mujoco.MjModel.from_xml_string(HILLS)
     models = native_models.SeparateModels(model, 2, 1)
-    models.write({})
+    models.write(2, {})
     assert models.batch.models[1].nbuffer < model.nbuffer / 20
 
 
@@ -63,8 +63,3 @@ def test_the_digest_sees_every_bit_and_the_order():
     others = (terrain.view(np.uint32) ^ flips).view(np.float32).reshape(-1, 25)
     digests = jax.vmap(native_models.digest)(np.vstack([terrain, terrain[::-1], others]))
     assert len(np.unique(digests, axis=0)) == len(digests)
-
-
-def test_another_engine_refuses_a_terrain():
-    with pytest.raises(NotImplementedError, match="fused engine cannot vary hfield_data"):
-        MujocoPhysics.from_xml_string(arm(), "fused").with_model(hfield_data=0)

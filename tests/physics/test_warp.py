@@ -12,6 +12,7 @@ import pytest
 import jaxrl
 from benchmarks import parity
 from jaxrl import MujocoPhysics
+from tests.physics import test_constants, test_overrides
 from tests.physics import test_engines as battery
 from tests.physics.models import SKITTLE, arm, assert_same_data, simulate
 from tests.test_package import run_python
@@ -69,6 +70,9 @@ def test_step(legacy):
         battery.test_forward_has_actuation_and_after_reset_has_none,
         battery.test_overrides_match_a_model_compiled_with_them,
         battery.test_nested_vmap_over_states_and_models,
+        test_constants.test_constants,
+        test_overrides.test_each_field_has_its_effect,
+        test_overrides.test_a_pulley_a_simple_body_and_a_mocap_body,
         battery.test_an_engine_without_derivatives_says_which_has_them,
     ],
 )
@@ -122,6 +126,11 @@ def test_other_models_agree_without_a_warning(xml):
     qvel = np.linspace(1, -0.5, model.nv)
     physics = MujocoPhysics.from_model(model, "warp").with_data(qvel=qvel)
     assert_same_data(physics.step(5), simulate(model, 5, qvel=qvel))
+
+
+@runs_warp
+def test_each_episode_draws_its_own_masses(caplog):
+    test_overrides.test_each_episode_draws_its_own_masses("warp", caplog)
 
 
 @runs_warp
