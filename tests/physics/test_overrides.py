@@ -31,7 +31,9 @@ SPOOL = """
     <site name="anchor" pos="0.1 0 0"/>
   </body>
 </worldbody>
-<tendon><spatial><site site="anchor"/><geom geom="drum" turns="1"/><site site="hook"/></spatial></tendon>
+<tendon>
+  <spatial><site site="anchor"/><geom geom="drum" turns="1"/><site site="hook"/></spatial>
+</tendon>
 """
 GHOST_IN_WATER = """
 <option density="1000"/>
