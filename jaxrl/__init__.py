@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl import agents, distributions, ope
+from jaxrl import agents, distributions, interop, ope, testing, wrappers
 from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry, rollout, unroll
 from jaxrl.control import (
@@ -23,6 +23,7 @@ from jaxrl.policies import MLPPolicy, Policy
 if TYPE_CHECKING:
     from jaxrl import suite
     from jaxrl.physics import MujocoPhysics
+    from jaxrl.rendering import render
 
 __all__ = [
     "Carry",
@@ -39,12 +40,16 @@ __all__ = [
     "compute_n_steps",
     "distributions",
     "flatten_observation",
+    "interop",
     "load_policy",
     "ope",
+    "render",
     "rollout",
     "save_policy",
     "suite",
+    "testing",
     "unroll",
+    "wrappers",
 ]
 
 
@@ -54,4 +59,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("jaxrl.suite")
     if name == "MujocoPhysics":
         return importlib.import_module("jaxrl.physics").MujocoPhysics
+    if name == "render":
+        return importlib.import_module("jaxrl.rendering").render
     raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")

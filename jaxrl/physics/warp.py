@@ -115,9 +115,9 @@ class WarpEngine(Engine):
     def _blank(self, count: int, friction_loss: bool) -> Any:
         """One world's `mjx.Data`, with the pool of contacts that `count` worlds share."""
         contacts, rows = self._capacity.contacts(count), self._capacity.rows
-        rows += friction_loss * np.count_nonzero(self._mj.dof_frictionloss == 0)
+        rows += friction_loss * int(np.sum(self._mj.dof_frictionloss == 0))
         with jax.ensure_compile_time_eval():
-            blank = self._mjx.make_data(self._mj, impl="warp", naconmax=contacts, njmax=int(rows))
+            blank = self._mjx.make_data(self._mj, impl="warp", naconmax=contacts, njmax=rows)
         return jax.tree.map(_as_fill, blank)
 
     def _place_geoms(self, m: Any, d: Any) -> Any:
