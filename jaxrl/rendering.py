@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from jaxrl import messages, opengl
 from jaxrl.control import EnvState
 from jaxrl.physics import MujocoPhysics
+from jaxrl.physics.model import VARIABLE, among, path
 
 Pixels = NDArray[np.uint8]
 _Fields = dict[str, NDArray[np.floating]]
@@ -66,7 +67,7 @@ def renderer(
 
         def draw(physics: MujocoPhysics) -> Pixels:
             shown = {name: getattr(physics.data, name) for name in _SHOWN}
-            fields = jax.device_get((physics._overrides, shown))
+            fields = jax.device_get((among(VARIABLE, physics._overrides), shown))
             images = np.empty((*np.shape(physics.data.time), height, width, 3), np.uint8)
             for index in np.ndindex(images.shape[:-3]):
                 images[index] = call(stage.shoot, *jax.tree.map(operator.itemgetter(index), fields))
@@ -102,7 +103,7 @@ class _Stage:
         model = self._model
         new_terrain = (fields.get("hfield_data", model.hfield_data) != model.hfield_data).any()
         for name, value in fields.items():
-            getattr(model.opt if name == "gravity" else model, name)[...] = value
+            operator.attrgetter(path(name))(model)[...] = value
         for number in range(model.nhfield if new_terrain else 0):
             mujoco.mjr_uploadHField(model, context, number)
 

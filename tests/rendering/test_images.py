@@ -91,8 +91,7 @@ def test_each_state_shows_its_own_overrides(gl):
     physics, states = load().with_model(gravity=0), []
     for change in changes:
         model = mujoco.MjModel.from_xml_string(scene(**change))
-        overrides = {name: jnp.asarray(getattr(model, name)) for name in fields}
-        states.append(physics.replace(_overrides=physics._overrides | overrides))
+        states.append(physics.with_model(**{name: getattr(model, name) for name in fields}))
 
     images = jaxrl.render(stack(stack(*states[:3]), stack(*states[3:])), **SMALL)
     assert (images.shape, images.dtype) == ((2, 3, 48, 64, 3), np.uint8)
