@@ -164,7 +164,8 @@ def drawn(model, names, seed=0):
         if name in ("body_mass", "body_inertia"):
             return (old.T * random.uniform(2, 4, len(old))).T
         if not name.endswith(("pos", "quat")):
-            return old + random.uniform(0.2, 0.6, old.shape)
+            scale = {"actuator_gear": 10, "dof_frictionloss": 20, "jnt_stiffness": 1000}
+            return old + scale.get(name, 1) * random.uniform(0.2, 0.6, old.shape)
         new = old + random.uniform(-0.01, 0.01, old.shape)
         if name.startswith("body"):
             new[0] = old[0]

@@ -14,7 +14,7 @@ from tests.physics.models import CRANE, assert_same_data, drawn, mobile, rewritt
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* engine differs")
 
-MJX = pytest.param("mjx", marks=pytest.mark.slow)
+FUSED, MJX = (pytest.param(engine, marks=pytest.mark.slow) for engine in ("fused", "mjx"))
 SHORTCUTS = {"body_sameframe", "geom_sameframe", "site_sameframe", "bvh_aabb"}  # they are unused
 CAMERA = '<sensor><framepos objtype="camera" objname="chase"/></sensor>'
 ROTOR = '<actuator><motor joint="elbow" armature="0.3"/></actuator>'
@@ -60,7 +60,7 @@ def test_no_dependent_constant_is_missed(extra, names):
         assert_same_model(model, after, 1e-12, besides=known)
 
 
-@pytest.mark.parametrize("engine", ["native", "fused", MJX])
+@pytest.mark.parametrize("engine", ["native", FUSED, MJX])
 def test_constants(engine):
     model = mujoco.MjModel.from_xml_string(mobile(slider=""))
     fields = drawn(model, [name for name in constants.INPUTS if name != "body_ipos"])

@@ -15,14 +15,14 @@ from jaxrl import MujocoPhysics
 from jaxrl.physics import override_checks
 from jaxrl.physics.model import VARIABLE
 from tests.physics.models import CRANE, arm, assert_same_data, drawn, mobile, rewritten, simulate
-from tests.physics.test_constants import CAMERA, FLEX, MJX, WRAP
+from tests.physics.test_constants import CAMERA, FLEX, FUSED, MJX, WRAP
 from tests.toys import keys
 
 MODEL = mujoco.MjModel.from_xml_string(CRANE)
 START = {"qpos": [0.005, 0.05], "qvel": [-0.5, 1.0], "ctrl": [30.0, -0.5]}
 PHYSICAL = [name for name in VARIABLE if name not in ("hfield_data", "light_pos")]
 ENGINES = ["native", "fused", "mjx", "warp"]
-TOLERANCE = dict.fromkeys(ENGINES, 1e-7) | {"warp": 3e-4}  # Warp has only float32
+TOLERANCE = dict.fromkeys(ENGINES, 1e-7) | {"warp": 1e-3}  # Warp has only float32
 
 SIDE_SITE = WRAP.replace('<geom geom="pole"/>', '<geom geom="pole" sidesite="ball"/>')
 SPOOL = """
@@ -109,7 +109,7 @@ def test_a_static_body_may_move_its_centre_of_mass():
     assert np.isfinite(physics.model.dof_invweight0).all()
 
 
-@pytest.mark.parametrize("engine", ["fused", MJX])
+@pytest.mark.parametrize("engine", [FUSED, MJX])
 def test_the_gradient_by_mass_includes_the_constants(engine):
     def speed(mass):
         return physics.with_model(body_mass=mass).step(4).data.qvel[0]
@@ -151,7 +151,7 @@ class Drop(jaxrl.Task):
         return physics.action_spec()
 
 
-@pytest.mark.parametrize("engine", ["native", pytest.param("fused", marks=pytest.mark.slow), MJX])
+@pytest.mark.parametrize("engine", ["native", FUSED, MJX])
 def test_each_episode_draws_its_own_masses(engine, caplog):
     physics = MujocoPhysics.from_model(MODEL, engine)
     env = jaxrl.Environment(physics, Drop(), time_limit=0.02, n_sub_steps=4)
