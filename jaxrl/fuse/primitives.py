@@ -252,6 +252,7 @@ RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
     "pad": _pad,
     "iota": _iota,
     "empty": lambda g, shape, dtype, **_: g.array(np.zeros(shape, dtype)),
+    "empty2": lambda g, dtype, **_: g.array(np.zeros((), dtype)),
     "squeeze": lambda g, x, dimensions, **_: x.squeeze(tuple(dimensions)),
     "transpose": lambda g, x, permutation, **_: x.transpose(permutation),
     "rev": lambda g, x, dimensions, **_: np.flip(x, dimensions),

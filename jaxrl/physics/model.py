@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl import messages
 from jaxrl.physics.data import FIELDS, Fields
 
 VARIABLE = (
@@ -119,6 +120,8 @@ class ModelView:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if not hasattr(self._source, name):
+            raise AttributeError(messages.unknown("field of the model", name, dir(self._source)))
         value = getattr(self._source, name)
         if name == "opt":
             return ModelView(value, self._changed)

@@ -90,6 +90,7 @@ def test_only_the_first_override_of_a_field_adds_a_leaf(physics):
         (lambda p: p.named.data.xpos["torzo"], KeyError, "Did you mean 'torso'"),
         (lambda p: p.named.data.qpos.__setitem__("hip", 1), TypeError, "with_data"),
         (lambda p: p.with_data(xpos=0), ValueError, "xpos is derived"),
+        (lambda p: p.named.model.body_mas, AttributeError, "Did you mean 'body_mass'"),
         (lambda p: p.with_data(qposs=0), ValueError, "Did you mean 'qpos'"),
         (lambda p: p.with_data(qpos=jnp.zeros(3)), ValueError, r"qpos must have shape \(8,\)"),
         (lambda p: p.with_model(jnt_type=0), ValueError, "jnt_type cannot vary"),

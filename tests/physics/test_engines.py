@@ -17,6 +17,7 @@ from tests.toys import assert_trees_equal, is_finite, keys
 
 engines = pytest.mark.parametrize("engine", ["native", "fused", "mjx"])
 MODEL = mujoco.MjModel.from_xml_string(HOPPER)
+ELLIPTIC = '<option cone="elliptic" impratio="3"/><default><geom condim="6"/></default>'
 NUDGES = 1e-6 * np.eye(2), -1e-6 * np.eye(2)
 START = {
     "time": 1.5,
@@ -102,8 +103,9 @@ def test_nested_vmap_over_states_and_models(engine):
         arm(extra='<equality><joint joint1="elbow" joint2="shoulder"/></equality>'),
         arm(extra=TENDON),
         SKITTLE,
+        SKITTLE.replace("<worldbody>", ELLIPTIC + "<worldbody>"),
     ],
-    ids=["runge-kutta", "implicit", "friction loss", "equality", "tendon", "upright capsule"],
+    ids=["runge-kutta", "implicit", "friction loss", "equality", "tendon", "skittle", "elliptic"],
 )
 def test_other_integrators_and_constraints(xml):
     model = mujoco.MjModel.from_xml_string(xml)
@@ -190,7 +192,7 @@ def test_an_engine_without_derivatives_says_which_has_them(engine):
 
 @pytest.mark.parametrize("engine", ["fused", "mjx"])
 def test_a_model_without_reverse_mode_says_which_mode_it_has(engine):
-    xml = arm(joint='frictionloss="0.5"')
+    xml = arm('iterations="10"', 'frictionloss="0.5"')
     physics = MujocoPhysics.from_xml_string(xml, engine)
 
     def speed(qpos):

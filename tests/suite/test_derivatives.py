@@ -37,7 +37,13 @@ def slopes(theirs, point, nudge):
 
 
 @pytest.mark.parametrize(
-    ("domain", "task"), [("pendulum", "swingup"), ("cartpole", "swingup"), ("walker", "walk")]
+    ("domain", "task"),
+    [
+        ("pendulum", "swingup"),
+        ("cartpole", "swingup"),
+        ("walker", "walk"),
+        pytest.param("finger", "spin", marks=pytest.mark.slow),
+    ],
 )
 def test_both_modes_match_finite_differences(domain, task):
     env, theirs = suite.load(domain, task), parity.load_reference(domain, task)
