@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,12 @@ from jaxrl.suite.rewards import tolerance
 
 _RECEPTACLES = {"ball": "cup", "peg": "slot"}
 
+# A prop at the target fits its receptacle exactly, so rounding decides whether dm_control sees a
+# contact and draws again. These are the measured shares of such draws that it keeps. Float32 would
+# keep others, so a coin decides here, by shifting the receptacle while contacts are counted.
+_SHARE_KEPT = {"ball": 0.29, "peg": 0.49}
+_CLEAR, _JAMMED = np.array([0, 1e-3, -1e-5]), np.array([0, 0, 1e-2])
+
 
 class Bring(ArmTask):
     drawn: ClassVar[tuple[str, ...]] = ("body_pos", "body_quat")
@@ -26,9 +32,17 @@ class Bring(ArmTask):
     insert: bool = struct.field(pytree_node=False)
     close: float = 0.01  # metres, for the full reward
 
+    def initialize_episode(
+        self, physics: MujocoPhysics, key: jax.Array
+    ) -> tuple[Self, MujocoPhysics]:
+        _, start = super().initialize_episode(physics, key)
+        target = start.named.model.body_pos[f"target_{self.prop}", ::2]
+        unshifted = physics.named.model.body_pos.at[self.scenery, ::2].set(target[None])
+        return self, start.with_model(body_pos=unshifted)
+
     def scatter(self, physics: MujocoPhysics, key: jax.Array) -> MujocoPhysics:
         """One time in ten the prop is in the hand, one at the target, and otherwise thrown."""
-        target_key, choice_key, throw_key = jax.random.split(key, 3)
+        target_key, choice_key, throw_key, coin_key = jax.random.split(key, 4)
         tilt = math.pi / 3 if self.insert else math.pi
         target = _uniform(target_key, [-0.4, 0.1, -tilt], [0.4, 0.4, tilt])  # x, z and angle
         for body in self.scenery:
@@ -38,6 +52,12 @@ class Bring(ArmTask):
         throw = _uniform(throw_key, [-0.5, 0, 0, -5], [0.5, 0.7, 2 * math.pi, 5])
         place = jnp.where(choice < 0.1, _in_hand(physics), target)
         thrown, along_x = choice >= 0.2, self._joints[0]
+        if self.insert:
+            kept = jax.random.bernoulli(coin_key, _SHARE_KEPT[self.prop])
+            shift = jnp.where((choice < 0.1) | thrown, 0, jnp.where(kept, _CLEAR, _JAMMED))
+            centre = jnp.array([target[0], 0, target[1]]) + shift
+            body_pos = physics.named.model.body_pos.at[_RECEPTACLES[self.prop]].set(centre)
+            physics = physics.with_model(body_pos=body_pos)
         # As in dm_control, a prop that is not thrown keeps the speed of a rejected throw.
         return physics.with_data(
             qpos=data.qpos.at[self._joints].set(jnp.where(thrown, throw[:3], place)),

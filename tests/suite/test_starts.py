@@ -35,7 +35,7 @@ def snapshots(physics, drawn):
 
 def features(rows, observations):
     """Columns to compare, by name. The observations show how the fields vary together."""
-    columns = {name: x for name, x in rows.items() if name != "qacc_warmstart"}
+    columns = {name: x for name, x in rows.items() if x.size and name != "qacc_warmstart"}
     if "hfield_data" in rows:
         columns["hfield_data"] = rows["hfield_data"][:, ::397]
     if "wrap_prm" in rows:
@@ -45,22 +45,36 @@ def features(rows, observations):
     return {k: np.round(np.asarray(x, float).reshape(len(x), -1), 4) for k, x in columns.items()}
 
 
-@every_task(quick=[*CLASSICS, ("cartpole", "balance"), ("manipulator", "bring_peg")])
+def gap(ours, theirs):
+    """The Kolmogorov-Smirnov statistic of two samples of one size."""
+    both = np.concatenate([ours, theirs])
+    ranks = [np.searchsorted(np.sort(sample), both, side="right") for sample in (ours, theirs)]
+    return np.abs(ranks[0] - ranks[1]).max() / len(ours)
+
+
+def at_target(observations):
+    offsets = np.subtract(observations["object_pos"], observations["target_pos"])
+    return np.linalg.norm(offsets[:, :2], axis=1) < 1e-5
+
+
+@every_task(quick=[*CLASSICS, ("cartpole", "balance"), ("manipulator", "insert_peg")])
 def test_starts(domain, task):
     theirs, count = parity.load_reference(domain, task), COUNTS.get(domain, 1000)
     drawn, (state, observations) = parity.drawn_fields(theirs), starts(domain, task, count)
     assert not state.physics.data.time.any()
     assert not state.diverged.any()
-    assert domain not in WITHOUT_CONTACT or not state.physics.data.ncon.any()
+    if domain in WITHOUT_CONTACT:
+        touching = np.asarray(state.physics.data.ncon) > 0
+        if task.startswith("insert"):  # a prop fits its receptacle exactly
+            touching &= ~at_target(observations)
+        assert not touching.any()
 
     rows = snapshots(state.physics, drawn)
     ours, expected = features(rows, observations), features(*their_starts(theirs, count, drawn))
     columns = sum(x.shape[1] for x in ours.values())
+    largest = stats.kstwobign.isf(1e-3 / columns) * np.sqrt(2 / count)
     for name, values in ours.items():
-        differ = (values != expected[name]).any(axis=0)
-        if differ.any():
-            same = stats.ks_2samp(values[:, differ], expected[name][:, differ], method="asymp")
-            assert same.pvalue.min() > 1e-3 / columns, name
+        assert max(map(gap, values.T, expected[name].T)) < largest, name
 
     observations = jax.device_get(observations)
     for i in range(20):
@@ -72,7 +86,7 @@ def test_starts(domain, task):
 @pytest.mark.parametrize(
     "task",
     [
-        case(task, quick=task == "bring_peg")
+        case(task, quick=task == "insert_peg")
         for task in ("bring_ball", "bring_peg", "insert_ball", "insert_peg")
     ],
 )
@@ -80,19 +94,16 @@ def test_how_often_a_prop_starts_in_the_hand_or_at_the_target(task):
     """These are too rare for the test above. A rejected throw leaves its speed to them."""
 
     def counts(observations):
-        prop, hand, target = (
-            np.asarray(observations[f"{name}_pos"])[:, :2] for name in ("object", "hand", "target")
-        )
-        in_hand = np.abs(np.linalg.norm(prop - hand, axis=1) - 0.065) < 1e-5
-        at_target = np.linalg.norm(prop - target, axis=1) < 1e-5
+        offsets = np.subtract(observations["object_pos"], observations["hand_pos"])
+        held = np.abs(np.linalg.norm(offsets[:, :2], axis=1) - 0.065) < 1e-5
+        placed = at_target(observations)
         moving = np.asarray(observations["object_vel"])[:, 0] != 0
-        kinds = [in_hand & moving, in_hand & ~moving, at_target & moving, at_target & ~moving]
-        return np.sum([*kinds, ~in_hand & ~at_target], axis=1)
+        kinds = [held & moving, held & ~moving, placed & moving, placed & ~moving, ~held & ~placed]
+        return np.sum(kinds, axis=1)
 
     _, expected = their_starts(parity.load_reference("manipulator", task), 1000, drawn=())
     table = np.array([counts(starts("manipulator", task, 1000)[1]), counts(expected)])
-    print(table)
-    assert stats.chi2_contingency(table[:, table.any(axis=0)]).pvalue > 1e-3, table
+    assert stats.chi2_contingency(table).pvalue > 1e-3, table
 
 
 @pytest.mark.parametrize(
