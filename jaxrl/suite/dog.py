@@ -141,7 +141,12 @@ def _model_without_ball(speed: float) -> mujoco.MjModel:
     return spec.compile()
 
 
-_entry = functools.partial(Entry, time_limit=_TIME_LIMIT, control_timestep=0.015)
+_entry = functools.partial(
+    Entry,
+    time_limit=_TIME_LIMIT,
+    control_timestep=0.015,
+    unfaithful="MJX has no noslip solver, and no contacts between ellipsoids and boxes",
+)
 
 TASKS = {
     "stand": _entry(functools.partial(_model_without_ball, 1), Stand()),

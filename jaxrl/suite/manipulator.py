@@ -13,7 +13,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.arm import ArmTask, distance, pose
+from jaxrl.suite.arm import BOX_CONTACTS, ArmTask, distance, pose
 from jaxrl.suite.base import Entry, read_spec
 from jaxrl.suite.rewards import tolerance
 
@@ -119,7 +119,13 @@ def _model(task: Bring) -> mujoco.MjModel:
 
 
 TASKS = {
-    name: Entry(functools.partial(_model, task), task, 10, control_timestep=0.01)
+    name: Entry(
+        functools.partial(_model, task),
+        task,
+        10,
+        control_timestep=0.01,
+        unfaithful=BOX_CONTACTS if name == "insert_peg" else None,
+    )
     for name, task in {
         "bring_ball": Bring("ball", insert=False),
         "bring_peg": Bring("peg", insert=False),

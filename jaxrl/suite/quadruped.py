@@ -170,6 +170,10 @@ _entry = functools.partial(Entry, time_limit=20, control_timestep=0.02)
 TASKS = {
     "walk": _entry(functools.partial(_model, 10), Move(0.5)),
     "run": _entry(functools.partial(_model, 100), Move(5.0)),
-    "escape": _entry(functools.partial(_model, 40, terrain=True), Escape()),
+    "escape": _entry(
+        functools.partial(_model, 40, terrain=True),
+        Escape(),
+        unfaithful="MJX has no contacts between a terrain and cylinders or ellipsoids",
+    ),
     "fetch": _entry(functools.partial(_model, 15, ball=True), Fetch()),
 }

@@ -13,7 +13,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.arm import ArmTask, distance, pose
+from jaxrl.suite.arm import BOX_CONTACTS, ArmTask, distance, pose
 from jaxrl.suite.base import Entry, read_spec
 from jaxrl.suite.rewards import tolerance
 
@@ -64,7 +64,11 @@ def _model(boxes: int) -> mujoco.MjModel:
 
 TASKS = {
     f"stack_{count}": Entry(
-        functools.partial(_model, count), Stack(_BOXES[:count]), 10, control_timestep=0.01
+        functools.partial(_model, count),
+        Stack(_BOXES[:count]),
+        10,
+        control_timestep=0.01,
+        unfaithful=BOX_CONTACTS,
     )
     for count in (2, 4)
 }

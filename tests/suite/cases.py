@@ -13,6 +13,7 @@ CLASSICS = [
     ("walker", "walk"),
     ("humanoid", "walk"),
 ]
+NATIVE_DOMAINS = ["dog", "humanoid", "humanoid_CMU", "manipulator", "quadruped", "stacker"]
 load = functools.cache(suite.load)
 
 

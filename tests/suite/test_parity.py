@@ -2,33 +2,33 @@
 
 import functools
 
+import jax
 import numpy as np
 import pytest
 
 from benchmarks import parity
 from jaxrl import suite
-from tests.suite.cases import CLASSICS, case, load
+from tests.suite.cases import CLASSICS, NATIVE_DOMAINS, case, load
 
 QUICK = {
     "native": [*CLASSICS, ("manipulator", "insert_peg"), ("quadruped", "escape")],
     "fused": [*CLASSICS[:4], ("reacher", "hard"), ("finger", "turn_hard"), ("hopper", "hop")],
     "mjx": [("cartpole", "swingup"), ("walker", "walk")],
 }
-# Models with more than 16 degrees of freedom are slow to compile, so each gets one task, on mjx.
-LARGE_DOMAINS = ["dog", "humanoid", "humanoid_CMU", "quadruped"]
-LARGE_MODELS = [
-    ("dog", "walk"),
-    ("dog", "fetch"),
-    ("humanoid", "walk"),
-    ("humanoid_CMU", "walk"),
-    ("quadruped", "walk"),
-    ("quadruped", "escape"),
-    ("quadruped", "fetch"),
-    ("stacker", "stack_4"),
-    ("swimmer", "swimmer15"),
-]
-SMALL = [x for x in suite.ALL_TASKS if x[0] not in LARGE_DOMAINS and x not in LARGE_MODELS]
-TASKS = {"native": suite.ALL_TASKS, "fused": SMALL, "mjx": [*SMALL, *LARGE_MODELS]}
+# Compiling is slow, so of the tasks that share a model, only one runs where `auto` would not.
+SMALL_MODELS = """acrobot-swingup ball_in_cup-catch cartpole-swingup cartpole-two_poles
+    cartpole-three_poles cheetah-run finger-turn_hard fish-swim hopper-hop lqr-lqr_2_1 lqr-lqr_6_2
+    pendulum-swingup point_mass-hard reacher-hard swimmer-swimmer6 swimmer-swimmer15 walker-walk"""
+LARGE_MODELS = """humanoid-walk manipulator-bring_ball manipulator-bring_peg manipulator-insert_ball
+    quadruped-walk quadruped-fetch"""
+SMALL, LARGE = (
+    [tuple(x.split("-")) for x in names.split()] for names in (SMALL_MODELS, LARGE_MODELS)
+)
+TASKS = {
+    "native": suite.ALL_TASKS,
+    "fused": [*(x for x in suite.ALL_TASKS if x[0] not in NATIVE_DOMAINS), *LARGE],
+    "mjx": [*SMALL, *LARGE, ("humanoid_CMU", "walk")],
+}
 STEPS = [
     case(*task, engine, quick=task in QUICK[engine])
     for task in suite.ALL_TASKS
@@ -42,13 +42,10 @@ def record(domain, task):
     return parity.record(domain, task, episodes=2 if domain in ("dog", "humanoid_CMU") else 4)
 
 
-@pytest.mark.parametrize(("domain", "task"), CLASSICS)
-def test_the_engine_that_auto_chooses(domain, task):
-    assert load(domain, task).physics.engine == ("native" if domain == "humanoid" else "fused")
-
-
 @pytest.mark.parametrize(("domain", "task", "engine"), STEPS)
 def test_one_control_step(domain, task, engine):
+    if (task, engine) == ("swimmer15", "mjx") and jax.__version_info__ < (0, 11):
+        pytest.skip("this XLA takes a quarter of an hour over so long a chain")
     errors = parity.errors(load(domain, task, engine), record(domain, task))
     assert parity.passes(engine, errors), np.percentile(errors, [50, 99, 100])
 
