@@ -32,6 +32,7 @@ SIZES = {
     "dog": (16, (16,)),
     "fish": (1024, (64,)),
     "humanoid": (64, (64,)),
+    "humanoid-walk": (256, (64, 256)),
     "humanoid_CMU": (16, (16,)),
     "manipulator": (64, (64,)),
     "quadruped": (32, (32,)),
@@ -51,7 +52,7 @@ STOCK_MJX_SIZES = {  # the tasks that dm_control and stock MJX run too
 def measure(name: str, rounds: int, *, others: bool) -> dict[str, float]:
     """Prints one task's rows, and returns each simulator's best rate."""
     task = name.split("-")
-    size, pool_sizes = SIZES.get(task[0], USUAL_SIZES)
+    size, pool_sizes = SIZES.get(name, SIZES.get(task[0], USUAL_SIZES))
     entries = {f"jaxrl, {size}": partial(contenders.JaxrlSteps, *task, size)}
     pools = {f"EnvPool, {n}": partial(contenders.envpool_steps, *task, n) for n in pool_sizes}
     entries |= pools

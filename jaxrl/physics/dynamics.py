@@ -34,7 +34,7 @@ class Dynamics:
         with jax.ensure_compile_time_eval():
             self._model = mjx.put_model(mj, impl="jax")
             self._blank = mjx.make_data(mj, impl="jax")
-        self._rest = model.rest
+        self._rest, self._is_damped = model.rest, mj.dof_damping.any()
 
     def substep(self, state: Fields, overrides: Fields) -> Fields:
         """What `mj_step` changes besides the time, the pose that it last saw, and "diverged"."""
@@ -72,7 +72,11 @@ class Dynamics:
         paths = {path(name): x for name, x in overrides.items()}
         if "dof_frictionloss" in paths:  # a row without any would be taken for another kind
             paths["dof_frictionloss"] += mujoco.mjMINVAL
-        return self._model.tree_replace(paths), self._blank.replace(**state)
+        model = self._model.tree_replace(paths)
+        if not (self._is_damped or "dof_damping" in overrides):
+            # As in C MuJoCo. MJX would solve for `qacc` a second time, which only adds rounding.
+            model = stages.disable(model, mjx.DisableBit.EULERDAMP)
+        return model, self._blank.replace(**state)
 
     def _read(self, d: mjx.Data, *names: str) -> Fields:
         return {name: jnp.reshape(getattr(d, name), self._rest[name].shape) for name in names}
