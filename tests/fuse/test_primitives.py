@@ -180,6 +180,9 @@ PROGRAMS = {
     ),
     "platform_index": lambda x, y, i: lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos),
     "gradient": lambda x, y, i: jax.grad(lambda v: (v * jnp.sin(v)).sum())(x),
+    "gradient_of_a_branch": lambda x, y, i: jax.grad(
+        lambda v: lax.cond(y[0, 0] > 0, jnp.sin, jnp.negative, v).sum()
+    )(x),
 }
 
 
