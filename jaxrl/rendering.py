@@ -22,6 +22,10 @@ _Fields = dict[str, NDArray[np.floating]]
 
 _SHOWN = ("qpos", "act", "ctrl", "mocap_pos", "mocap_quat")
 _FREE_CAMERA = -1
+_AIMING = (
+    mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODY.value,
+    mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODYCOM.value,
+)
 _SPARE_GEOMS = 10_000  # for what is drawn besides geoms, such as sites and tendons
 
 
@@ -35,7 +39,8 @@ def render(
     """RGB images [..., height, width, 3] of a state with any leading axes. Not for use in `jit`.
 
     `camera` is the name or number of one of the model's, or -1 for MuJoCo's default view. Without
-    it, the model's first is used or, if it has none, the default view follows the centre of mass.
+    it, the model's first is used, passing over those that aim at a body if there is another. If it
+    has none, the default view follows the centre of mass.
     """
     physics = state.physics if isinstance(state, EnvState) else state
     if not isinstance(physics, MujocoPhysics):
@@ -126,7 +131,9 @@ def _camera_number(model: mujoco.MjModel, camera: int | str | None) -> int:
         if not camera or camera not in names:
             raise ValueError(messages.unknown("camera", camera, names))
         return names.index(camera)
-    number = 0 if camera is None else operator.index(camera)
+    if camera is None:  # one that aims at a body, such as the dog's ball, may miss the agent
+        return int(np.isin(model.cam_mode, _AIMING).argmin())
+    number = operator.index(camera)
     if not _FREE_CAMERA <= number < model.ncam:
         raise ValueError(
             f"There is no camera {number}. The model has {model.ncam}, numbered from 0, and "

@@ -209,6 +209,8 @@ class _Stack(_Wrapper):
         return inner.replace(_stacks=(*inner._stacks, stack)), timestep._replace(observation=stack)
 
     def _observation(self, state: EnvState) -> Any:
+        if not state._stacks:
+            raise ValueError("This state has no stacked observations. Reset the wrapped `env`.")
         return state._stacks[-1]
 
 

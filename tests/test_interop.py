@@ -153,12 +153,24 @@ def test_a_divergence_ends_only_its_own_episode():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_tasks_own_spec_with_another_kind_of_mapping_or_flattened(flat):
+    class Described(Reach):
+        def observation_spec(self, physics):
+            return OrderedDict(x=specs.Array((), float), clock=specs.Array((), float))
+
+    env = jaxrl.Environment(Point(), Described(spread=1.0), flat_observation=flat)
+    observation, _ = to_gymnasium(env).reset(seed=0)
+    assert list(observation) == (["observations"] if flat else ["x", "clock"])
+    assert data_equivalence(dict(to_dm_env(env, 0).reset().observation), observation)
+
+
 def test_frames_come_from_the_renderer(monkeypatch):
     class Drawn(Point):
         model = None
 
     def render(state, *, width):
-        return np.full((1, width, 3), 100 + 400 * state.physics.x, np.uint8)
+        return np.multiply.outer(100 + 400 * state.physics.x, np.ones((1, width, 3))).astype("u1")
 
     monkeypatch.setattr(jaxrl, "render", render, raising=False)
     env = ENV.replace(physics=Drawn())
@@ -166,6 +178,8 @@ def test_frames_come_from_the_renderer(monkeypatch):
         to_gymnasium(env, "rgb_array", width=2),
         to_gymnasium_vector(env, 2, "rgb_array", width=2),
     )
+    with pytest.raises(TypeError, match=r"no render option 'widht'\. Did you mean 'width'"):
+        to_gymnasium(env, "rgb_array", widht=2)
     with pytest.raises(ResetNeeded):
         many.render()
     one.reset(seed=1)
@@ -201,7 +215,7 @@ def test_bad_arguments_are_named(call, error, message):
 
 def test_without_gymnasium_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
-    with pytest.raises(ImportError, match=r"pip install .jaxrl\[gymnasium\]"):
+    with pytest.raises(ImportError, match="pip install gymnasium"):
         to_gymnasium(ENV)
 
 

@@ -65,6 +65,7 @@ def late(physics, value):
     return jnp.where(physics.clock > 0.25, value, 0.0)
 
 
+NOISE = np.random.default_rng(0)
 FAULTS = {
     r"structure.*state\['extra'\] appears": lambda: walk(at_step=lambda s: {"extra": s["x"]}),
     r"state\['last'\] changes from NoneType to an array": lambda: walk(
@@ -104,6 +105,12 @@ FAULTS = {
     "step_type is 1 after `reset`": lambda: walk(output=lambda t: {"step_type": jnp.int32(1)}),
     "step_type is 2 at step 2, but must be FIRST": lambda: walk(
         output=lambda t: {"step_type": 2 * t.step_type}
+    ),
+    r"static field holds an array.*state.task.limit\.": lambda: jaxrl.Environment(
+        Point(), Reach(limit=np.ones(1))
+    ),
+    r"another start each time.*state\['goal'\].*not with NumPy": lambda: walk(
+        lambda s: {"goal": jnp.float32(NOISE.random())}
     ),
     "ignores its key": lambda: walk(lambda s: {"x": jnp.ones(2)}),
     "`reset` fails under `jit`": lambda: walk(lambda s: {"y": float(s["x"][0])}),

@@ -22,9 +22,12 @@ def command(
         ),
     ] = None,
     steps: Annotated[int, typer.Option(min=1, help="Stop after this many steps at most.")] = 1000,
+    action_repeat: Annotated[
+        int, typer.Option(min=1, help="How many steps each action lasts, as in training.")
+    ] = 1,
     seed: Seed = 0,
     camera: Annotated[
-        str | None, typer.Option(help="A camera's name or number.", show_default="the first")
+        str | None, typer.Option(help="A camera's name or number.", show_default="the main one")
     ] = None,
     width: Annotated[int, typer.Option(min=1, help="In pixels.")] = 320,
     height: Annotated[int, typer.Option(min=1, help="In pixels.")] = 240,
@@ -36,7 +39,15 @@ def command(
     view = int(camera) if camera and camera.removeprefix("-").isdecimal() else camera
     with reporting(OSError, ValueError, RuntimeError, ImportError):
         summary = render_run.run(
-            policy, out, task, steps, seed, view, (width, height), Console(stderr=True)
+            policy,
+            out,
+            task,
+            action_repeat,
+            steps,
+            seed,
+            view,
+            (width, height),
+            Console(stderr=True),
         )
     if as_json:
         typer.echo(json.dumps(summary, indent=2))

@@ -12,7 +12,7 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
-from jaxrl import messages, rendering, suite
+from jaxrl import messages, rendering, suite, wrappers
 from jaxrl.collect import Carry, unroll
 from jaxrl.control import Environment
 from jaxrl.io import checkpoint, video
@@ -23,6 +23,7 @@ def run(
     path: Path,
     out: Path,
     task: str | None,
+    action_repeat: int,
     steps: int,
     seed: int,
     camera: int | str | None,
@@ -38,6 +39,8 @@ def run(
             )
         env = _load(task)
         _check_fit(policy, env, task)
+        if action_repeat > 1:
+            env = wrappers.repeat_action(env, action_repeat)
         period = env.control_timestep()
         stride = math.ceil(round(file.shortest_frame / period, 6))
         summary: dict[str, Any] = {"command": "render", "task": task, "seed": seed, "out": str(out)}
@@ -76,13 +79,17 @@ def _load(task: str) -> Environment:
 
 
 def _check_fit(policy: MLPPolicy, env: Environment, task: str) -> None:
-    def make() -> MLPPolicy:
-        return MLPPolicy.create(observation_spec, action_spec, jax.random.key(0), ())
-
-    observation_spec, action_spec = env.observation_spec(), env.action_spec()
-    given, needed = ((dict(x.layout), x.log_scale.shape) for x in (policy, jax.eval_shape(make)))
+    fitting = MLPPolicy.create(env.observation_spec(), env.action_spec(), jax.random.key(0), ())
+    given, needed = ((dict(x.layout), x.log_scale.shape) for x in (policy, fitting))
     if given != needed:
         raise ValueError(
             f"The policy does not fit {task}. Its observation and action have the shapes "
             f"{given[0]} and {given[1]}, and the task's have {needed[0]} and {needed[1]}."
+        )
+    unbounded = np.array([-np.inf, np.inf])
+    bounds, limits = (np.array(x.bounds or unbounded, np.float32) for x in (policy, fitting))
+    if not np.array_equal(bounds, limits):
+        raise ValueError(
+            f"The policy does not fit {task}. Its actions lie between {bounds[0]} and {bounds[1]}, "
+            f"and the task's between {limits[0]} and {limits[1]}."
         )

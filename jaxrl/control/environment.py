@@ -16,7 +16,7 @@ from flax import struct
 from jaxrl import lazy, trees
 from jaxrl.control.base import Physics, PhysicsError, Task
 from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
-from jaxrl.control.observation import flatten_observation, infer_spec
+from jaxrl.control.observation import FLAT_OBSERVATION_KEY, flatten_observation, infer_spec
 from jaxrl.derivatives import without_derivative_on_failure
 
 _MOST_STEPS = 2**31 - 1
@@ -154,11 +154,12 @@ class Environment:
         return self._task.step_spec(self._physics)
 
     def observation_spec(self) -> Any:
-        """The task's own spec if it has one, and otherwise that of a first observation."""
-        try:
-            return self._task.observation_spec(self._physics)
-        except NotImplementedError:
-            return infer_spec(jax.eval_shape(self.reset, jax.random.key(0))[1].observation)
+        """The task's own spec, unless flattening outdates it, or that of a first observation."""
+        with contextlib.suppress(NotImplementedError):
+            spec = self._task.observation_spec(self._physics)
+            if not self._settings.flat_observation or list(spec) == [FLAT_OBSERVATION_KEY]:
+                return spec
+        return infer_spec(jax.eval_shape(self.reset, jax.random.key(0))[1].observation)
 
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:

@@ -46,6 +46,6 @@ def to_gymnasium_vector(
 def _require_gymnasium() -> None:
     if importlib.util.find_spec("gymnasium") is None:
         raise ModuleNotFoundError(
-            'This adapter needs Gymnasium. Install it with: pip install "jaxrl[gymnasium]"',
+            "This adapter needs Gymnasium. Install it with: pip install gymnasium",
             name="gymnasium",
         )

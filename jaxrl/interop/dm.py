@@ -49,8 +49,9 @@ class DmEnvironment(dm_env.Environment):  # type: ignore[misc]
                 f"The episode diverged at step {state.step_count}: the simulation is unstable, or "
                 "an action, observation or reward is not finite. `reset` starts a new one."
             )
-        observation = jax.tree.map(
-            lambda spec, x: np.array(x, spec.dtype), self._observation_spec, timestep.observation
+        parts = dict(jax.tree.leaves_with_path(timestep.observation))  # a dict may be ordered
+        observation = jax.tree.map_with_path(
+            lambda path, spec: np.array(parts[path], spec.dtype), self._observation_spec
         )
         reward, discount = np.float64(timestep.reward), np.float64(timestep.discount)
         return dm_env.TimeStep(step_type, reward, discount, observation)

@@ -24,6 +24,8 @@ from jaxrl.interop.spaces import to_action, to_element, to_space
 
 Info = dict[str, Any]
 
+_RENDER_OPTIONS = ("camera", "width", "height")
+
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
     """Attributes: `state`, the current `EnvState`, or None before the first reset."""
@@ -114,10 +116,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         return self._accept(state, timestep, reported=np.ones(self.num_envs, bool))
 
     def render(self) -> tuple[Any, ...] | None:
-        if not self.render_mode:
-            return None
-        states = (jax.tree.map(operator.itemgetter(i), self.state) for i in range(self.num_envs))
-        return tuple(_render(state, self._render_options) for state in states)
+        return tuple(_render(self.state, self._render_options)) if self.render_mode else None
 
     def _mask(self, given: Any) -> np.ndarray:
         mask = np.ones(self.num_envs, bool) if given is None else np.asarray(given)
@@ -191,6 +190,9 @@ def _metadata(env: Environment, render_mode: str | None, render_options: Info) -
     if render_mode is not None and render_mode not in modes:
         kind = f"{type(env.physics).__name__} render mode"
         raise ValueError(messages.unknown(kind, render_mode, modes))
+    for name in render_options:
+        if name not in _RENDER_OPTIONS:
+            raise TypeError(messages.unknown("render option", name, _RENDER_OPTIONS))
     if render_options and render_mode is None:
         raise TypeError(f'The options {list(render_options)} need render_mode="rgb_array".')
     return {"render_modes": modes, "render_fps": 1 / env.control_timestep()}

@@ -78,7 +78,7 @@ class Data(struct.PyTreeNode):
             raise AttributeError(messages.unknown("field of `physics.data`", name, FIELDS))
         return self._kinematics[name]
 
-    def updated(self, fields: Mapping[str, Any]) -> Self:
+    def _updated(self, fields: Mapping[str, Any]) -> Self:
         """`replace`, which also takes kinematic fields if they are stored."""
         if isinstance(self._kinematics, Deferred):
             return self.replace(**fields)
@@ -86,7 +86,7 @@ class Data(struct.PyTreeNode):
         others = {name: x for name, x in fields.items() if name not in kinematics}
         return self.replace(**others, _kinematics=kinematics)
 
-    def before_overriding(self, names: Iterable[str], default: Callable[[str], jax.Array]) -> Self:
+    def _before_overriding(self, names: Iterable[str], default: Callable[[str], jax.Array]) -> Self:
         """The same data, in the structure that it will have once these fields are overridden."""
         if not isinstance(deferred := self._kinematics, Deferred):
             return self

@@ -17,6 +17,15 @@ from jaxrl import messages
 
 _MOST_PLACES = 3
 _KINDS = ("body", "camera", "geom", "hfield", "joint", "material", "mesh", "site", "texture")
+_SHAPES = "sphere capsule ellipsoid cylinder box mesh"
+_KEYWORDS = {  # of the attributes that are typed most. MuJoCo's schema does not list them.
+    "geom type": f"{_SHAPES} plane hfield sdf",
+    "site type": _SHAPES,
+    "joint type": "free ball slide hinge",
+    "option cone": "pyramidal elliptic",
+    "option integrator": "Euler RK4 implicit implicitfast discrete",
+    "option solver": "PGS CG Newton",
+}
 
 
 def from_path(path: str | os.PathLike[str]) -> mujoco.MjModel:
@@ -140,6 +149,10 @@ def _misspelling(
         return messages.unknown("MJCF element", element.tag, sorted(tags))
     if "unrecognized attribute" in problem and word not in (known := _schema()[element.tag]):
         return messages.unknown(f"{element.tag} attribute", word, sorted(known)) if known else None
+    if "invalid keyword" in problem and (key := _referring(element, word)):
+        if (kind := f"{element.tag} {key}") in _KEYWORDS:
+            return messages.unknown(kind, word, _KEYWORDS[kind].split())
+        return f"There is no {kind} {word!r}."
     if word is None:  # as in "unknown default childclass"
         word = next((x for key, x in element.attributes.items() if key in problem.split()), None)
     if not re.search("unknown|not found|unrecognized name", problem):

@@ -34,6 +34,7 @@ VARIABLE = (
     "hfield_data",
     "jnt_stiffness",
     "light_pos",
+    "pair_friction",
     "site_pos",
     "site_quat",
     "wrap_prm",
@@ -121,7 +122,7 @@ class ModelView:
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(self._source, name):
-            raise AttributeError(messages.unknown("field of the model", name, dir(self._source)))
+            raise AttributeError(messages.unknown("field of the model", name, self._names()))
         value = getattr(self._source, name)
         if name == "opt":
             return ModelView(value, self._changed)
@@ -138,6 +139,10 @@ class ModelView:
                 "To look an element up by name, use `physics.named.model`."
             )
         return value
+
+    def _names(self) -> list[str]:
+        options = (f"opt.{x}" for x in dir(getattr(self._source, "opt", None)) if x[0] != "_")
+        return [*(x for x in dir(self._source) if x[0] != "_"), *options]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):

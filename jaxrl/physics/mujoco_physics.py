@@ -51,6 +51,9 @@ class MujocoPhysics(Physics):
 
     @classmethod
     def _build(cls, model: mujoco.MjModel, engine: str, verdict: Verdict | None) -> Self:
+        if not isinstance(model, mujoco.MjModel):
+            advice = " Call its `compile()`." if isinstance(model, mujoco.MjSpec) else ""
+            raise TypeError(f"The model must be an MjModel, not {type(model).__name__}.{advice}")
         built = make_engine(engine, Model(model), jnp.result_type(float), verdict)
         return cls(built.rest(), {}, jnp.array(False), built)
 
@@ -100,6 +103,7 @@ class MujocoPhysics(Physics):
         model, arrays = self._engine.model, {}
         for name, value in fields.items():
             override_checks.check_field(model.mj, self.engine, name)
+            override_checks.check_filling(name, value, model.default(name).shape)
             array = self._fit(name, value, model.default(name))
             override_checks.check_value(model.mj, name, value, array.shape)
             if name.endswith("_quat"):  # as MuJoCo's compiler does
@@ -110,7 +114,7 @@ class MujocoPhysics(Physics):
         overrides = self._overrides | arrays
         if names := constants.dependents(model.mj, fields):
             overrides |= self._derived(self._engine, names, overrides)
-        data = self.data.before_overriding(
+        data = self.data._before_overriding(
             among(PLACEMENTS, arrays), lambda x: self._fit(x, model.default(x), model.default(x))
         )
         return self.replace(data=data, _overrides=overrides)
@@ -139,7 +143,7 @@ class MujocoPhysics(Physics):
     def reset(self) -> Self:
         """The model's default state. Overrides stay."""
         data = self._engine.rest().replace(**self._engine.model.mocap_poses(self._overrides))
-        physics = self.replace(data=data, _unstable=jnp.array(False))
+        physics = self._one().replace(data=data, _unstable=jnp.array(False))
         return physics.after_reset() if self._overrides else physics
 
     def after_reset(self) -> Self:
@@ -193,7 +197,7 @@ class MujocoPhysics(Physics):
         return self
 
     def _updated(self, fields: Fields, diverged: jax.Array) -> Self:
-        return self.replace(data=self.data.updated(fields), _unstable=self._unstable | diverged)
+        return self.replace(data=self.data._updated(fields), _unstable=self._unstable | diverged)
 
 
 @jax.jit(static_argnames="n_sub_steps")

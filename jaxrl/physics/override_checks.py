@@ -9,12 +9,13 @@ import mujoco
 import numpy as np
 
 from jaxrl import messages
-from jaxrl.physics import constants
-from jaxrl.physics.model import TERRAIN, VARIABLE
+from jaxrl.physics import constants, support
+from jaxrl.physics.model import TERRAIN, VARIABLE, path
 
 _BODY_POSES = ("body_pos", "body_quat")
 _NEVER_NEGATIVE = (
     "body_inertia", "body_mass", "dof_armature", "dof_damping", "dof_frictionloss", "geom_friction",
+    "pair_friction",
 )  # fmt: skip
 _ROUNDING = 1e-5
 
@@ -27,6 +28,16 @@ def check_field(model: mujoco.MjModel, engine: str, name: str) -> None:
     for reason, applies in _refusals(model, engine, name).items():
         if applies:
             raise NotImplementedError(f"The {engine} engine cannot vary {name}: {reason}.")
+
+
+def check_filling(name: str, value: Any, shape: tuple[int, ...]) -> None:
+    """Raises if a scalar would fill unlike components, as in `gravity=-9.81`."""
+    has_components = len(shape) > 1 or name == "gravity"
+    if has_components and np.ndim(value) == 0 and not (np.isscalar(value) and value == 0):
+        raise ValueError(
+            f"{name} must have shape {shape}, as a scalar would set all {shape[-1]} components "
+            f"alike. To set one, start from `physics.model.{path(name)}.at[..., i]`."
+        )
 
 
 def check_value(model: mujoco.MjModel, name: str, value: Any, shape: tuple[int, ...]) -> None:
@@ -71,6 +82,9 @@ def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, Any]:
         ),
         f'MuJoCo compiled the bodies {simple} as centred on their joints. Set simple="false"': (
             name == "body_ipos" and simple
+        ),
+        "every contact of this model is a <pair>, which has its own. Vary pair_friction": (
+            name == "geom_friction" and support.touches_only_in_listed_pairs(model)
         ),
         "the rest shapes of flexes depend on it": name in _BODY_POSES and model.nflex,
         "where a tendon wraps a geom, it holds the number of a site or a winding angle": (

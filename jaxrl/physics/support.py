@@ -68,6 +68,10 @@ def has_contacts(model: mujoco.MjModel) -> bool:
     )
 
 
+def touches_only_in_listed_pairs(model: mujoco.MjModel) -> bool:
+    return bool(model.npair) and len(_geom_pairs(model)) == model.npair
+
+
 def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
     """What the model has that MJX simulates, but not quite as C MuJoCo does."""
     pairs, opt = _geom_pairs(model), model.opt

@@ -172,7 +172,7 @@ def _import_mjx() -> Any:
     try:
         import warp
     except ImportError as error:
-        raise ImportError('it needs Warp, which `pip install "jaxrl[warp]"` installs') from error
+        raise ImportError('it needs Warp: pip install "mujoco-mjx[warp]"') from error
     from mujoco import mjx
 
     # By default Warp announces itself, and later every kernel it loads, on standard output.

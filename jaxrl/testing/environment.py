@@ -72,13 +72,24 @@ class _Subject:
         for name, spec in self.specs.items():
             _report("A spec is not met", leaves.spec_mismatches(name, spec, getattr(first, name)))
 
-        # The cache of `Environment.reset` would hide a static field that is made anew each time.
+        _report(
+            "A static field holds an array, which `jit` cannot compare",
+            leaves.static_arrays("state", state),
+            "Make it a leaf or a tuple.",
+        )
+
+        # The cache of `Environment.reset` would hide whatever is made anew in each trace.
         begin = self.env._begin if isinstance(self.env, Environment) else self.env.reset
-        one, other = (jax.eval_shape(lambda key: begin(key)[0], key) for _ in range(2))
+        one, other = (jax.jit(lambda key: begin(key)[0])(key) for _ in range(2))
         _report(
             "`step` would compile a second time, because from one `reset` to the next",
             leaves.structure_changes("state", one, other),
             "A static field must compare equal by value, which a new closure does not.",
+        )
+        _report(
+            "One key gives another start each time that `reset` is traced",
+            leaves.value_changes("state", one, other),
+            "`jit` would freeze such a value. Draw it with `jax.random`, not with NumPy.",
         )
 
         with _blaming(f"`step` fails under `jit`, given the action spec {self.action_spec}"):

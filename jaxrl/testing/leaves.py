@@ -30,6 +30,16 @@ def non_finite(name: str, tree: Any) -> list[str]:
     return [place for place, x in leaves if not is_key(x) and not np.isfinite(x).all()]
 
 
+def static_arrays(name: str, tree: Any) -> Iterator[str]:
+    """The static fields that hold arrays, which `jit` cannot compare."""
+    for field in _static_fields(tree):
+        held = jax.tree.leaves(getattr(tree, field))
+        if any(isinstance(x, np.ndarray | jax.Array) for x in held):
+            yield f"{name}.{field}"
+    for key, child in _one_level(tree)[0].items():
+        yield from static_arrays(name + key, child)
+
+
 def structure_changes(name: str, old: Any, new: Any) -> Iterator[str]:
     """How the containers and static fields of `new` differ from those of `old`."""
     (before, old_node), (after, new_node) = _one_level(old), _one_level(new)
@@ -41,7 +51,7 @@ def structure_changes(name: str, old: Any, new: Any) -> Iterator[str]:
             yield from structure_changes(name + key, before[key], after[key])
     elif type(old) is not type(new):
         yield f"{name} changes from {_kind(old)} to {_kind(new)}"
-    elif fields := _changed_static_fields(old, new):
+    elif fields := [x for x in _static_fields(old) if getattr(old, x) != getattr(new, x)]:
         for field in fields:
             values = f"from {getattr(old, field)!r} to {getattr(new, field)!r}"
             yield f"the static field {name}.{field} changes {values}"
@@ -54,6 +64,12 @@ def type_changes(name: str, old: Any, new: Any) -> Iterator[str]:
     for (place, before), after in zip(named(name, old).items(), jax.tree.leaves(new), strict=True):
         if _type(before) != _type(after):
             yield f"{place} changes from {_type(before)} to {_type(after)}"
+
+
+def value_changes(name: str, old: Any, new: Any) -> Iterator[str]:
+    for (place, before), after in zip(named(name, old).items(), jax.tree.leaves(new), strict=True):
+        if not is_key(before) and not np.allclose(before, after, atol=1e-5, equal_nan=True):
+            yield f"{place} is {before} and then {after}"
 
 
 def spec_faults(name: str, spec: Any) -> Iterator[str]:
@@ -87,11 +103,9 @@ def _one_level(node: Any) -> tuple[dict[str, Any], Any]:
     return {keystr(path): child for path, child in children if path}, structure
 
 
-def _changed_static_fields(old: Any, new: Any) -> list[str]:
-    fields = dataclasses.fields(old) if dataclasses.is_dataclass(old) else ()
-    children = _one_level(old)[0]
-    static = (field.name for field in fields if f".{field.name}" not in children)
-    return [name for name in static if getattr(old, name) != getattr(new, name)]
+def _static_fields(node: Any) -> list[str]:
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    return [field.name for field in fields if f".{field.name}" not in _one_level(node)[0]]
 
 
 def _kind(node: Any) -> str:

@@ -1,13 +1,18 @@
 """Reading and setting fields, against dm_control's `Physics`."""
 
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 from dm_control import mujoco as reference
 
-from jaxrl import MujocoPhysics
+from jaxrl import MujocoPhysics, suite, wrappers
 from tests.physics.models import HOPPER
+from tests.toys import assert_trees_equal
 
 XML = HOPPER.replace('name="lift" type="slide" axis="0 0 1"', 'name="lift" type="free"')
 
@@ -84,6 +89,15 @@ def test_only_the_first_override_of_a_field_adds_a_leaf(physics):
     assert once.reset().named.model.dof_damping["hip"] == 1
 
 
+@pytest.mark.parametrize("engine", ["native", "fused"])
+def test_an_environment_and_its_state_survive_pickling_and_copying(engine):
+    env = wrappers.repeat_action(suite.load("pendulum", "swingup", engine), 2)
+    state, _ = env.reset(jax.random.key(0))
+    expected = env.step(state, jnp.ones(1))
+    for twin, start in (pickle.loads(pickle.dumps((env, state))), copy.deepcopy((env, state))):
+        assert_trees_equal(twin.step(start, jnp.ones(1)), expected)
+
+
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
@@ -91,6 +105,8 @@ def test_only_the_first_override_of_a_field_adds_a_leaf(physics):
         (lambda p: p.named.data.qpos.__setitem__("hip", 1), TypeError, "with_data"),
         (lambda p: p.with_data(xpos=0), ValueError, "xpos is derived"),
         (lambda p: p.named.model.body_mas, AttributeError, "Did you mean 'body_mass'"),
+        (lambda p: p.model.gravity, AttributeError, "Did you mean 'opt.gravity'"),
+        (lambda p: p.from_model(mujoco.MjSpec()), TypeError, r"not MjSpec.*compile\(\)"),
         (lambda p: p.with_data(qposs=0), ValueError, "Did you mean 'qpos'"),
         (lambda p: p.with_data(qpos=jnp.zeros(3)), ValueError, r"qpos must have shape \(8,\)"),
         (lambda p: p.with_model(jnt_type=0), ValueError, "jnt_type cannot vary"),

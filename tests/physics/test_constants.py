@@ -109,5 +109,5 @@ def test_constants_are_computed_only_when_their_inputs_are_set(monkeypatch):
     physics = MujocoPhysics.from_xml_string(CRANE, "native")
     moved = physics.with_model(geom_pos=0, site_pos=0, light_pos=0)
     assert len(jax.tree.leaves(moved)) == len(jax.tree.leaves(physics)) + 3
-    jax.block_until_ready(moved.with_model(dof_armature=1).with_model(geom_pos=0.1).step().step())
+    jax.block_until_ready(moved.with_model(dof_armature=1).with_model(geom_pos=0).step().step())
     assert len(calls) == 1

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jaxrl import MujocoPhysics
+from jaxrl.physics import mjcf
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_model"
 
@@ -64,7 +65,8 @@ def test_files_saved_on_windows_give_the_same_model(folder):
             "no joint 'trvel'. Did you mean 'travel'?",
         ),
         ("crane.xml", 'mesh="weight"', 'mesh="wieght"', "no mesh 'wieght'. Did you mean 'weight'?"),
-        ("crane.xml", '"slide"', '"slid"', "invalid keyword: 'slid'"),
+        ("crane.xml", '"slide"', '"slid"', "no joint type 'slid'. Did you mean 'slide'?"),
+        ("yard.xml", '"gradient"', '"gradiant"', "no texture builtin 'gradiant'."),
         ("crane.xml", 'gear="12"', "gear=12", "not well formed"),
         ("crane.xml", "yard.xml", "yrd.xml", "called 'yrd.xml'. Did you mean 'yard.xml'?"),
         ("crane.xml", "weight.obj", "wight.obj", "called 'wight.obj'. Did you mean 'weight.obj'?"),
@@ -104,7 +106,19 @@ def test_mistakes_in_a_string_and_its_assets():
         MujocoPhysics.from_xml_string(xml, assets={"yard.xml": yard.replace(b"<light", b"<ligt")})
 
 
-def test_a_warning_is_shown_and_leaves_no_log_file(folder, capfd):
+def test_every_suggested_keyword_is_mujocos():
+    for kind, words in mjcf._KEYWORDS.items():
+        tag, key = kind.split()
+        for word in words.split():
+            element = f'<{tag} {key}="{word}"/>'
+            inner = element if tag == "option" else f"<default>{element}</default>"
+            assert mujoco.MjSpec.from_string(f"<mujoco>{inner}</mujoco>")
+
+
+def test_a_warning_is_shown_and_leaves_no_log_file(folder, capfd, request):
+    handler = mujoco.get_mju_user_warning()  # importing dm_control installs its own
+    request.addfinalizer(lambda: mujoco.set_mju_user_warning(handler))
+    mujoco.set_mju_user_warning(None)
     edit(folder / "yard.xml", "0.1 0.7 0.3 1", "0.1 0.7 0.3 nan")
     usual = mujoco.MjLogConfig.get().logto_file
     MujocoPhysics.from_xml_path(folder / "crane.xml", "native")

@@ -20,7 +20,7 @@ from tests.toys import keys
 
 MODEL = mujoco.MjModel.from_xml_string(CRANE)
 START = {"qpos": [0.005, 0.05], "qvel": [-0.5, 1.0], "ctrl": [30.0, -0.5]}
-PHYSICAL = [name for name in VARIABLE if name not in ("hfield_data", "light_pos")]
+PHYSICAL = [name for name in VARIABLE if name not in ("hfield_data", "light_pos", "pair_friction")]
 ENGINES = ["native", "fused", "mjx", "warp"]
 TOLERANCE = dict.fromkeys(ENGINES, 1e-7) | {"warp": 1e-3}  # Warp has only float32
 
@@ -39,6 +39,17 @@ GHOST_IN_WATER = """
 <option density="1000"/>
 <worldbody><body><joint/><geom size="0.1" pos="1 1 1"/><body/></body></worldbody>
 """
+PAIR = """
+<mujoco>
+  <worldbody>
+    <geom name="floor" type="plane" size="1 1 1"/>
+    <body pos="0 0 0.099">
+      <joint type="slide" axis="1 0 0"/><joint type="slide"/>
+      <geom name="puck" size="0.1" contype="0" conaffinity="0"/>
+    </body>
+  </worldbody>
+  <contact><pair geom1="floor" geom2="puck"/></contact>
+</mujoco>"""
 
 
 @pytest.mark.parametrize("engine", ["native", "fused", MJX])
@@ -57,6 +68,16 @@ def test_each_field_has_its_effect(engine):
             if change:
                 with pytest.raises(AssertionError):
                     assert_same_data(one, simulate(MODEL, 4, **START), 2 * TOLERANCE[engine])
+
+
+@pytest.mark.parametrize("engine", ["native", FUSED, MJX])
+def test_the_friction_of_a_listed_pair(engine):
+    model = mujoco.MjModel.from_xml_string(PAIR)
+    change, start = {"pair_friction": 0.3 * model.pair_friction}, {"qvel": [1.0, 0.0]}
+    physics = MujocoPhysics.from_model(model, engine).with_data(**start).with_model(**change)
+    expected = simulate(rewritten(model, change), 4, **start)
+    assert_same_data(physics.step(4), expected)
+    assert not np.allclose(expected.qvel, simulate(model, 4, **start).qvel, 1e-2)
 
 
 @pytest.mark.parametrize("name", ["body_mass", "body_inertia", "dof_armature", "wrap_prm"])
@@ -177,6 +198,7 @@ def test_each_episode_draws_its_own_masses(engine, caplog):
     [
         (CRANE, "hfield_data", ENGINES[1:], "terrain"),
         (CRANE, "light_pos", [], ""),
+        (PAIR, "geom_friction", ENGINES, "Vary pair_friction"),
         (mobile(slider=""), "body_ipos", ENGINES, r"\['slider'\].*simple="),
         (mobile(extra=CAMERA), "body_mass", ENGINES[1:], "cam_poscom0"),
         (mobile(extra=FLEX), "body_mass", ENGINES[1:], "flexedge_invweight0"),
@@ -212,6 +234,8 @@ def test_with_model_refuses_for_its_engine():
         ({"body_inertia": np.tile([1, 1, 3], (5, 1))}, "sum of the other two"),
         ({"dof_damping": jnp.array([0, -1])}, "negative"),
         ({"gravity": [0, 0, np.nan]}, "finite"),
+        ({"gravity": -9.81}, r"shape \(3,\), as a scalar .*model.opt.gravity.at"),
+        ({"geom_friction": 0.5}, "scalar would set all 3 components"),
         ({"body_quat": 0}, "row of zeros"),
         ({"timestep": 1}, "timestep cannot vary"),
         ({"body_mas": 1}, "Did you mean 'body_mass'"),
@@ -230,6 +254,8 @@ def test_the_example_in_the_documentation():
     model = names["env"].physics._engine.model.mj
     masses, speeds = names["states"].physics.model.body_mass, names["states"].physics.data.qvel
     assert len(np.unique(masses[:, 1])) == len(masses)
+    with pytest.raises(ValueError, match="batch of simulations"):
+        jaxrl.Environment.reset(names["envs"], jax.random.key(0))
     for i in (0, -1):
         fields = {
             name: getattr(names["states"].physics.model, name)[i]

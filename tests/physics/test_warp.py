@@ -48,7 +48,7 @@ def sink(size, depths, act=MujocoPhysics.forward):
 
 def test_without_warp_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "warp", None)
-    with pytest.raises(NotImplementedError, match=r'pip install "jaxrl\[warp\]"'):
+    with pytest.raises(NotImplementedError, match=r'pip install "mujoco-mjx\[warp\]"'):
         MujocoPhysics.from_xml_string(arm('gravity="0 0 -1.5"'), "warp")
 
 

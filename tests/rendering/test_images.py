@@ -109,6 +109,12 @@ def test_with_no_camera_the_view_follows_and_any_size_works(gl):
         jaxrl.render(far, width=100_000, height=1)
 
 
+def test_the_default_camera_is_not_one_that_aims_at_a_body(gl):
+    aiming = '<camera mode="targetbody" target="world" pos="1 1 9"/>'
+    physics = load(camera=f'{aiming}<camera pos="0 -5 0" xyaxes="1 0 0 0 0 1"/>')
+    np.testing.assert_array_equal(jaxrl.render(physics, **SMALL), jaxrl.render(load(), **SMALL))
+
+
 def test_mistakes_are_named(monkeypatch):
     physics = load()
     with pytest.raises(ValueError, match=r"no camera 'frnt'\. Did you mean 'front'"):

@@ -27,6 +27,8 @@ def policies(env, tmp_path_factory):
     policy = policy.replace(params=jax.tree.map(lambda x: x + 0.3, policy.params))
     jaxrl.save_policy(folder / "named", policy, task="cartpole-balance")
     jaxrl.save_policy(folder / "unnamed", policy)
+    wider = jax.tree.map(lambda x: 10 * x, policy.bounds)
+    jaxrl.save_policy(folder / "rescaled", policy.replace(bounds=wider), task="cartpole-balance")
     return folder
 
 
@@ -71,6 +73,13 @@ def test_a_video_shows_one_episode_of_the_mode(gl, short, env, policies, tmp_pat
     assert len(list(out.parent.iterdir())) == 2
 
 
+def test_repeated_actions_make_fewer_steps_of_the_same_episode(gl, short, policies, tmp_path):
+    result = render(policies / "named", tmp_path / "run.gif", "--action-repeat=2", "--json")
+    summary = json.loads(result.stdout)
+    assert (summary["steps"], summary["seconds"]) == (13, 0.28)
+    assert 13 < summary["return"] <= 26
+
+
 def test_a_gif_keeps_time_when_frames_are_not_whole_hundredths(tmp_path):
     with video.writer(tmp_path / "a.GIF", 2, 2) as file:
         file.write((np.full((2, 2, 3), n, np.uint8) for n in range(100)), period=0.045)
@@ -88,6 +97,7 @@ def test_a_gif_keeps_time_when_frames_are_not_whole_hundredths(tmp_path):
         ("lost", "old.gif", "--seed=0", "no saved policy"),
         ("unnamed", "old.gif", "--seed=0", "names no task. Give --task"),
         ("named", "old.gif", "--task=cartpole-balence", "Did you mean 'cartpole-balance'"),
+        ("rescaled", "old.gif", "--seed=0", "actions lie between [-10.] and [10.]"),
         ("named", "old.gif", "--camera=fixd", "Did you mean 'fixed'"),
     ],
 )
