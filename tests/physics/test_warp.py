@@ -72,6 +72,7 @@ def test_step(legacy):
         battery.test_nested_vmap_over_states_and_models,
         test_constants.test_constants,
         test_overrides.test_each_field_has_its_effect,
+        test_overrides.test_the_friction_of_a_listed_pair,
         test_overrides.test_a_pulley_a_simple_body_and_a_mocap_body,
         battery.test_an_engine_without_derivatives_says_which_has_them,
     ],
