@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxrl import agents, distributions, interop, ope, testing, wrappers
-from jaxrl.batch import SampleBatch
+from jaxrl.batch import MultiAgentBatch, SampleBatch, concat_samples
 from jaxrl.collect import Carry, rollout, unroll
 from jaxrl.control import (
     Environment,
@@ -22,6 +22,7 @@ from jaxrl.policies import MLPPolicy, Policy
 
 if TYPE_CHECKING:
     from jaxrl import suite
+    from jaxrl.io.logs import read_batch, write_batch
     from jaxrl.physics import MujocoPhysics
     from jaxrl.rendering import render
 
@@ -31,6 +32,7 @@ __all__ = [
     "Environment",
     "MLPPolicy",
     "MujocoPhysics",
+    "MultiAgentBatch",
     "Physics",
     "PhysicsError",
     "Policy",
@@ -38,11 +40,13 @@ __all__ = [
     "Task",
     "agents",
     "compute_n_steps",
+    "concat_samples",
     "distributions",
     "flatten_observation",
     "interop",
     "load_policy",
     "ope",
+    "read_batch",
     "render",
     "rollout",
     "save_policy",
@@ -50,15 +54,18 @@ __all__ = [
     "testing",
     "unroll",
     "wrappers",
+    "write_batch",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """Imports MuJoCo only for code that simulates."""
+    """Imports MuJoCo only for code that simulates, and Arrow only for logs in files."""
     if name == "suite":
         return importlib.import_module("jaxrl.suite")
     if name == "MujocoPhysics":
         return importlib.import_module("jaxrl.physics").MujocoPhysics
     if name == "render":
         return importlib.import_module("jaxrl.rendering").render
+    if name in ("read_batch", "write_batch"):
+        return getattr(importlib.import_module("jaxrl.io.logs"), name)
     raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")

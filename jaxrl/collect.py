@@ -83,7 +83,7 @@ def unroll(
         return transition(carry, jax.random.split(key, num_envs))
 
     carry, columns = jax.lax.scan(step, carry, jax.random.split(key, num_steps))
-    return carry, SampleBatch(jax.tree.map(lambda x: x.swapaxes(0, 1), columns))
+    return carry, SampleBatch._of_trees(jax.tree.map(lambda x: x.swapaxes(0, 1), columns))
 
 
 def _transition(

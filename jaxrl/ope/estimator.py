@@ -8,7 +8,7 @@ from typing import Self
 import jax
 
 from jaxrl import trees
-from jaxrl.batch import SampleBatch
+from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
 from jaxrl.policies import Policy
 
 
@@ -19,25 +19,40 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
     gamma: float
 
     @abc.abstractmethod
-    def estimate(self, batch: SampleBatch, key: jax.Array | None = None) -> dict[str, jax.Array]:
+    def estimate(
+        self, batch: SampleBatch | MultiAgentBatch, key: jax.Array | None = None
+    ) -> dict[str, jax.Array]:
         """Scalars by name, from a table of rows or a rollout."""
 
     def train(
-        self, batch: SampleBatch, key: jax.Array | None = None
+        self, batch: SampleBatch | MultiAgentBatch, key: jax.Array | None = None
     ) -> tuple[Self, dict[str, jax.Array]]:
         """The estimator fitted to `batch`, and metrics. One with no model is unchanged."""
         return self, {}
 
-    def check_action_prob_in_batch(self, batch: SampleBatch) -> None:
+    def convert_ma_batch_to_sample_batch(self, batch: SampleBatch | MultiAgentBatch) -> SampleBatch:
+        """The rows of `default_policy`. A batch with any other policy raises `ValueError`."""
+        if not isinstance(batch, MultiAgentBatch):
+            return batch
+        if (policies := list(batch.policy_batches)) != [schema.DEFAULT_POLICY_ID]:
+            raise ValueError(
+                f"Off-policy estimation takes a multi-agent batch only if its one policy is "
+                f"{schema.DEFAULT_POLICY_ID!r}, and this one has {policies}."
+            )
+        return batch.policy_batches[schema.DEFAULT_POLICY_ID]
+
+    def check_action_prob_in_batch(self, batch: SampleBatch | MultiAgentBatch) -> None:
         """Raises `ValueError` unless the batch says how likely its actions were."""
+        batch = self.convert_ma_batch_to_sample_batch(batch)
         if "action_logp" not in batch and "action_prob" not in batch:
             raise ValueError(
                 "Off-policy estimation needs the probability with which each logged action was "
                 "taken, but the batch has neither an 'action_logp' nor an 'action_prob' column."
             )
 
-    def action_log_likelihood(self, batch: SampleBatch) -> jax.Array:
+    def action_log_likelihood(self, batch: SampleBatch | MultiAgentBatch) -> jax.Array:
         """The log-probability that `policy` gives each logged action, with the batch's shape."""
+        batch = self.convert_ma_batch_to_sample_batch(batch)
         rows = batch.flatten()
         log_prob = jax.vmap(lambda obs, action: self.policy.distribution(obs).log_prob(action))
         return log_prob(rows["obs"], rows["actions"]).reshape(batch.shape)

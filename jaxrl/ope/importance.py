@@ -9,19 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp, xlogy
 
-from jaxrl.batch import SampleBatch
+from jaxrl.batch import MultiAgentBatch, SampleBatch
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimator import OffPolicyEstimator
 
 
 class _PerDecision(OffPolicyEstimator):
-    def estimate(self, batch: SampleBatch, key: jax.Array | None = None) -> dict[str, jax.Array]:
+    def estimate(
+        self, batch: SampleBatch | MultiAgentBatch, key: jax.Array | None = None
+    ) -> dict[str, jax.Array]:
         """The estimate `v_target`, the logs' own value `v_behavior`, and how far to trust them.
 
         Also `v_target_std` and `v_behavior_std` over episodes, `v_delta`, `v_gain`, and `ess`:
         the number of on-policy episodes that the weighted ones are worth. It draws nothing at
         random, so `key` has no effect. Unusable data raises, or under `jit` gives NaN.
         """
+        batch = self.convert_ma_batch_to_sample_batch(batch)
         self.check_action_prob_in_batch(batch)
         if missing := [name for name in ("obs", "actions", "rewards") if name not in batch]:
             raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")

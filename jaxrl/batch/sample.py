@@ -1,0 +1,226 @@
+"""One policy's experience."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl import messages
+from jaxrl.batch import concat, episodes, schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class SampleBatch:
+    """Immutable columns of equal length. A column is an array, or a mapping of them.
+
+    The leading axes are `[rows]` for a table, and `[num_envs, num_steps]` for a rollout.
+    Whatever selects or joins rows counts them as `flatten` does, and gives a table.
+    """
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self._hold({name: _as_column(name, column) for name, column in columns.items()})
+
+    @classmethod
+    def _of_trees(cls, columns: Mapping[str, Any]) -> Self:
+        """From pytrees of JAX arrays. Unlike the constructor, it never takes a tuple for rows."""
+        batch = object.__new__(cls)
+        batch._hold(columns)
+        return batch
+
+    def _hold(self, columns: Mapping[str, Any]) -> None:
+        self._columns = dict(sorted(columns.items()))
+        shape, first = self.shape, self._measure()[0]
+        for path, leaf in jax.tree.leaves_with_path(self._columns):
+            is_scalar = path[0].key in schema.SCALARS
+            if not leaf.ndim or (leaf.shape if is_scalar else leaf.shape[: len(shape)]) != shape:
+                name = jax.tree_util.keystr(path, simple=True, separator="/")
+                note = " It needs one number a row, with no last axis of 1." * (shape[1:] == (1,))
+                raise ValueError(
+                    f"Columns must have the same length, but {name!r} has shape {leaf.shape} "
+                    f"and {first!r} has {shape}.{note}"
+                )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes that all columns share."""
+        return self._measure()[1]
+
+    @property
+    def count(self) -> int:
+        """The number of rows, which is also `len(batch)`."""
+        return int(np.prod(self.shape))
+
+    def flatten(self) -> Self:
+        """The same rows on one leading axis. Each environment's rows stay together."""
+        rank, count = len(self.shape), self.count
+        return jax.tree.map(lambda x: x.reshape(count, *x.shape[rank:]), self)
+
+    def replace(self, **columns: Any) -> Self:
+        """A batch with these columns changed or added."""
+        return self._of_trees(self._columns | {k: _as_column(k, x) for k, x in columns.items()})
+
+    def concat(self, *others: SampleBatch) -> Self:
+        """These rows, and then those of the others. See `concat_samples`."""
+        batches: list[SampleBatch] = [self, *others]
+        return self._of_trees(join([{"": batch} for batch in batches])[""])
+
+    def slice(self, start: int, end: int) -> Self:
+        """The same as `batch[start:end]`."""
+        return self[start:end]
+
+    def shuffle(self, key: jax.Array) -> Self:
+        return self[jax.random.permutation(key, self.count)]
+
+    def minibatches(self, size: int, key: jax.Array | None = None) -> list[Self]:
+        """Every row once, `size` at a time, and shuffled if given a key. The last may be short."""
+        rows = self.flatten() if key is None else self.shuffle(key)
+        return [rows[part] for part in cut(self.count, size)]
+
+    def split_by_episode(self) -> list[Self]:
+        """A batch for each episode, in order of appearance, with its rows in order of `t`."""
+        numbers = episodes.by_first_row(episodes.label(self._columns, self.shape))
+        order = np.lexsort((np.ravel(self.get("t", numbers)), numbers))
+        host, sizes = jax.device_get(self.flatten()), np.bincount(numbers)
+        return [jax.device_put(host[rows]) for rows in np.split(order, sizes.cumsum())[:-1]]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Each row as a dict of NumPy values."""
+        host = jax.device_get(self.flatten()._columns)
+        for row in range(self.count):
+            yield jax.tree.map(operator.itemgetter(row), host)
+
+    def columns(self, keys: Iterable[str]) -> list[Any]:
+        return [self[name] for name in keys]
+
+    def env_steps(self) -> int:
+        return self.count
+
+    def agent_steps(self) -> int:
+        return self.count
+
+    def size_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self))
+
+    def to_arrow(self) -> pa.Table:
+        """A column for each column: arrays as lists of fixed size, and mappings as structs."""
+        return _tables().to_arrow(self.flatten()._columns)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A column for each number: `obs_0`, `obs_1`, or `obs/position_0` within a mapping."""
+        return _tables().to_pandas(self.flatten()._columns)
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table, columns: Mapping[str, Any] | None = None) -> Self:
+        """From either of those layouts. `columns` maps other names, as in `read_batch`."""
+        return cls(_tables().from_arrow(table, columns or {}))
+
+    @classmethod
+    def from_pandas(cls, frame: pd.DataFrame, columns: Mapping[str, Any] | None = None) -> Self:
+        """From either of those layouts. `columns` maps other names, as in `read_batch`."""
+        return cls(_tables().from_pandas(frame, columns or {}))
+
+    def keys(self) -> KeysView[str]:
+        return self._columns.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._columns.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._columns.items()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._columns.get(name, default)
+
+    def __getitem__(self, key: str | builtins.slice | jax.Array | np.ndarray) -> Any:
+        """A column by name, or the rows that a slice, a mask or an array of numbers selects."""
+        if isinstance(key, str):
+            if key not in self._columns:
+                raise KeyError(messages.unknown("column", key, self._columns))
+            return self._columns[key]
+        if not isinstance(key, slice) and getattr(key, "ndim", 0) != 1:
+            raise TypeError(f"Index a batch with a name, a slice or a 1-D array, not {key!r}.")
+        if isinstance(key, np.ndarray | jax.Array) and not isinstance(key, jax.core.Tracer):
+            rows = np.asarray(key)  # JAX would clamp them
+            if rows.dtype != bool and np.any((rows < -self.count) | (rows >= self.count)):
+                raise IndexError(f"A row's number is out of range for {self.count} rows.")
+        return jax.tree.map(lambda x: x[key], self.flatten())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __repr__(self) -> str:
+        return f"SampleBatch({', '.join(self._columns)})"
+
+    def _measure(self) -> tuple[str, tuple[int, ...]]:
+        """The column that decides the batch's shape, and that shape."""
+        for name in (*schema.SCALARS, *self._columns):
+            for leaf in jax.tree.leaves(self._columns.get(name)):
+                return name, leaf.shape if name in schema.SCALARS else leaf.shape[:1]
+        return "", (0,)
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+        key = jax.tree_util.DictKey
+        return [(key(name), column) for name, column in self._columns.items()], tuple(self._columns)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], columns: Any) -> Self:
+        batch = object.__new__(cls)
+        batch._columns = dict(zip(names, columns, strict=True))
+        return batch
+
+
+def cut(count: int, size: int) -> list[slice]:
+    if size < 1:
+        raise ValueError(f"A minibatch's size must be at least 1, not {size}.")
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, dict[str, Any]]:
+    """For each policy, the columns of all parts end to end."""
+    return concat.join([{k: x.flatten()._columns for k, x in part.items()} for part in parts])
+
+
+def _tables() -> Any:
+    from jaxrl.batch import tables  # pandas and Arrow take a while to import
+
+    return tables
+
+
+def _as_column(name: str, column: Any) -> Any:
+    def convert(values: Any) -> jax.Array:
+        if isinstance(values, jax.Array):
+            return values
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+            raise ValueError(f"The column {name!r} is a list of mappings. Give a mapping of lists.")
+        if any(isinstance(value, jax.Array) for value in jax.tree.leaves(values)):
+            return jnp.asarray(values)
+        try:
+            host = np.asarray(values)
+            array = jnp.asarray(host)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The column {name!r} is not an array of numbers: {error}") from error
+        is_exact = host.dtype.kind in "iu" or name in ("eps_id", "t")
+        if is_exact and not np.array_equal(host.astype(array.dtype), host):
+            raise ValueError(
+                f"The column {name!r} has integers that do not fit {array.dtype}. If they are "
+                "ids, renumber them with `np.unique(ids, return_inverse=True)[1]`."
+            )
+        return array
+
+    return jax.tree.map(convert, column, is_leaf=lambda values: isinstance(values, list | tuple))

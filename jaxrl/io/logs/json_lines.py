@@ -1,0 +1,74 @@
+"""RLlib's JSON files, which hold a record on each line."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+
+from jaxrl.batch import episodes
+from jaxrl.io.logs import chunks, records
+from jaxrl.io.logs.chunks import Chunk, Source, located
+
+_LONGEST_NUMBER = 32  # characters, with its share of the punctuation
+_USUAL_ROWS = 1000
+
+
+def read(stream: IO[bytes], name: str, source: Source) -> Iterator[Chunk]:
+    return records.read(_records(stream, name), source)
+
+
+def write(path: Path, tables: Sequence[Chunk]) -> None:
+    """Lines hold whole episodes where they fit, which RLlib's estimators rely on."""
+    total = sum(table.env_steps for table in tables)
+    with path.open("w", encoding="utf-8") as file:
+        lines = list(itertools.zip_longest(*map(_cut, tables), fillvalue=slice(0)))
+        counts = np.diff(np.arange(len(lines) + 1) * total // len(lines))
+        for parts, count in zip(lines, counts.tolist(), strict=True):
+            batches = {
+                table.policy: _as_lists(table.columns, rows)
+                for table, rows in zip(tables, parts, strict=True)
+                if rows.stop
+            }
+            multi = {"type": "MultiAgentBatch", "count": count, "policy_batches": batches}
+            record = {"type": "SampleBatch", **batches[None]} if None in batches else multi
+            if len(line := json.dumps(record)) >= chunks.LONGEST_LINE:
+                raise ValueError("These rows are too large for lines of JSON. Write Parquet.")
+            print(line, file=file)
+
+
+def _records(stream: IO[bytes], name: str) -> Iterator[records.Record]:
+    for number, line in enumerate(iter(lambda: stream.readline(chunks.LONGEST_LINE + 1), b""), 1):
+        with located(where := f"{name}, line {number}"):
+            if len(line) > chunks.LONGEST_LINE:
+                raise ValueError(f"It is longer than {chunks.LONGEST_LINE:,} bytes, the limit.")
+            if not (text := line.decode("utf-8-sig").strip()):
+                continue
+            try:
+                record = json.loads(text)
+            except (json.JSONDecodeError, RecursionError) as error:
+                cause = str(error).replace("line 1 ", "")
+                raise ValueError(f"It is not a whole JSON object on one line: {cause}.") from None
+            if not isinstance(record, dict):
+                raise ValueError(f"It holds a {type(record).__name__}, and not one JSON object.")
+        yield where, record
+
+
+def _cut(table: Chunk) -> Iterator[slice]:
+    width = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(table.columns))
+    most = max(1, chunks.LONGEST_LINE // (8 * _LONGEST_NUMBER * width))
+    ids = episodes.label(table.columns, (table.size,))
+    edges, start = np.append(np.flatnonzero(episodes.changes(ids)), table.size), 0
+    while start < table.size:
+        edge = edges[np.searchsorted(edges, min(start + _USUAL_ROWS, table.size))]
+        yield slice(start, start := min(int(edge), start + most))
+
+
+def _as_lists(columns: dict[str, Any], rows: slice) -> dict[str, Any]:
+    return jax.tree.map(lambda x: x[rows].tolist(), columns)

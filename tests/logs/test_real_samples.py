@@ -1,0 +1,87 @@
+"""Files that RLlib and Minari wrote, in the folder that `JAXRL_TEST_DATA` names."""
+
+import json
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.distributions import Categorical, Normal
+from tests.logs.samples import assert_holds, lengths
+
+DATA = Path(os.environ.get("JAXRL_TEST_DATA", "absent"))
+LOGS = DATA / "rllib-logs"
+pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason="JAXRL_TEST_DATA names no samples")
+EXPECTED = json.loads((LOGS / "expected.json").read_text()) if LOGS.is_dir() else {"files": {}}
+
+
+class Linear(jaxrl.Policy):
+    weights: jax.Array
+    bias: jax.Array
+    scale: float | None = None
+
+    def distribution(self, observation):
+        output = observation @ self.weights + self.bias
+        return Categorical(output) if self.scale is None else Normal(output, self.scale)
+
+
+def target(kind):
+    names = ("W", "B") if kind == "discrete" else ("GW", "GB", "GSTD")
+    return Linear(*(np.array(EXPECTED["policies"][kind][name]) for name in names))
+
+
+@pytest.mark.parametrize("name", EXPECTED["files"])
+def test_estimates_from_rllibs_logs(name):
+    expected, batch = EXPECTED["files"][name], jaxrl.read_batch(LOGS / name)
+    assert len(batch) == expected["rows"]
+    if "two_policies" in name:
+        assert list(batch.policy_batches) == ["p0", "p1"]
+        assert batch.agent_steps() == 2 * batch.env_steps()
+        with pytest.raises(ValueError, match="default_policy"):
+            jaxrl.ope.ImportanceSampling(target("discrete"), 1.0).estimate(batch)
+    for gamma, values in expected.get("float64", {}).items():
+        assert [len(x) for x in batch.split_by_episode()] == expected["episode_lengths"]
+        plain, weighted = (
+            kind(target(expected["policy"]), float(gamma)).estimate(batch)
+            for kind in (jaxrl.ope.ImportanceSampling, jaxrl.ope.WeightedImportanceSampling)
+        )
+        ours = plain["v_behavior"], plain["v_target"], weighted["v_target"], plain["ess"]
+        theirs = [values[key] for key in ("v_behavior", "pdis", "wis_absorbing", "ess_final")]
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+@pytest.mark.parametrize("version", ["ray-2.0", "ray-2.61"])
+def test_compression_changes_nothing(version):
+    plain, compressed = (
+        jaxrl.read_batch(LOGS / version / f"dict_obs_{form}.json")
+        for form in ("plain", "compressed")
+    )
+    assert list(plain["obs"]) == ["pos", "vel"]
+    assert_holds(compressed, plain)
+
+
+def test_rows_and_episodes_are_the_same_as_batches():
+    rows = jaxrl.read_batch(LOGS / "public/cartpole-v1_rows.jsonl")
+    batches = jaxrl.read_batch(LOGS / "public/cartpole_small.json")
+    for name in batches:
+        np.testing.assert_allclose(rows[name], batches[name], atol=1e-6)
+    episodes = jaxrl.read_batch(LOGS / "ray-2.61/episodes_msgpack.parquet")
+    batches = jaxrl.read_batch(LOGS / "ray-2.61/single_plain.json")[: len(episodes)]
+    assert lengths(episodes) == [5, 12, 1, 8, 12]
+    assert_holds(episodes, {name: batches[name] for name in episodes})
+
+
+def test_parquet_rows():
+    cartpole, pendulum = map(jaxrl.read_batch, sorted(LOGS.glob("public/*.parquet")))
+    assert (lengths(cartpole), cartpole["obs"].shape) == ([20], (20, 4))
+    assert (lengths(pendulum), pendulum["obs"].shape) == ([10, 20], (30, 3))
+    assert np.array_equal(cartpole["obs"][1:], cartpole["new_obs"][:-1])
+
+
+def test_minaris_two_formats():
+    arrow, hdf5 = map(jaxrl.read_batch, sorted(DATA.glob("minari/cartpole/tiny-*")))
+    assert lengths(arrow) == [15, 9, 15, 9]
+    assert_holds(hdf5, arrow)
