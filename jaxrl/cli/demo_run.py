@@ -120,8 +120,8 @@ def _estimate(
     rows, diverged = [], int(logs["diverged"].sum())
     for skill, truth_key in zip(_TARGET_SKILLS, truth_keys, strict=True):
         target = Apprentice(master, skill)
-        plain = ope.ImportanceSampling(target, gamma=1.0).estimate(logs)
-        weighted = ope.WeightedImportanceSampling(target, gamma=1.0).estimate(logs)
+        plain = ope.ImportanceSampling(target, gamma=1.0, num_resamples=0).estimate(logs)
+        weighted = ope.WeightedImportanceSampling(target, gamma=1.0, num_resamples=0).estimate(logs)
         simulated = rollout(env, target, truth_key, _LOGGED_EPISODES, _HORIZON)
         diverged += int(simulated["diverged"].sum())
         truth, error = _mean_return(simulated)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.typing import ArrayLike
 
-from jaxrl.batch import SampleBatch
-
-_END_COLUMNS = ("terminateds", "truncateds", "dones")
+from jaxrl.batch import SampleBatch, schema
 
 
 class Episodes(struct.PyTreeNode):
@@ -28,9 +28,9 @@ class Episodes(struct.PyTreeNode):
 
     @classmethod
     def find(cls, batch: SampleBatch) -> Self:
-        """Groups rows by `eps_id` or, without it, splits them after each end of an episode."""
+        """Groups rows by `eps_id` or, without it, splits them at each end, and where `t` falls."""
         rows, order = batch.flatten(), jnp.arange(batch.count)
-        ends = [rows[name].astype(bool) for name in _END_COLUMNS if name in rows]
+        ends = [rows[name].astype(bool) for name in schema.ENDS if name in rows]
         repeated = jnp.zeros(batch.count, bool)
         if "eps_id" in rows:
             ids, time, order = jax.lax.sort(
@@ -38,14 +38,16 @@ class Episodes(struct.PyTreeNode):
             )
             is_first = (ids != jnp.roll(ids, 1)).at[0].set(True)
             repeated = ~is_first & (time == jnp.roll(time, 1))
-        elif ends or len(batch.shape) > 1:
+        elif ends or "t" in rows or len(batch.shape) > 1:
             is_first = order % batch.shape[-1] == 0
+            if "t" in rows:
+                is_first |= rows["t"] <= jnp.roll(rows["t"], 1)
             for ended in ends:
                 is_first |= jnp.roll(ended, 1)
         else:
             raise ValueError(
                 "The batch does not say where episodes end. It needs one of the columns "
-                f"eps_id, {', '.join(_END_COLUMNS)}."
+                f"eps_id, t, {', '.join(schema.ENDS)}."
             )
         places = jnp.arange(batch.count)
         return cls(order, places - jax.lax.cummax(jnp.where(is_first, places, 0)), repeated)
@@ -63,20 +65,30 @@ class Episodes(struct.PyTreeNode):
 
     def cumsum(self, x: jax.Array) -> jax.Array:
         """Running sums that restart with each episode. One episode never affects another's."""
-
-        def combine(a: tuple[jax.Array, ...], b: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            return a[0] | b[0], jnp.where(b[0], b[1], a[1] + b[1])
-
-        return jax.lax.associative_scan(combine, (self.step == 0, x))[1]
+        return accumulate(jnp.add, x, self.step, self.step.max())
 
     def moments_of_sums(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mean and standard deviation, over episodes, of the sum of `x` in each."""
         sums = self.cumsum(x)
         return jnp.mean(sums, where=self.is_last), jnp.std(sums, where=self.is_last)
 
-    def logsumexp_by_step(self, x: jax.Array) -> jax.Array:
-        """For each step up to the number of rows, the log of the sum of exp(x) at that step."""
-        peak = jax.lax.stop_gradient(jax.ops.segment_max(x, self.step, len(x)))
-        peak = jnp.where(jnp.isfinite(peak), peak, 0)
-        total = jax.ops.segment_sum(jnp.exp(x - peak[self.step]), self.step, len(x))
-        return peak + jnp.log(total)
+
+def accumulate(
+    combine: Callable[[jax.Array, jax.Array], jax.Array],
+    x: jax.Array,
+    behind: jax.Array,
+    reach: ArrayLike,
+) -> jax.Array:
+    """Combines each item of the last axis with the `behind` before it, of which `reach` matter.
+
+    Each pass doubles the span. Unlike `associative_scan`, that compiles one body for all passes.
+    """
+    places = jnp.arange(x.shape[-1])
+
+    def widen(x: jax.Array, span: jax.Array) -> jax.Array:
+        return jnp.where(behind >= span, combine(x[..., jnp.maximum(places - span, 0)], x), x)
+
+    def one_pass(x: jax.Array, span: jax.Array) -> tuple[jax.Array, None]:
+        return jax.lax.cond(span <= reach, widen, lambda x, _: x, x, span), None
+
+    return jax.lax.scan(one_pass, x, 2 ** jnp.arange((len(places) - 1).bit_length()))[0]

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import abc
-from typing import Self
+from typing import Any, Self
 
 import jax
+from flax import struct
 
 from jaxrl import trees
 from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
+from jaxrl.distributions import Distribution
+from jaxrl.ope import target
 from jaxrl.policies import Policy
 
 
 class OffPolicyEstimator(trees.Base, abc.ABC):
-    """Estimates the expected return of `policy`, discounted by `gamma`, over the logged horizon."""
+    """Estimates the expected return of `policy`, discounted by `gamma`, over the logged horizon.
+
+    Attributes:
+      deterministic: evaluate the policy's mode, and not its samples.
+      epsilon_greedy: the chance that a discrete action is replaced by a uniformly random one.
+    """
 
     policy: Policy
     gamma: float
+    deterministic: bool = struct.field(pytree_node=False, default=False, kw_only=True)
+    epsilon_greedy: float | None = struct.field(default=None, kw_only=True)
 
     @abc.abstractmethod
     def estimate(
@@ -54,5 +64,9 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
         """The log-probability that `policy` gives each logged action, with the batch's shape."""
         batch = self.convert_ma_batch_to_sample_batch(batch)
         rows = batch.flatten()
-        log_prob = jax.vmap(lambda obs, action: self.policy.distribution(obs).log_prob(action))
+        log_prob = jax.vmap(lambda obs, action: self._distribution(obs).log_prob(action))
         return log_prob(rows["obs"], rows["actions"]).reshape(batch.shape)
+
+    def _distribution(self, observation: Any) -> Distribution:
+        distribution = self.policy.distribution(observation)
+        return target.adjust(distribution, self.deterministic, self.epsilon_greedy)

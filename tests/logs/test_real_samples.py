@@ -7,8 +7,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from flax import struct
 
 import jaxrl
+from jaxrl import ope
 from jaxrl.distributions import Categorical, Normal
 from tests.logs.samples import assert_holds, lengths
 
@@ -16,6 +18,7 @@ DATA = Path(os.environ.get("JAXRL_TEST_DATA", "absent"))
 LOGS = DATA / "rllib-logs"
 pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason="JAXRL_TEST_DATA names no samples")
 EXPECTED = json.loads((LOGS / "expected.json").read_text()) if LOGS.is_dir() else {"files": {}}
+USED = "obs", "actions", "rewards", "action_logp", "eps_id", "t"
 
 
 class Linear(jaxrl.Policy):
@@ -26,6 +29,38 @@ class Linear(jaxrl.Policy):
     def distribution(self, observation):
         output = observation @ self.weights + self.bias
         return Categorical(output) if self.scale is None else Normal(output, self.scale)
+
+
+class LinearQ(struct.PyTreeNode):
+    weights: jax.Array
+    bias: jax.Array
+    slope: float | None = None
+
+    def q(self, observation, action, steps_left):
+        output = observation @ self.weights + self.bias
+        return output[action] if self.slope is None else output + self.slope * action
+
+
+def estimators(kind, gamma):
+    """By their names among the right answers."""
+    names = ("QW", "QB") if kind == "discrete" else ("GQW", "GQB", "GQA")
+    model = LinearQ(*(np.array(EXPECTED["policies"][kind][name]) for name in names))
+    usual = {"policy": target(kind), "gamma": gamma, "num_resamples": 0}
+    return {
+        "pdis": ope.ImportanceSampling(**usual),
+        "trajectory_is": ope.ImportanceSampling(**usual, per_decision=False),
+        "wis_absorbing": ope.WeightedImportanceSampling(**usual),
+        "wis_alive_only": ope.WeightedImportanceSampling(**usual, keep_ended=False),
+        "trajectory_wis": ope.WeightedImportanceSampling(**usual, per_decision=False),
+        "dm": ope.DirectMethod(**usual, q_model=model),
+        "dr": ope.DoublyRobust(**usual, q_model=model),
+        "wdr_absorbing": ope.WeightedDoublyRobust(**usual, q_model=model),
+    }
+
+
+@jax.jit
+def estimate(estimators, batch):
+    return {name: estimator.estimate(batch) for name, estimator in estimators.items()}
 
 
 def target(kind):
@@ -41,16 +76,15 @@ def test_estimates_from_rllibs_logs(name):
         assert list(batch.policy_batches) == ["p0", "p1"]
         assert batch.agent_steps() == 2 * batch.env_steps()
         with pytest.raises(ValueError, match="default_policy"):
-            jaxrl.ope.ImportanceSampling(target("discrete"), 1.0).estimate(batch)
+            ope.ImportanceSampling(target("discrete"), 1.0).estimate(batch)
     for gamma, values in expected.get("float64", {}).items():
         assert [len(x) for x in batch.split_by_episode()] == expected["episode_lengths"]
-        plain, weighted = (
-            kind(target(expected["policy"]), float(gamma)).estimate(batch)
-            for kind in (jaxrl.ope.ImportanceSampling, jaxrl.ope.WeightedImportanceSampling)
-        )
-        ours = plain["v_behavior"], plain["v_target"], weighted["v_target"], plain["ess"]
-        theirs = [values[key] for key in ("v_behavior", "pdis", "wis_absorbing", "ess_final")]
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+        rows = batch["default_policy"] if "ma_default" in name else batch
+        rows = jaxrl.SampleBatch({key: rows[key] for key in USED})  # so that files share compiles
+        results = estimate(estimators(expected["policy"], float(gamma)), rows)
+        ours = {key: float(x["v_target"]) for key, x in results.items()}
+        ours |= {"v_behavior": results["dr"]["v_behavior"], "ess_final": results["dr"]["ess"]}
+        assert ours == pytest.approx(values, rel=1e-4, abs=1e-30)
 
 
 @pytest.mark.parametrize("version", ["ray-2.0", "ray-2.61"])

@@ -48,7 +48,7 @@ def by_loop(columns, loc, gamma, weighted):
 
 
 def estimate(estimator, columns, loc=1.2, gamma=0.9):
-    results = estimator(Constant(loc), gamma).estimate(jaxrl.SampleBatch(columns))
+    results = estimator(Constant(loc), gamma, num_resamples=0).estimate(jaxrl.SampleBatch(columns))
     return {name: float(value) for name, value in results.items()}
 
 
@@ -72,6 +72,7 @@ def test_other_forms_of_the_same_logs(estimator):
         {name: column[order] for name, column in columns.items()},
         without(columns, "eps_id", "t")
         | {"terminateds": ends & (order < 15), "truncateds": ends & (order >= 15)},
+        without(columns, "eps_id"),
         without(columns, "action_logp", "t") | {"action_prob": np.exp(columns["action_logp"])},
     ):
         assert estimate(estimator, form) == pytest.approx(expected, rel=1e-4)
@@ -147,7 +148,7 @@ def test_bad_rows_raise_or_under_jit_give_nan(column, value, message):
 @pytest.mark.parametrize("name", ["action_logp", "rewards", "eps_id"])
 def test_a_missing_column_is_named(name):
     with pytest.raises(ValueError, match=name):
-        estimate(ImportanceSampling, without(logs(), name))
+        estimate(ImportanceSampling, without(logs(), name, "t"))
 
 
 def test_training_changes_nothing():

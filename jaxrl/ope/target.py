@@ -1,0 +1,78 @@
+"""The distribution of actions that is evaluated, and expectations under it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
+
+
+class Certain(Distribution):
+    """One action, always. It has no density to compare with a logged one."""
+
+    action: jax.Array
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        raise ValueError(
+            "A deterministic policy never repeats a logged continuous action, so it has no "
+            "importance weights. Use DirectMethod, or evaluate it with some noise."
+        )
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.action
+
+    def mode(self) -> jax.Array:
+        return self.action
+
+    def entropy(self) -> jax.Array:
+        return jnp.array(-jnp.inf)
+
+
+def adjust(distribution: Distribution, deterministic: bool, epsilon: float | None) -> Distribution:
+    """Takes the mode if `deterministic`, and then a uniform action with the chance `epsilon`."""
+    if not isinstance(distribution, Categorical):
+        if epsilon is not None:
+            raise ValueError(
+                "epsilon_greedy needs discrete actions, and the policy gives a "
+                f"{type(distribution).__name__}."
+            )
+        return Certain(distribution.mode()) if deterministic else distribution
+    logits = jnp.asarray(distribution.logits, float)
+    choices = logits.shape[-1]
+    if deterministic:
+        logits = jnp.where(
+            jnp.isnan(logits), logits, jnp.log(jax.nn.one_hot(distribution.mode(), choices))
+        )
+    if epsilon is not None:
+        logits = jnp.logaddexp(
+            jax.nn.log_softmax(logits) + jnp.log1p(-epsilon), jnp.log(epsilon / choices)
+        )
+    return Categorical(logits)
+
+
+def expectation(
+    distribution: Distribution,
+    function: Callable[[jax.Array], jax.Array],
+    key: jax.Array,
+    num_samples: int,
+) -> jax.Array:
+    """The mean of `function(action)`: exact for a single choice, and otherwise unbiased."""
+    match distribution:
+        case Certain():
+            return function(distribution.action)
+        case Categorical() if jnp.ndim(distribution.logits) == 1:
+            chances = jax.nn.softmax(jnp.asarray(distribution.logits, float))
+            values = jax.vmap(function)(jnp.arange(len(chances)))
+            return jnp.sum(chances * jnp.where(chances == 0, 0, values))
+        case Normal() | SquashedNormal():
+            # In mirrored pairs, which cancels the part of the function that is linear in the noise.
+            keys = jax.random.split(key, -(-num_samples // 2))
+            mirrored = distribution.replace(scale=-jnp.asarray(distribution.scale))
+            actions = jnp.concatenate([jax.vmap(x.sample)(keys) for x in (distribution, mirrored)])
+        case _:
+            actions = jax.vmap(distribution.sample)(jax.random.split(key, num_samples))
+    return jax.vmap(function)(actions).mean()

@@ -1,0 +1,63 @@
+"""The form that the estimators share: a mean, over episodes, of weighted sums over rows."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.ope.episodes import Episodes, accumulate
+
+
+class Terms(struct.PyTreeNode):
+    """A row adds `plain + discount * weight * weighted`. Arrays have shape [rows], arranged.
+
+    Attributes:
+      step: rows with the same one have their weights normalised together.
+      normalizer: whether a weight is divided by nothing, by the mean over all episodes, in which
+        one that has ended keeps its last weight, or by the mean over those still running.
+    """
+
+    plain: jax.Array
+    weighted: jax.Array
+    log_discounts: jax.Array
+    log_weights: jax.Array
+    step: jax.Array
+    normalizer: Literal["none", "all", "running"] = struct.field(pytree_node=False)
+
+    def log_means(self, episodes: Episodes) -> jax.Array:
+        """For each step up to the number of rows, the log of what its weights are divided by."""
+        size = len(self.step)
+        if self.normalizer == "none":
+            return jnp.zeros(size)
+        totals = segment_logsumexp(self.log_weights, self.step, size)
+        if self.normalizer == "running":
+            means = totals - jnp.log(jnp.maximum(jnp.bincount(self.step, length=size), 1))
+        else:
+            ended = segment_logsumexp(self.last_weights(episodes), self.step + 1, size)
+            ended = accumulate(_logaddexp, ended, jnp.arange(size), self.step.max())
+            means = _logaddexp(totals, ended) - jnp.log(episodes.count)
+        return jnp.where(jnp.isneginf(means), 0, means)
+
+    def last_weights(self, episodes: Episodes) -> jax.Array:
+        return jnp.where(episodes.is_last, self.log_weights, -jnp.inf)
+
+    def products(self, log_means: jax.Array) -> jax.Array:
+        """`discount * weight * weighted`, which stays finite where its factors would not."""
+        factors = jnp.exp(self.log_discounts + (self.log_weights - log_means[self.step]))
+        return jnp.where(self.weighted == 0, 0, self.weighted * factors)
+
+
+def segment_logsumexp(x: jax.Array, segments: jax.Array, size: int) -> jax.Array:
+    """Segments beyond `size` are left out."""
+    peak = jax.lax.stop_gradient(jax.ops.segment_max(x, segments, size))
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    total = jax.ops.segment_sum(jnp.exp(x - peak[segments]), segments, size)
+    return jnp.where(total == 0, -jnp.inf, peak + jnp.log(jnp.where(total == 0, 1, total)))
+
+
+def _logaddexp(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`jnp.logaddexp`, whose derivative is NaN where both are -inf."""
+    return jnp.where(jnp.isneginf(a), b, jnp.logaddexp(jnp.where(jnp.isneginf(a), 0, a), b))
