@@ -106,7 +106,7 @@ def check_fits_a_kernel(model: mujoco.MjModel) -> None:
 
 
 def suits_fusion(model: mujoco.MjModel) -> bool:
-    """Whether one kernel beats C MuJoCo on this model.
+    """Whether one kernel beats C MuJoCo on this model, and compiles in about a minute or less.
 
     A kernel's size grows with the cube of the degrees of freedom, and with every pair of geoms
     that could touch.
