@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.batch import schema
 
 _ID_MASK = 2**31 - 1
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, for Fibonacci hashing
 
 
 class Piece(NamedTuple):
@@ -54,19 +55,22 @@ class Index:
             return np.concatenate([p.columns.get(name, np.zeros(p.size, int)) for p in pieces])
 
         policies = list(dict.fromkeys(piece.policy for piece in pieces))
-        agents = column("agent_index") * len(policies)
-        agents += each([policies.index(piece.policy) for piece in pieces])
+        owners = each([policies.index(piece.policy) for piece in pieces])
+        agents = column("agent_index") * len(policies) + owners
         parts, t = each([piece.part for piece in pieces]), column("t")
         ended = np.concatenate([_ended(piece.columns, piece.size) for piece in pieces])
         named, timed = (each([x in piece.columns for piece in pieces]) for x in ("eps_id", "t"))
-        codes, preferred = _encode(np.concatenate([label(p.columns, (p.size,)) for p in pieces]))
+        first = changes(parts, owners) | np.roll(ended, 1) | timed & (t <= np.roll(t, 1))
+        counts = np.split(np.cumsum(first) - 1, np.cumsum([piece.size for piece in pieces]))
+        labels = [p.columns.get("eps_id", own) for p, own in zip(pieces, counts, strict=False)]
+        codes, preferred = _encode(np.concatenate(labels))
 
         rounds = np.zeros(len(t), int)
         if (rows := _group(named & timed, codes, agents, parts)).size:
             rounds[rows] = _rounds_by_time(codes[rows], agents[rows], parts[rows], t[rows])
         if (rows := _group(named & ~timed, codes, agents, parts)).size:
             rounds[rows] = _rounds_by_ends(codes[rows], agents[rows], parts[rows], ended, rows)
-        origins = np.where(named, timed, 2 + each(range(len(pieces))))
+        origins = np.where(named, timed, 2)
         ids = _distinct(preferred, codes, origins, rounds)
 
         rows = _group(~timed, ids, agents)
@@ -131,17 +135,18 @@ def _rounds_by_ends(
     """The same without `t`: an id starts again after its end, and so do the others of its part."""
     first = changes(ids, agents)
     entering, after_end = changes(parts) & ~first, np.roll(ended[rows], 1) & ~first
-    if not ended.any():
-        doubtful = np.zeros(len(ended), bool)
-        doubtful[rows] = entering & (rows != np.roll(rows, 1) + 1)
-        schema.refuse(
-            doubtful,
-            lambda _: (
-                "Its eps_id is in an earlier file or batch too, and nothing says whether that "
-                "episode goes on here. Add a column t or terminateds, or make the ids distinct."
-            ),
-        )
-    return _running_count(after_end | entering & np.isin(parts, parts[entering & after_end]), first)
+    again = after_end | entering & np.isin(parts, parts[entering & after_end])
+    marks_ends = np.isin(np.roll(parts, 1), parts[ended[rows]])
+    doubtful = np.zeros(len(ended), bool)
+    doubtful[rows] = entering & ~again & ~marks_ends & (rows != np.roll(rows, 1) + 1)
+    schema.refuse(
+        doubtful,
+        lambda _: (
+            "Its eps_id is in an earlier file or batch too, where no episode ends, so nothing says "
+            "whether it goes on here. Add a column t or terminateds, or make the ids distinct."
+        ),
+    )
+    return _running_count(again, first)
 
 
 def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +156,7 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     if labels.dtype != object:
         codes = labels.astype(np.int64)
-        hashes = (codes ^ codes >> 31 ^ codes >> 62) & _ID_MASK
+        hashes = (codes.view(np.uint64) * _GOLDEN >> 33).astype(np.int64)
         return codes, np.where(codes == codes.astype(np.int32), codes, hashes).astype(np.int32)
     seen: dict[str, int] = {}
     codes = np.array([seen.setdefault(str(text), len(seen)) for text in labels], int)

@@ -33,6 +33,8 @@ def name_cells(path: Sequence[str], shape: tuple[int, ...]) -> Iterator[str]:
 
 def plan(headers: Sequence[str], mapping: ColumnMap) -> Plan:
     """Which headers make each column. Known and mapped names ignore case and padding."""
+    if unknown := [name for name in mapping if name not in schema.KNOWN]:
+        raise ValueError(messages.unknown("batch column", unknown[0], schema.KNOWN))
     result = {name: _resolve(source, headers) for name, source in mapping.items()}
     for name in schema.KNOWN:
         found = _select(name, _unused(headers, result), suffixes=name in schema.VECTORS)

@@ -66,8 +66,9 @@ class SampleBatch:
         return jax.tree.map(lambda x: x.reshape(count, *x.shape[rank:]), self)
 
     def replace(self, **columns: Any) -> Self:
-        """A batch with these columns changed or added."""
-        return self._of_trees(self._columns | {k: _as_column(k, x) for k, x in columns.items()})
+        """A batch with these columns changed or added, and without those that are None."""
+        merged = self._columns | {k: _as_column(k, x) for k, x in columns.items()}
+        return self._of_trees({k: x for k, x in merged.items() if x is not None})
 
     def concat(self, *others: SampleBatch) -> Self:
         """These rows, and then those of the others. See `concat_samples`."""
@@ -193,6 +194,12 @@ def cut(count: int, size: int) -> list[slice]:
 
 def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, dict[str, Any]]:
     """For each policy, the columns of all parts end to end."""
+    for number, part in enumerate(parts):
+        if any(len(x.shape) > 1 and "eps_id" not in x and "t" not in x for x in part.values()):
+            raise ValueError(
+                f"Batch {number} has two leading axes and no eps_id or t, so its episodes would "
+                "run together. Add one of those columns, or flatten it first."
+            )
     return concat.join([{k: x.flatten()._columns for k, x in part.items()} for part in parts])
 
 

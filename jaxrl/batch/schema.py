@@ -15,6 +15,9 @@ SCALARS = ("rewards", "action_logp", "action_prob", *ENDS, "discounts", "diverge
 """Columns with one number a row. Their shape is the batch's."""
 KNOWN = (*VECTORS, *SCALARS, "agent_index")
 
+PROBABILITY_TOLERANCES = 1e-2, 1e-4
+"""Relative and absolute. A probability and its logarithm are often rounded apart, to few digits."""
+
 
 class RowError(ValueError):
     """A fault in one row. A reader catches it, and says where that row is in its file."""

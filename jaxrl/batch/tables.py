@@ -59,6 +59,8 @@ def from_pandas(frame: pd.DataFrame, mapping: headers.ColumnMap) -> dict[str, An
         raise ValueError(
             f"Two columns are called {frame.columns[frame.columns.duplicated()][0]!r}."
         )
+    if levels := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(levels)
     return _from_raw({str(name): column.to_numpy() for name, column in frame.items()}, mapping)
 
 

@@ -41,10 +41,12 @@ def interval(
     else:
         weighted = _renormalize(terms, log_means, episodes, groups, counts, sizes)
         values = resample(terms.plain) / sizes + weighted
-    ends = jnp.quantile(values, jnp.stack([1 - confidence, 1 + confidence]) / 2)
-    return jnp.where(
-        jnp.isfinite(ends) & (episodes.count > 1), ends, jnp.array([-jnp.inf, jnp.inf])
-    )
+    # A resample that has no value could lie beyond either end.
+    unbounded = jnp.array([-jnp.inf, jnp.inf])
+    sides = jnp.where(jnp.isnan(values), unbounded[:, None], values)
+    ends = jax.vmap(jnp.quantile)(sides, jnp.stack([1 - confidence, 1 + confidence]) / 2)
+    has_spread = (episodes.count > 1) & (terms.last_weights(episodes).max() > -jnp.inf)
+    return jnp.where(jnp.isfinite(ends) & has_spread, ends, unbounded)
 
 
 def _draw(episodes: Episodes, key: jax.Array, num_resamples: int) -> tuple[jax.Array, jax.Array]:
@@ -68,7 +70,7 @@ def _renormalize(
     counts: jax.Array,
     sizes: jax.Array,
 ) -> jax.Array:
-    """For each resample, the sum over steps of the weighted mean of the terms."""
+    """For each resample, the sum of each step's weighted mean: NaN if one has no weight."""
     # The matrix holds a window of steps at a time, so that it is no larger than the rows.
     height, width = counts.shape[1], min(len(groups) // _GROUPS + 1, 1024)
     products, last_weights = terms.products(log_means), terms.last_weights(episodes)
@@ -82,19 +84,18 @@ def _renormalize(
         def resample(x: jax.Array) -> jax.Array:
             return _dot(counts, jax.ops.segment_sum(x, cells, height * width).reshape(height, -1))
 
-        totals, shares = resample(weights), jnp.ones(())
+        steps = window * width + jnp.arange(width)
+        totals, shares = resample(weights), (steps <= terms.step.max()).astype(float)
         if terms.normalizer == "running":
             shares = resample(jnp.ones_like(weights)) / sizes[:, None]
         else:
             ending = segment_logsumexp(last_weights, cells, height * width).reshape(height, -1)
             ended = jnp.hstack([ended_before, ending])
             ended = accumulate(jnp.logaddexp, ended, jnp.arange(width + 1), width)
-            steps = window * width + jnp.arange(width)
-            scales = jnp.where(steps <= terms.step.max(), log_means[steps], jnp.inf)
-            totals += _dot(counts, jnp.exp(ended[:, :-1] - scales))
+            totals += _dot(counts, jnp.exp(ended[:, :-1] - log_means[steps]))
             ended_before = ended[:, -1:]
-        means = jnp.where(totals > 0, resample(products) / totals, 0)
-        return values + jnp.sum(shares * means, axis=1), ended_before
+        means = jnp.where(totals > 0, resample(products) / totals, jnp.nan)
+        return values + jnp.sum(shares * means, axis=1, where=shares > 0), ended_before
 
     start = jnp.zeros(len(counts)), jnp.full((height, 1), -jnp.inf)
     return jax.lax.fori_loop(0, terms.step.max() // width + 1, add, start)[0]

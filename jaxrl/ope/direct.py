@@ -36,13 +36,18 @@ class _WithModel(ReturnEstimator):
     q_model: QModel
     num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
 
-    def _q(self, batch: SampleBatch, episodes: Episodes) -> Callable[[jax.Array, Any], jax.Array]:
-        """A function of an arranged row's number and an action."""
+    def _check_options(self) -> None:
+        super()._check_options()
+        kind = type(self.q_model).__name__
         if not callable(getattr(self.q_model, "q", None)):
             raise TypeError(
-                "q_model needs a method q(observation, action, steps_left), which a "
-                f"{type(self.q_model).__name__} lacks."
+                f"q_model needs a method q(observation, action, steps_left), which a {kind} lacks."
             )
+        if jax.tree_util.all_leaves([self.q_model]):
+            raise TypeError(f"q_model must be a pytree. Derive {kind} from flax.struct.PyTreeNode.")
+
+    def _q(self, batch: SampleBatch, episodes: Episodes) -> Callable[[jax.Array, Any], jax.Array]:
+        """A function of an arranged row's number and an action."""
         # The same horizon for all: an episode's own length would tell the model how it ends.
         horizon = episodes.step.max() + 1
 
@@ -89,11 +94,11 @@ class DirectMethod(_WithModel):
 class _Correcting(_WithModel, Reweighting):
     def _correct(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Terms, Faults]:
         """The direct method, plus each step's temporal-difference error with its weight."""
-        episodes, every = rows.episodes, jnp.ones_like(rows.diverged)
+        episodes, every = rows.episodes, jnp.ones_like(rows.placeholder)
         q = self._q(batch, episodes)
         values = _where(every, self._v(batch, episodes, key))
         taken = _where(every, lambda row: q(row, _take(batch["actions"], episodes.order[row])))
-        taken = jnp.where(rows.diverged | jnp.isneginf(rows.log_weights), values, taken)
+        taken = jnp.where(rows.placeholder | jnp.isneginf(rows.log_weights), values, taken)
         following = jnp.where(episodes.is_last, 0, jnp.roll(values, -1))
         terms = self._weigh(rows, rows.rewards + self.gamma * following - taken)
         terms = terms.replace(plain=jnp.where(episodes.step == 0, values, 0))

@@ -19,25 +19,19 @@ class Episodes(struct.PyTreeNode):
     Attributes:
       order: for each arranged row, its number in the flattened batch.
       step: how many rows of its episode come before it.
-      repeated: whether it has the same `eps_id` and `t` as the row before.
     """
 
     order: jax.Array
     step: jax.Array
-    repeated: jax.Array
 
     @classmethod
     def find(cls, batch: SampleBatch) -> Self:
         """Groups rows by `eps_id` or, without it, splits them at each end, and where `t` falls."""
         rows, order = batch.flatten(), jnp.arange(batch.count)
         ends = [rows[name].astype(bool) for name in schema.ENDS if name in rows]
-        repeated = jnp.zeros(batch.count, bool)
         if "eps_id" in rows:
-            ids, time, order = jax.lax.sort(
-                (rows["eps_id"], rows.get("t", order), order), num_keys=2
-            )
+            ids, _, order = jax.lax.sort((rows["eps_id"], rows.get("t", order), order), num_keys=2)
             is_first = (ids != jnp.roll(ids, 1)).at[0].set(True)
-            repeated = ~is_first & (time == jnp.roll(time, 1))
         elif ends or "t" in rows or len(batch.shape) > 1:
             is_first = order % batch.shape[-1] == 0
             if "t" in rows:
@@ -50,7 +44,7 @@ class Episodes(struct.PyTreeNode):
                 f"eps_id, t, {', '.join(schema.ENDS)}."
             )
         places = jnp.arange(batch.count)
-        return cls(order, places - jax.lax.cummax(jnp.where(is_first, places, 0)), repeated)
+        return cls(order, places - jax.lax.cummax(jnp.where(is_first, places, 0)))
 
     @property
     def is_last(self) -> jax.Array:
@@ -62,6 +56,19 @@ class Episodes(struct.PyTreeNode):
 
     def arrange(self, column: jax.Array) -> jax.Array:
         return column.reshape(-1)[self.order]
+
+    def faults(self, batch: SampleBatch) -> dict[str, jax.Array]:
+        """The arranged rows that cannot be the next step of their episode, by cause."""
+        follows, time = self.step > 0, self.arrange(batch["t"]) if "t" in batch else self.step
+        advance, ended = time - jnp.roll(time, 1), jnp.zeros_like(follows)
+        for name in batch.keys() & schema.ENDS:
+            ended |= self.arrange(batch[name]) != 0
+        agents = ", as agents that share a policy do" * ("agent_index" in batch)
+        return {
+            f"repeats the eps_id and t of another{agents}": follows & (advance == 0),
+            "comes after a gap in its episode's t": follows & (advance > 1),
+            "shares its eps_id with an episode that has ended": follows & jnp.roll(ended, 1),
+        }
 
     def cumsum(self, x: jax.Array) -> jax.Array:
         """Running sums that restart with each episode. One episode never affects another's."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import collections
 import math
 from typing import ClassVar
 
@@ -13,7 +14,7 @@ from flax import struct
 from jax.scipy.special import logsumexp, xlogy
 
 from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
-from jaxrl.ope import bootstrap
+from jaxrl.ope import bootstrap, target
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimator import OffPolicyEstimator
 from jaxrl.ope.terms import Terms
@@ -27,14 +28,14 @@ class Rows(struct.PyTreeNode):
 
     Attributes:
       log_weights: of the product of the probability ratios in the episode so far.
-      diverged: such a row has no reward, and its action may be a placeholder.
+      placeholder: whether the action stands in for one that was not finite.
     """
 
     episodes: Episodes
     rewards: jax.Array
     log_discounts: jax.Array
     log_weights: jax.Array
-    diverged: jax.Array
+    placeholder: jax.Array
 
 
 class ReturnEstimator(OffPolicyEstimator):
@@ -74,10 +75,9 @@ class ReturnEstimator(OffPolicyEstimator):
             raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")
         if not batch.count:
             raise ValueError("The batch has no rows.")
-        for name, (low, high) in self._RANGES.items():
-            value = getattr(self, name, None)
-            if not isinstance(value, jax.core.Tracer | None) and not low <= value <= high:
-                raise ValueError(f"{name} must be between {low} and {high}, not {value}.")
+        self._check_options()
+        if isinstance(self.epsilon_greedy, int | float) and not self.epsilon_greedy:
+            self = self.replace(epsilon_greedy=None)  # RLlib's default, which suits any action
 
         results, faults = self._estimate(batch, jax.random.key(0) if key is None else key)
         for fault, row in faults.items():
@@ -85,6 +85,12 @@ class ReturnEstimator(OffPolicyEstimator):
                 place = ", ".join(map(str, np.unravel_index(row, batch.shape)))
                 raise ValueError(f"Row {place} of the batch {fault}.")
         return results
+
+    def _check_options(self) -> None:
+        for name, (low, high) in self._RANGES.items():
+            value = getattr(self, name, None)
+            if not isinstance(value, jax.core.Tracer | None) and not low <= value <= high:
+                raise ValueError(f"{name} must be between {low} and {high}, not {value}.")
 
     @abc.abstractmethod
     def _terms(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Terms, Faults]:
@@ -117,36 +123,47 @@ class ReturnEstimator(OffPolicyEstimator):
                 terms, log_means, episodes, bootstrap_key, self.confidence, self.num_resamples
             )
 
-        firsts = {
-            fault: jnp.min(episodes.order, where=where, initial=batch.count)
+        firsts = collections.OrderedDict(  # `jit` would sort a dict, and causes precede effects
+            (fault, jnp.min(episodes.order, where=where, initial=batch.count))
             for fault, where in (faults | more_faults).items()
-        }
+        )
         is_sound = jnp.stack(list(firsts.values())).min() == batch.count
         return jax.tree.map(lambda x: jnp.where(is_sound, x, jnp.nan), results), firsts
 
     def _rows(self, batch: SampleBatch) -> tuple[Rows, Faults]:
         episodes = Episodes.find(batch)
         rewards = episodes.arrange(batch["rewards"].astype(float))
-        diverged = episodes.arrange(batch.get("diverged", jnp.zeros(batch.shape))) != 0
-        log_ratios = jnp.zeros(batch.count)
-        faults = {
-            "has a reward that is not finite": ~jnp.isfinite(rewards),
-            "repeats the eps_id and t of another": episodes.repeated,
-        }
+        log_ratios, placeholder = jnp.zeros(batch.count), jnp.zeros(batch.count, bool)
+        faults = {"has a reward that is not finite": ~jnp.isfinite(rewards)} | episodes.faults(
+            batch
+        )
         if self._needs_probabilities:
             logged = episodes.arrange(
                 batch["action_logp"] if "action_logp" in batch else jnp.log(batch["action_prob"])
             )
             log_ratios = episodes.arrange(self.action_log_likelihood(batch)) - logged
-            log_ratios = jnp.where(diverged, 0, log_ratios)
-            faults |= {
-                "has a probability that is not positive, or that needs action_logp": ~jnp.isfinite(
-                    logged
-                ),
-                "is given a probability of NaN by the policy": jnp.isnan(log_ratios),
-            }
-        log_discounts = xlogy(episodes.step, self.gamma)
-        return Rows(episodes, rewards, log_discounts, episodes.cumsum(log_ratios), diverged), faults
+            if "diverged" in batch:
+                diverged = episodes.arrange(batch["diverged"]) != 0
+                placeholder = diverged & ((logged == 0) | jnp.isnan(log_ratios))
+                log_ratios = jnp.where(placeholder, 0, log_ratios)
+            faults |= self._action_faults(batch, episodes, logged)
+            faults["is given a probability of NaN by the policy"] = jnp.isnan(log_ratios)
+        log_discounts, log_weights = xlogy(episodes.step, self.gamma), episodes.cumsum(log_ratios)
+        return Rows(episodes, rewards, log_discounts, log_weights, placeholder), faults
+
+    def _action_faults(self, batch: SampleBatch, episodes: Episodes, logged: jax.Array) -> Faults:
+        allows = jax.vmap(lambda obs, action: target.allows(self._distribution(obs), action))
+        allowed = episodes.arrange(allows(*batch.flatten().columns(["obs", "actions"])))
+        usable = jnp.isfinite(logged)
+        faults = {
+            "has an action that is none of the policy's choices, which count from 0": ~allowed,
+            "has a probability that is not positive, or that needs action_logp": ~usable,
+        }
+        if "action_prob" in batch:
+            prob = episodes.arrange(batch["action_prob"])
+            agrees = jnp.isclose(prob, jnp.exp(logged), *schema.PROBABILITY_TOLERANCES)
+            faults["has an action_prob that contradicts its action_logp"] = usable & ~agrees
+        return faults
 
 
 def _effective_sample_size(log_weights: jax.Array) -> jax.Array:

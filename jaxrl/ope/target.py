@@ -54,6 +54,13 @@ def adjust(distribution: Distribution, deterministic: bool, epsilon: float | Non
     return Categorical(logits)
 
 
+def allows(distribution: Distribution, action: jax.Array) -> jax.Array:
+    """Whether a discrete action is among the choices, however unlikely. Any other is allowed."""
+    if not isinstance(distribution, Categorical):
+        return jnp.array(True)
+    return jnp.isfinite(Categorical(jnp.zeros(jnp.shape(distribution.logits))).log_prob(action))
+
+
 def expectation(
     distribution: Distribution,
     function: Callable[[jax.Array], jax.Array],

@@ -175,3 +175,17 @@ def test_estimators_take_only_the_default_policy():
     assert estimator.estimate(only) == estimator.estimate(batch)
     with pytest.raises(ValueError, match=r"\['all', 'odd'\]"):
         estimator.estimate(team())
+
+
+def test_a_frames_named_index_is_kept():
+    assert_holds(SampleBatch.from_pandas(BATCH.to_pandas().set_index(["eps_id", "t"])), LOG)
+
+
+def test_removing_a_column():
+    assert set(BATCH.replace(t=None)) == set(LOG) - {"t"}
+
+
+def test_episodes_that_only_the_shape_marks_are_not_joined():
+    batch = SampleBatch({"rewards": np.ones((2, 3))})
+    with pytest.raises(ValueError, match="run together"):
+        batch.concat(batch)

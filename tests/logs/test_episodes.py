@@ -1,10 +1,21 @@
 """Which rows of which files make one episode."""
 
+import json
+
 import numpy as np
 import pytest
 
 import jaxrl
-from tests.logs.samples import assert_holds, csv_text, lengths, log, take, without, write_lines
+from tests.logs.samples import (
+    as_lists,
+    assert_holds,
+    csv_text,
+    lengths,
+    log,
+    take,
+    without,
+    write_lines,
+)
 
 LOG = log()
 FORMS = pytest.mark.parametrize(
@@ -84,11 +95,36 @@ def test_named_episodes_that_were_read_apart_can_be_joined(tmp_path):
         ),
         ([LOG, LOG | {"t": LOG["t"] + 50}], "row 1: .* ended in another file"),
         ([without(log(seed=i), "t", "terminateds") for i in (0, 1)], "row 1: .* nothing says"),
+        ([without(LOG, "t", "terminateds"), without(log(seed=1), "t")], "row 1: .* nothing says"),
     ],
 )
 def test_what_is_doubtful_raises(tmp_path, logs, message):
     with pytest.raises(ValueError, match=rf"part-10\.json, line 1, {message}"):
         read(tmp_path, *logs)
+
+
+def test_a_key_on_some_rows_splits_no_episode(tmp_path):
+    rows = [as_lists(take(without(LOG, "eps_id", "t"), row)) for row in range(9)]
+    rows[6]["bonus"] = 1
+    with pytest.warns(UserWarning, match="bonus"):
+        batch = jaxrl.read_batch(write_lines(tmp_path / "rows.json", *map(json.dumps, rows)))
+    assert lengths(batch) == [3, 1, 5]
+
+
+def test_ids_of_worker_and_episode_stay_apart_when_read_apart(tmp_path):
+    paths = (
+        write_lines(tmp_path / "log.json", log((1,) * 50, first_id=worker << 32))
+        for worker in range(1, 9)
+    )
+    assert len({x for path in paths for x in jaxrl.read_batch(path)["eps_id"].tolist()}) == 400
+
+
+def test_two_bandit_logs_with_few_distinct_rows_are_no_copies(tmp_path):
+    def bandit(seed):
+        columns = without(log((1,) * 50, seed), "action_prob", "action_logp")
+        return columns | {"obs": np.zeros(50), "rewards": np.ones(50)}
+
+    assert lengths(read(tmp_path, bandit(0), bandit(1))) == [1] * 100
 
 
 def test_folders_and_globs(tmp_path):

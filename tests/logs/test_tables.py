@@ -111,3 +111,21 @@ def test_the_limit_on_a_line(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "LONGEST_LINE", 16_000)
     with pytest.raises(ValueError, match="longer than 1,000 bytes"):
         read(tmp_path, with_cell("rewards", "0" * 3000))
+
+
+def test_agents_that_share_an_episode(tmp_path):
+    text = "obs,actions,rewards,eps_id,t,Agent_ID\n0,0,1,5,0,left\n0,1,2,5,0,right\n"
+    batch = read(tmp_path, text)
+    assert (lengths(batch), len(set(batch["agent_index"].tolist()))) == ([2], 2)
+
+
+def test_a_mistyped_key_of_the_mapping(tmp_path):
+    with pytest.raises(ValueError, match=r"'terminated'\. Did you mean 'terminateds'"):
+        read(tmp_path, TEXT, {"terminated": True})
+
+
+def test_a_column_called_type(tmp_path):
+    frame = pd.DataFrame({"obs": [0.5, 1], "type": [1, 0], "rewards": [1, 2], "t": [0, 1]})
+    frame.to_parquet(tmp_path / "log.parquet")
+    batch = jaxrl.read_batch(tmp_path / "log.parquet", {"actions": "type"})
+    assert batch["actions"].tolist() == [1, 0]

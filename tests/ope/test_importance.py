@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -133,11 +135,15 @@ def test_a_rollout_under_jit_and_vmap(estimator):
         ("action_logp", -np.inf, "Row 4 .* not positive"),
         ("rewards", np.nan, "Row 4 .* reward"),
         ("t", 2, "repeats the eps_id and t"),
+        ("t", -2, "gap in its episode's t"),
+        ("dones", True, "Row 5 .* has ended"),
+        ("action_prob", 7.0, "Row 4 .* contradicts"),
         ("actions", np.nan, "Row 4 .* NaN"),
     ],
 )
 def test_bad_rows_raise_or_under_jit_give_nan(column, value, message):
     columns = logs()
+    columns |= {"dones": np.zeros(31, bool), "action_prob": np.exp(columns["action_logp"])}
     columns[column][4] = value
     with pytest.raises(ValueError, match=message):
         estimate(ImportanceSampling, columns)
@@ -154,3 +160,8 @@ def test_a_missing_column_is_named(name):
 def test_training_changes_nothing():
     estimator = ImportanceSampling(Constant(), 0.9)
     assert estimator.train(jaxrl.SampleBatch(logs()), jax.random.key(0)) == (estimator, {})
+
+
+def test_rllibs_default_epsilon_suits_continuous_actions():
+    estimator = functools.partial(ImportanceSampling, epsilon_greedy=0.0)
+    assert estimate(estimator, logs()) == estimate(ImportanceSampling, logs())

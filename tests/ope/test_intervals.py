@@ -81,8 +81,18 @@ def test_the_key_decides_the_resamples_and_one_episode_gives_no_bounds():
     assert ends(estimator.estimate(SampleBatch(logs((5,))))) == (-np.inf, np.inf)
 
 
-def test_collapsed_weights_still_give_numbers():
+def test_collapsed_weights_give_an_estimate_without_bounds():
     estimator = ope.WeightedImportanceSampling(Constant(3.0), 0.999)
     results = estimator.estimate(SampleBatch(logs((2000, 1500, 2000, 10))))
-    assert np.isfinite(list(results.values())).all()
+    assert np.isfinite(results["v_target"])
     assert results["ess"] == pytest.approx(1)
+    assert ends(results) == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize("name", ["IS", "WIS"])
+def test_logs_with_none_of_the_policys_actions_give_no_bounds(name):
+    columns = simulate(50, horizon=1) | {"actions": np.ones(50, int)}
+    results = UNBIASED[name](Table(TARGET), GAMMA, deterministic=True).estimate(
+        SampleBatch(columns)
+    )
+    assert (results["ess"], *ends(results)) == (0, -np.inf, np.inf)

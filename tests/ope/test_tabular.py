@@ -1,4 +1,5 @@
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxrl import SampleBatch, ope
-from tests.logs.samples import take, without
+from tests.logs.samples import without
 from tests.ope.tabular import (
     BEHAVIOR,
     GAMMA,
@@ -133,16 +134,36 @@ def test_the_gradient_with_respect_to_the_policy(name):
     np.testing.assert_allclose(run(0.6)[1], (run(0.61)[0] - run(0.59)[0]) / 0.02, rtol=0.01)
 
 
-def test_a_diverged_step_is_worth_nothing():
+def test_a_step_with_a_placeholder_action_is_worth_nothing():
     logs = simulate(50, horizon=1)
-    logs |= {"diverged": np.ones(50, bool), "rewards": np.zeros(50)}
+    logs |= {"diverged": np.ones(50, bool), "rewards": np.zeros(50), "action_prob": np.ones(50)}
     assert estimate(UNBIASED["DR"], logs)["v_target"] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["WIS", "DR"])
+def test_an_action_that_makes_the_physics_diverge_keeps_its_weight(name):
+    logs = simulate(20_000, horizon=1)
+    logs |= {"diverged": logs["actions"] == 1, "rewards": 1.0 - logs["actions"]}
+    assert estimate(UNBIASED[name], logs)["v_target"] == pytest.approx(
+        TARGET[:, 0].mean(), rel=0.03
+    )
+
+
+@pytest.mark.parametrize("action", [2, -1, 0.5, np.nan])
+def test_an_action_that_is_no_choice_is_refused(action):
+    logs = simulate(10)
+    logs["actions"] = logs["actions"].astype(float)
+    logs["actions"][3] = action
+    with pytest.raises(ValueError, match=r"Row 3 .* none of the policy's choices"):
+        estimate(ope.ImportanceSampling, logs)
 
 
 def test_bad_models_and_options_are_named():
     logs = simulate(10)
     with pytest.raises(TypeError, match="needs a method q"):
         estimate(ope.DirectMethod, logs, q_model=None)
+    with pytest.raises(TypeError, match="must be a pytree"):
+        estimate(ope.DirectMethod, logs, q_model=types.SimpleNamespace(q=EXACT.q))
     with pytest.raises(ValueError, match=r"Row 0 .* not finite by the Q model"):
         estimate(ope.DirectMethod, logs, q_model=QTable(EXACT.values * np.nan))
     with pytest.raises(ValueError, match="one number"):

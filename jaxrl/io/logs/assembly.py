@@ -104,7 +104,8 @@ def _refuse_copies(chunks: Sequence[Chunk], index: episodes.Index, ends: np.ndar
         own = slice(end - chunk.size, end)
         parts = index.t[own], index.agents[own], *jax.tree.leaves(_essence(chunk))
         numbers = np.column_stack([x.reshape(chunk.size, -1).astype(np.float32) for x in parts])
-        digests = np.array([hash(row.tobytes()) for row in numbers])
+        ids = map(str, chunk.columns.get("eps_id", index.ids[own]))
+        digests = np.array([hash(x) for x in zip(ids, map(bytes, numbers), strict=True)])
         reused = index.reused[own]
         if reused.any() and rows.issuperset(digests[reused].tolist()):
             raise LogError(

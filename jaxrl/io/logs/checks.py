@@ -11,8 +11,7 @@ import numpy as np
 from jaxrl.batch import episodes, schema, tables
 from jaxrl.batch.schema import refuse
 
-# Probabilities are often saved with few digits, and their logarithms rounded apart from them.
-_RELATIVE, _ABSOLUTE = 1e-2, 1e-4
+_RELATIVE, _ABSOLUTE = schema.PROBABILITY_TOLERANCES
 
 
 def check_values(columns: Mapping[str, Any]) -> None:

@@ -53,7 +53,7 @@ class Source:
         self.bytes_left = self._max_bytes = max_bytes
         self._mapping = mapping
         self.left_out: set[str] = set()
-        self._plan = functools.cache(lambda names: headers.plan(names, mapping))
+        self._plan = functools.cache(lambda names: _with_agents(headers.plan(names, mapping)))
 
     def spend(self, size: int) -> None:
         """Call this before decompressing `size` bytes."""
@@ -116,6 +116,12 @@ def end_to_end(chunks: Sequence[Chunk]) -> Locate:
         return locates[number](row - int(starts[number]))
 
     return locate
+
+
+def _with_agents(plan: headers.Plan) -> headers.Plan:
+    for name in [name for name in plan if name.lower() == "agent_id"]:
+        plan.setdefault("agent_index", plan.pop(name))
+    return plan
 
 
 def _drop_misfits(columns: dict[str, Any]) -> list[str]:

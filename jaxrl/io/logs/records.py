@@ -35,13 +35,11 @@ def read_rows(columns: Mapping[str, Any], where: str, locate: Locate, source: So
     with located(where, locate):
         for name, values in columns.items():
             is_list = isinstance(values, list)
-            if name in _NOT_DATA or (is_list and _is_blank(name, values)):
+            if _is_note(name, values) or (is_list and _is_blank(name, values)):
                 continue
             if is_list and values and packed.is_packed(values[0]):
                 values = [_unpack_row(name, row, x, source) for row, x in enumerate(values)]
             raw[name] = values
-    if "agent_id" in raw:
-        raw.setdefault("agent_index", raw.pop("agent_id"))
     return source.chunk(raw, where, locate)
 
 
@@ -87,6 +85,11 @@ def _unpack_row(name: str, row: int, value: Any, source: Source) -> Any:
         return packed.unpack(name, value, source) if packed.is_packed(value) else value
     except ValueError as error:
         raise schema.RowError(row, str(error)) from error
+
+
+def _is_note(name: str, values: Any) -> bool:
+    """Whether RLlib's rows have the column, and it is not data."""
+    return name == "infos" or (name == "type" and str(values[0]) == "SampleBatch")
 
 
 def _is_blank(name: str, values: list[Any]) -> bool:
