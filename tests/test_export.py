@@ -4,7 +4,9 @@ import jax
 import pytest
 
 import jaxrl
-from tests.toys import Constant, Point, Reach, keys
+from tests.ope.tabular import TARGET, Table, simulate
+from tests.ope.test_tabular import UNBIASED
+from tests.toys import keys
 
 PLATFORMS = ("cuda", "tpu")
 
@@ -21,12 +23,9 @@ def test_mjx_environments(task):
     assert "callback" not in exported.mlir_module()
 
 
-@pytest.mark.parametrize(
-    "kind", [jaxrl.ope.ImportanceSampling, jaxrl.ope.WeightedImportanceSampling]
-)
-def test_estimators(kind):
-    batch = jaxrl.rollout(jaxrl.Environment(Point(), Reach()), Constant(), jax.random.key(0), 4, 8)
-    exported = jax.export.export(jax.jit(kind(Constant(), 0.9).estimate), platforms=PLATFORMS)(
-        batch
-    )
-    assert (exported.platforms, len(exported.out_avals)) == (PLATFORMS, 7)
+@pytest.mark.parametrize("name", ["IS", "WIS", "WDR"])
+def test_estimators(name):
+    estimate = jax.jit(UNBIASED[name](Table(TARGET), 0.9).estimate)
+    exported = jax.export.export(estimate, platforms=PLATFORMS)(jaxrl.SampleBatch(simulate(4)))
+    assert exported.platforms == PLATFORMS
+    assert [result.shape for result in exported.out_avals] == [()] * 9
