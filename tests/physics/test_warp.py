@@ -101,7 +101,7 @@ def test_nothing_is_printed_to_standard_output(tmp_path):
     ("xml", "difference"),
     [
         (SKITTLE.replace("0.3", "0.001"), "friction"),
-        (SKITTLE.replace("capsule", "cylinder"), "contacts between shapes"),
+        (SKITTLE.replace("capsule", "cylinder"), "plane-cylinder"),
     ],
     ids=["friction", "shapes"],
 )
