@@ -12,12 +12,10 @@ from dm_env import TimeStep, specs
 from flax import struct
 
 from jaxrl import trees
-from jaxrl.batch import SampleBatch
+from jaxrl.batch import SampleBatch, schema
 from jaxrl.control import Environment
 from jaxrl.control.checks import conform_action
 from jaxrl.policies import Policy
-
-_ID_MASK = 2**31 - 1
 
 
 class Carry(struct.PyTreeNode):
@@ -123,7 +121,7 @@ def _transition(
 
     state, following = env._restart_if_ended(state, (state, timestep))
     t = jnp.where(timestep.last(), 0, carry.t + 1)
-    eps_id = jnp.where(timestep.last(), (carry.eps_id + num_envs) & _ID_MASK, carry.eps_id)
+    eps_id = jnp.where(timestep.last(), (carry.eps_id + num_envs) & schema.ID_MASK, carry.eps_id)
     return Carry(state, following.observation, t, eps_id), row
 
 
@@ -144,5 +142,5 @@ def _resume(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) ->
 
 def _first_ids(key: jax.Array, num_envs: int) -> jax.Array:
     """Ids count up from a random start, so they never repeat within a collection."""
-    first = jax.random.randint(key, (), 0, _ID_MASK, jnp.int32)
-    return (first + jnp.arange(num_envs, dtype=jnp.int32)) & _ID_MASK
+    first = jax.random.randint(key, (), 0, schema.ID_MASK, jnp.int32)
+    return (first + jnp.arange(num_envs, dtype=jnp.int32)) & schema.ID_MASK

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxrl.batch import schema
 
-_ID_MASK = 2**31 - 1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, for Fibonacci hashing
 
 
@@ -78,15 +77,21 @@ class Index:
         return cls(ids, t, agents, parts, ended, rounds > 0)
 
 
-def label(columns: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
-    """`eps_id` on one axis or, without it, a number for each episode that other columns show."""
-    if "eps_id" in columns:
-        return np.ravel(columns["eps_id"])
-    if len(shape) == 1 and not {"t", *schema.ENDS} & columns.keys():
+def check_marked(columns: Mapping[str, Any]) -> None:
+    """Raises unless a table's columns show its episodes."""
+    if not {"eps_id", "t", *schema.ENDS} & columns.keys():
         raise ValueError(
             "Nothing says where episodes end. That takes one of the columns "
             f"eps_id, t, {', '.join(schema.ENDS)}."
         )
+
+
+def label(columns: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
+    """`eps_id` on one axis or, without it, a number for each episode that other columns show."""
+    if "eps_id" in columns:
+        return np.ravel(columns["eps_id"])
+    if len(shape) == 1:
+        check_marked(columns)
     size = int(np.prod(shape))
     first = np.roll(_ended(columns, size), 1) | (np.arange(size) % max(shape[-1], 1) == 0)
     if "t" in columns:
@@ -160,7 +165,8 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return codes, np.where(codes == codes.astype(np.int32), codes, hashes).astype(np.int32)
     seen: dict[str, int] = {}
     codes = np.array([seen.setdefault(str(text), len(seen)) for text in labels], int)
-    return codes, np.array([zlib.crc32(text.encode()) & _ID_MASK for text in seen], np.int32)[codes]
+    hashes = np.array([zlib.crc32(text.encode()) & schema.ID_MASK for text in seen], np.int32)
+    return codes, hashes[codes]
 
 
 def _distinct(ids: np.ndarray, *tags: np.ndarray) -> np.ndarray:

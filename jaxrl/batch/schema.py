@@ -7,6 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 DEFAULT_POLICY_ID = "default_policy"
+ID_MASK = 2**31 - 1
+"""Keeps an episode's id within int32."""
 
 REQUIRED = ("obs", "actions", "rewards")
 VECTORS = ("obs", "new_obs", "actions")

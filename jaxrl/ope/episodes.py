@@ -28,16 +28,13 @@ class Episodes(struct.PyTreeNode):
     def find(cls, batch: SampleBatch) -> Self:
         """Groups rows by `eps_id` or, without it, splits them at each end, and where `t` falls."""
         rows, order = batch.flatten(), jnp.arange(batch.count)
-        ends = [rows[name].astype(bool) for name in schema.ENDS if name in rows]
         if "eps_id" in rows:
             ids, _, order = jax.lax.sort((rows["eps_id"], rows.get("t", order), order), num_keys=2)
             is_first = (ids != jnp.roll(ids, 1)).at[0].set(True)
-        elif ends or "t" in rows or len(batch.shape) > 1:
-            is_first = order % batch.shape[-1] == 0
+        elif rows.keys() & {"t", *schema.ENDS} or len(batch.shape) > 1:
+            is_first = (order % batch.shape[-1] == 0) | jnp.roll(_ended(batch), 1)
             if "t" in rows:
                 is_first |= rows["t"] <= jnp.roll(rows["t"], 1)
-            for ended in ends:
-                is_first |= jnp.roll(ended, 1)
         else:
             raise ValueError(
                 "The batch does not say where episodes end. It needs one of the columns "
@@ -60,9 +57,7 @@ class Episodes(struct.PyTreeNode):
     def faults(self, batch: SampleBatch) -> dict[str, jax.Array]:
         """The arranged rows that cannot be the next step of their episode, by cause."""
         follows, time = self.step > 0, self.arrange(batch["t"]) if "t" in batch else self.step
-        advance, ended = time - jnp.roll(time, 1), jnp.zeros_like(follows)
-        for name in batch.keys() & schema.ENDS:
-            ended |= self.arrange(batch[name]) != 0
+        advance, ended = time - jnp.roll(time, 1), self.arrange(_ended(batch))
         agents = ", as agents that share a policy do" * ("agent_index" in batch)
         return {
             f"repeats the eps_id and t of another{agents}": follows & (advance == 0),
@@ -78,6 +73,15 @@ class Episodes(struct.PyTreeNode):
         """The mean and standard deviation, over episodes, of the sum of `x` in each."""
         sums = self.cumsum(x)
         return jnp.mean(sums, where=self.is_last), jnp.std(sums, where=self.is_last)
+
+
+def _ended(batch: SampleBatch) -> jax.Array:
+    """Whether each row of the flattened batch ends its episode."""
+    ended = jnp.zeros(batch.count, bool)
+    for name in schema.ENDS:
+        if name in batch:
+            ended |= batch[name].ravel() != 0
+    return ended
 
 
 def accumulate(

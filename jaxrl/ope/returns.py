@@ -134,9 +134,8 @@ class ReturnEstimator(OffPolicyEstimator):
         episodes = Episodes.find(batch)
         rewards = episodes.arrange(batch["rewards"].astype(float))
         log_ratios, placeholder = jnp.zeros(batch.count), jnp.zeros(batch.count, bool)
-        faults = {"has a reward that is not finite": ~jnp.isfinite(rewards)} | episodes.faults(
-            batch
-        )
+        faults = {"has a reward that is not finite": ~jnp.isfinite(rewards)}
+        faults |= episodes.faults(batch)
         if self._needs_probabilities:
             logged = episodes.arrange(
                 batch["action_logp"] if "action_logp" in batch else jnp.log(batch["action_prob"])

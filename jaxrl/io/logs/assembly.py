@@ -67,7 +67,7 @@ def _runs(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
             joined = Chunk(columns, run[0].where, end_to_end(run), steps, run[0].policy)
             with located(joined.where, joined.locate):
                 checks.check_values(columns)
-                episodes.label(columns, (joined.size,))
+                episodes.check_marked(columns)
             if "agent_index" in columns:
                 columns["agent_index"] = episodes.as_int32(columns["agent_index"])
             yield joined
