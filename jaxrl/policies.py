@@ -79,7 +79,7 @@ class MLPPolicy(Policy):
         is_array = isinstance(action_spec, specs.Array)
         if not is_array or not jnp.issubdtype(action_spec.dtype, jnp.floating):
             raise ValueError(f"MLPPolicy needs one array of continuous actions, not {action_spec}.")
-        layout = tuple((name, spec.shape) for name, spec in _named_leaves(observation_spec).items())
+        layout = tuple((name, spec.shape) for name, spec in named_leaves(observation_spec).items())
         size, shape = sum(math.prod(shape) for _, shape in layout), action_spec.shape
         network = MLP(tuple(hidden_sizes), math.prod(shape), output_gain=0.01)
         return cls(
@@ -107,7 +107,7 @@ def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:
 
 def flatten(layout: Layout, observation: Any) -> jax.Array:
     """One observation as a vector. Arrays are matched by name, so their order does not matter."""
-    parts = _named_leaves(observation)
+    parts = named_leaves(observation)
     shapes = {name: jnp.shape(part) for name, part in parts.items()}
     if shapes != dict(layout):
         raise ValueError(
@@ -116,7 +116,7 @@ def flatten(layout: Layout, observation: Any) -> jax.Array:
     return jnp.concatenate([jnp.ravel(parts[name]) for name, _ in layout], dtype=float)
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 

@@ -69,3 +69,8 @@ def checksum(tree: Any) -> jax.Array:
         total += mix(bits ^ mix(places)).sum(axis=1, dtype=jnp.uint32)
         start += places.size
     return total
+
+
+def fingerprint(tree: Any) -> str:
+    """The checksum of concrete leaves, as text."""
+    return "".join(f"{word:08x}" for word in checksum(tree).tolist())

@@ -53,7 +53,7 @@ def _draw(episodes: Episodes, key: jax.Array, num_resamples: int) -> tuple[jax.A
     """Each row's group, and [num_resamples, groups]: how often each resample takes each."""
     group_key, key = jax.random.split(key)
     most = min(_GROUPS, len(episodes.step))
-    numbers, used = jnp.cumsum(episodes.step == 0) - 1, jnp.minimum(episodes.count, most)
+    numbers, used = episodes.number, jnp.minimum(episodes.count, most)
     # The first episodes fill every group. The rest go at random, as logs may be sorted by return.
     chosen = jax.random.randint(group_key, numbers.shape, 0, most)
     groups = jnp.where(numbers < most, numbers, chosen[numbers])

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+import functools
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxrl import trees
 from jaxrl.batch import SampleBatch
-from jaxrl.ope import target
+from jaxrl.ope import blocks, fitted_q, target
 from jaxrl.ope.episodes import Episodes
-from jaxrl.ope.importance import Reweighting
-from jaxrl.ope.returns import Faults, ReturnEstimator, Rows
+from jaxrl.ope.fitted_q import FittedQ
+from jaxrl.ope.importance import Reweighting, TermEstimator
+from jaxrl.ope.learning import Learner, Metrics
+from jaxrl.ope.returns import Faults, Rows
 from jaxrl.ope.terms import Terms
+from jaxrl.ope.transitions import Transitions
 
-_BLOCK = 1024  # rows whose actions go through the model at once
 _NOT_FINITE = "is given a value that is not finite by the Q model or the policy"
+_STALE = "would be valued by a FittedQ that was trained for another policy or gamma. Train it again"
 
 
 class QModel(Protocol):
@@ -25,16 +29,50 @@ class QModel(Protocol):
         """The policy's expected discounted return over `steps_left` steps, this one included."""
 
 
-class _WithModel(ReturnEstimator):
+class _Place(NamedTuple):
+    """Where an arranged row stands."""
+
+    row: jax.Array
+    episode: jax.Array
+    obs: Any
+    steps_left: jax.Array
+
+    @classmethod
+    def at(
+        cls, batch: SampleBatch, episodes: Episodes, horizon: jax.Array, row: jax.Array
+    ) -> _Place:
+        # The same horizon for all: an episode's own length would tell the model how it ends.
+        obs = _take(batch["obs"], episodes.order[row])
+        return cls(row, episodes.number[row], obs, horizon - episodes.step[row])
+
+
+class _WithModel(TermEstimator):
     """An estimator with a Q model.
 
     Attributes:
-      q_model: any pytree with the method `q`.
+      q_model: a `FittedQ`, which `train` fits, or any pytree with the method `q`.
       num_action_samples: for a state's value, where actions cannot be listed.
     """
 
-    q_model: QModel
+    q_model: QModel = struct.field(default_factory=FittedQ)
     num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+
+    def _learners(self) -> dict[str, Learner]:
+        own = {"q_model": self.q_model} if isinstance(self.q_model, FittedQ) else {}
+        return super()._learners() | own
+
+    def _learn(self, logs: Transitions, key: jax.Array) -> tuple[dict[str, Any], Metrics]:
+        fits, metrics = super()._learn(logs, key)
+        if isinstance(self.q_model, FittedQ):
+            fits["q_model"], more = fitted_q.fit(
+                self.q_model, logs, self._distribution, self.gamma, self._subject(), key
+            )
+            metrics |= more
+        return fits, metrics
+
+    def _subject(self) -> jax.Array:
+        """A checksum of all that decides the true action values, but for the environment."""
+        return trees.checksum((self.policy, self.gamma, self.deterministic, self.epsilon_greedy))
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -46,34 +84,24 @@ class _WithModel(ReturnEstimator):
         if jax.tree_util.all_leaves([self.q_model]):
             raise TypeError(f"q_model must be a pytree. Derive {kind} from flax.struct.PyTreeNode.")
 
-    def _q(self, batch: SampleBatch, episodes: Episodes) -> Callable[[jax.Array, Any], jax.Array]:
-        """A function of an arranged row's number and an action."""
-        # The same horizon for all: an episode's own length would tell the model how it ends.
-        horizon = episodes.step.max() + 1
+    def _q(self, place: _Place, action: Any) -> jax.Array:
+        model = self.q_model
+        if isinstance(model, FittedQ):
+            values = fitted_q.q_by_fold(model, place.obs, action, place.steps_left)
+            return values[place.episode % model.num_folds]
+        value = jnp.asarray(model.q(place.obs, action, place.steps_left))
+        if value.size != 1:
+            raise ValueError(f"q must give one number, not an array of shape {value.shape}.")
+        return value.reshape(()).astype(float)
 
-        def q(row: jax.Array, action: Any) -> jax.Array:
-            observation = _take(batch["obs"], episodes.order[row])
-            value = jnp.asarray(self.q_model.q(observation, action, horizon - episodes.step[row]))
-            if value.size != 1:
-                raise ValueError(f"q must give one number, not an array of shape {value.shape}.")
-            return value.reshape(()).astype(float)
-
-        return q
-
-    def _v(
-        self, batch: SampleBatch, episodes: Episodes, key: jax.Array
-    ) -> Callable[[jax.Array], jax.Array]:
-        """A function of an arranged row's number: the mean of Q over the policy's actions."""
-        q = self._q(batch, episodes)
-
-        def v(row: jax.Array) -> jax.Array:
-            distribution = self._distribution(_take(batch["obs"], episodes.order[row]))
-            row_key = jax.random.fold_in(key, row)
-            return target.expectation(
-                distribution, lambda action: q(row, action), row_key, self.num_action_samples
-            )
-
-        return v
+    def _v(self, place: _Place, key: jax.Array) -> jax.Array:
+        """The mean of Q over the policy's actions."""
+        return target.expectation(
+            self._distribution(place.obs),
+            functools.partial(self._q, place),
+            jax.random.fold_in(key, place.row),
+            self.num_action_samples,
+        )
 
 
 class DirectMethod(_WithModel):
@@ -82,22 +110,29 @@ class DirectMethod(_WithModel):
     Its interval shows the spread of those states, and nothing of the model's error.
     """
 
-    _needs_probabilities: ClassVar[bool] = False
-
     def _terms(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Terms, Faults]:
         episodes, zeros = rows.episodes, jnp.zeros_like(rows.rewards)
-        values = _where(episodes.step == 0, self._v(batch, episodes, key))
+        place = functools.partial(_Place.at, batch, episodes, episodes.horizon)
+        values = blocks.where(episodes.step == 0, lambda row: self._v(place(row), key))
         terms = Terms(values, zeros, zeros, zeros, episodes.step, "none")
-        return terms, {_NOT_FINITE: ~jnp.isfinite(values)}
+        faults = {_NOT_FINITE: ~jnp.isfinite(values)}
+        if isinstance(self.q_model, FittedQ):
+            is_stale = jnp.any(self.q_model._trained().subject != self._subject())
+            faults[_STALE] = is_stale & (episodes.step == 0)
+        return terms, faults
 
 
 class _Correcting(_WithModel, Reweighting):
     def _correct(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Terms, Faults]:
         """The direct method, plus each step's temporal-difference error with its weight."""
-        episodes, every = rows.episodes, jnp.ones_like(rows.placeholder)
-        q = self._q(batch, episodes)
-        values = _where(every, self._v(batch, episodes, key))
-        taken = _where(every, lambda row: q(row, _take(batch["actions"], episodes.order[row])))
+        episodes = rows.episodes
+
+        def evaluate(row: jax.Array) -> tuple[jax.Array, jax.Array]:
+            place = _Place.at(batch, episodes, horizon, row)
+            return self._v(place, key), self._q(place, _take(batch["actions"], episodes.order[row]))
+
+        horizon = episodes.horizon
+        values, taken = blocks.each(evaluate, jnp.arange(batch.count))
         taken = jnp.where(rows.placeholder | jnp.isneginf(rows.log_weights), values, taken)
         following = jnp.where(episodes.is_last, 0, jnp.roll(values, -1))
         terms = self._weigh(rows, rows.rewards + self.gamma * following - taken)
@@ -124,19 +159,3 @@ class WeightedDoublyRobust(_Correcting):
 
 def _take(column: Any, row: jax.Array) -> Any:
     return jax.tree.map(lambda x: x[row], column)
-
-
-def _where(wanted: jax.Array, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
-    """`function(row)` for the `wanted` rows, a block at a time, and 0 for the others."""
-    size = len(wanted)
-    block = min(_BLOCK, size)
-    (rows,) = jnp.nonzero(wanted, size=size + -size % block, fill_value=size)
-
-    def run(numbers: jax.Array) -> jax.Array:
-        inside = jnp.minimum(numbers, size - 1)
-        return jax.lax.cond(
-            numbers[0] < size, jax.vmap(function), lambda _: jnp.zeros(block), inside
-        )
-
-    values = jax.lax.map(run, rows.reshape(-1, block))
-    return jnp.zeros(size).at[rows].set(values.ravel(), mode="drop")

@@ -11,6 +11,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from jaxrl.batch import SampleBatch, schema
+from jaxrl.ope import ordering
 
 
 class Episodes(struct.PyTreeNode):
@@ -19,17 +20,20 @@ class Episodes(struct.PyTreeNode):
     Attributes:
       order: for each arranged row, its number in the flattened batch.
       step: how many rows of its episode come before it.
+      number: which episode it belongs to, counting from 0.
     """
 
     order: jax.Array
     step: jax.Array
+    number: jax.Array
 
     @classmethod
     def find(cls, batch: SampleBatch) -> Self:
         """Groups rows by `eps_id` or, without it, splits them at each end, and where `t` falls."""
         rows, order = batch.flatten(), jnp.arange(batch.count)
         if "eps_id" in rows:
-            ids, _, order = jax.lax.sort((rows["eps_id"], rows.get("t", order), order), num_keys=2)
+            order = ordering.by_id_and_time(rows["eps_id"], rows.get("t", order))
+            ids = rows["eps_id"][order]
             is_first = (ids != jnp.roll(ids, 1)).at[0].set(True)
         elif rows.keys() & {"t", *schema.ENDS} or len(batch.shape) > 1:
             is_first = (order % batch.shape[-1] == 0) | jnp.roll(_ended(batch), 1)
@@ -40,8 +44,7 @@ class Episodes(struct.PyTreeNode):
                 "The batch does not say where episodes end. It needs one of the columns "
                 f"eps_id, t, {', '.join(schema.ENDS)}."
             )
-        places = jnp.arange(batch.count)
-        return cls(order, places - jax.lax.cummax(jnp.where(is_first, places, 0)))
+        return cls(order, *ordering.count_runs(is_first))
 
     @property
     def is_last(self) -> jax.Array:
@@ -49,7 +52,19 @@ class Episodes(struct.PyTreeNode):
 
     @property
     def count(self) -> jax.Array:
-        return self.is_last.sum()
+        return self.number[-1] + 1
+
+    @property
+    def horizon(self) -> jax.Array:
+        """The length of the longest episode."""
+        return self.step.max() + 1
+
+    def resample(self, key: jax.Array) -> jax.Array:
+        """How often each row comes up, when as many episodes are drawn with replacement."""
+        size = len(self.step)
+        picks = jax.random.randint(key, (size,), 0, self.count)
+        counts = jax.ops.segment_sum((jnp.arange(size) < self.count).astype(int), picks, size)
+        return counts[self.number]
 
     def arrange(self, column: jax.Array) -> jax.Array:
         return column.reshape(-1)[self.order]
@@ -60,7 +75,7 @@ class Episodes(struct.PyTreeNode):
         advance, ended = time - jnp.roll(time, 1), self.arrange(_ended(batch))
         agents = ", as agents that share a policy do" * ("agent_index" in batch)
         return {
-            f"repeats the eps_id and t of another{agents}": follows & (advance == 0),
+            f"repeats the eps_id and t of another{agents}": follows & (advance <= 0),
             "comes after a gap in its episode's t": follows & (advance > 1),
             "shares its eps_id with an episode that has ended": follows & jnp.roll(ended, 1),
         }
@@ -71,8 +86,8 @@ class Episodes(struct.PyTreeNode):
 
     def moments_of_sums(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mean and standard deviation, over episodes, of the sum of `x` in each."""
-        sums = self.cumsum(x)
-        return jnp.mean(sums, where=self.is_last), jnp.std(sums, where=self.is_last)
+        mean, sums = x.sum() / self.count, jax.ops.segment_sum(x, self.number, len(x))
+        return mean, jnp.std(sums, where=jnp.arange(len(x)) < self.count)
 
 
 def _ended(batch: SampleBatch) -> jax.Array:

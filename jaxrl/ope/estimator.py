@@ -57,7 +57,8 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
         if "action_logp" not in batch and "action_prob" not in batch:
             raise ValueError(
                 "Off-policy estimation needs the probability with which each logged action was "
-                "taken, but the batch has neither an 'action_logp' nor an 'action_prob' column."
+                "taken, but the batch has neither an 'action_logp' nor an 'action_prob' column. "
+                "Without them, use ModelBased, DirectMethod, or `behavior=FittedBehavior()`."
             )
 
     def action_log_likelihood(self, batch: SampleBatch | MultiAgentBatch) -> jax.Array:

@@ -2,23 +2,117 @@
 
 from __future__ import annotations
 
+import abc
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl.batch import SampleBatch
-from jaxrl.ope.returns import Faults, ReturnEstimator, Rows
+from jaxrl.batch import SampleBatch, schema
+from jaxrl.ope import behavior, blocks, bootstrap, target
+from jaxrl.ope.behavior import FittedBehavior
+from jaxrl.ope.learning import Learner, Metrics
+from jaxrl.ope.returns import Faults, Results, ReturnEstimator, Rows
 from jaxrl.ope.terms import Terms
+from jaxrl.ope.transitions import Transitions
+from jaxrl.policies import Policy
 
 
-class Reweighting(ReturnEstimator):
+class TermEstimator(ReturnEstimator):
+    """An estimator whose value is a sum of `Terms`, which the bootstrap can resample."""
+
+    @abc.abstractmethod
+    def _terms(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Terms, Faults]: ...
+
+    def _value(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Results, Faults]:
+        terms_key, bootstrap_key = jax.random.split(key)
+        terms, faults = self._terms(batch, rows, terms_key)
+        episodes, log_means = rows.episodes, terms.log_means(rows.episodes)
+        mean, deviation = episodes.moments_of_sums(terms.plain + terms.products(log_means))
+        results = {"v_target": mean, "v_target_std": deviation}
+        if self.num_resamples:
+            results["v_target_low"], results["v_target_high"] = bootstrap.interval(
+                terms, log_means, episodes, bootstrap_key, self.confidence, self.num_resamples
+            )
+        return results, faults
+
+
+class Reweighting(TermEstimator):
     """An estimator with importance weights.
 
     Attributes:
       max_weight: a cap on each product of ratios, which trades variance for bias.
+      behavior: the policy that made the logs, or a `FittedBehavior`. Its probabilities are used,
+        and not any that were logged.
     """
 
     max_weight: float | None = struct.field(default=None, kw_only=True)
+    behavior: Policy | None = struct.field(default=None, kw_only=True)
+
+    def _learners(self) -> dict[str, Learner]:
+        own = {"behavior": self.behavior} if isinstance(self.behavior, FittedBehavior) else {}
+        return super()._learners() | own
+
+    def _learn(self, logs: Transitions, key: jax.Array) -> tuple[dict[str, Any], Metrics]:
+        fits, metrics = super()._learn(logs, key)
+        if isinstance(self.behavior, FittedBehavior):
+            like = self.policy.distribution(logs.take(0).obs)
+            fits["behavior"], more = behavior.fit(
+                self.behavior, logs, like, jax.random.fold_in(key, 1)
+            )
+            metrics |= more
+        return fits, metrics
+
+    def _check_options(self) -> None:
+        if not isinstance(self.behavior, Policy | None):
+            raise TypeError(
+                f"behavior must be a Policy, such as FittedBehavior(), not {self.behavior}."
+            )
+        super()._check_options()
+
+    def _check_columns(self, batch: SampleBatch) -> None:
+        if self.behavior is None:
+            self.check_action_prob_in_batch(batch)
+        super()._check_columns(batch)
+
+    def _weigh_rows(self, batch: SampleBatch, rows: Rows) -> tuple[Rows, Faults]:
+        episodes, flat = rows.episodes, batch.flatten()
+
+        def judge(observation: Any, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+            distribution = self._distribution(observation)
+            return distribution.log_prob(action), target.allows(distribution, action)
+
+        log_probs, allowed = map(episodes.arrange, blocks.each(judge, flat["obs"], flat["actions"]))
+        logged, faults = jax.tree.map(episodes.arrange, self._logged(flat))
+        log_ratios, placeholder = log_probs - logged, rows.placeholder
+        if "diverged" in batch:
+            is_stand_in = (logged == 0) | jnp.isnan(log_ratios)
+            placeholder = (episodes.arrange(batch["diverged"]) != 0) & is_stand_in
+            log_ratios = jnp.where(placeholder, 0, log_ratios)
+        return rows.replace(log_weights=episodes.cumsum(log_ratios), placeholder=placeholder), {
+            "has an action that is none of the policy's choices, which count from 0": ~allowed,
+            **faults,
+            "is given a probability of NaN by the policy": jnp.isnan(log_ratios),
+        }
+
+    def _logged(self, flat: SampleBatch) -> tuple[jax.Array, Faults]:
+        """The log-probability with which each action was taken."""
+        if (policy := self.behavior) is not None:
+            columns = flat["obs"], flat["actions"]
+            logged = blocks.each(
+                lambda obs, action: policy.distribution(obs).log_prob(action), *columns
+            )
+            return logged, {"has an action that `behavior` never takes": ~jnp.isfinite(logged)}
+        logged = flat["action_logp"] if "action_logp" in flat else jnp.log(flat["action_prob"])
+        usable = jnp.isfinite(logged)
+        faults = {"has a probability that is not positive, or that needs action_logp": ~usable}
+        if "action_prob" in flat:
+            agrees = jnp.isclose(
+                flat["action_prob"], jnp.exp(logged), *schema.PROBABILITY_TOLERANCES
+            )
+            faults["has an action_prob that contradicts its action_logp"] = usable & ~agrees
+        return logged, faults
 
     def _weigh(self, rows: Rows, weighted: jax.Array) -> Terms:
         log_weights = rows.log_weights

@@ -1,11 +1,11 @@
-"""From an estimator's terms to its results, with the checks on the way."""
+"""What happens around every estimate and every training: the checks, and the common results."""
 
 from __future__ import annotations
 
 import abc
 import collections
 import math
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,12 @@ from flax import struct
 from jax.scipy.special import logsumexp, xlogy
 
 from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
-from jaxrl.ope import bootstrap, target
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimator import OffPolicyEstimator
-from jaxrl.ope.terms import Terms
+from jaxrl.ope.learning import Learner, Metrics
+from jaxrl.ope.transitions import Transitions
+
+Results = dict[str, jax.Array]
 
 Faults = dict[str, jax.Array]
 """For each thing that can be wrong with a row, the arranged rows that it is wrong with."""
@@ -39,7 +41,7 @@ class Rows(struct.PyTreeNode):
 
 
 class ReturnEstimator(OffPolicyEstimator):
-    """An estimator whose value is a sum of `Terms`.
+    """An estimator that checks its logs, and gives an interval.
 
     Attributes:
       confidence: the chance that the interval is meant to hold the true value.
@@ -49,120 +51,146 @@ class ReturnEstimator(OffPolicyEstimator):
     confidence: float = struct.field(default=0.95, kw_only=True)
     num_resamples: int = struct.field(pytree_node=False, default=1000, kw_only=True)
 
-    _needs_probabilities: ClassVar[bool] = True
     _RANGES: ClassVar[dict[str, tuple[float, float]]] = {
         "gamma": (0, 1),
         "epsilon_greedy": (0, 1),
         "confidence": (0, 1),
         "num_resamples": (0, math.inf),
         "num_action_samples": (1, math.inf),
+        "num_rollouts": (1, math.inf),
         "max_weight": (1, math.inf),
     }
 
     def estimate(
         self, batch: SampleBatch | MultiAgentBatch, key: jax.Array | None = None
-    ) -> dict[str, jax.Array]:
+    ) -> Results:
         """The estimate `v_target`, the logs' own value `v_behavior`, and how far to trust them.
 
         Also `v_target_low` and `v_target_high`, the interval; `v_target_std` and `v_behavior_std`
         over episodes; `v_delta`; `v_gain`; and `ess`, the number of on-policy episodes that the
         weighted ones are worth. Unusable data raises, or under `jit` gives NaN.
         """
-        batch = self.convert_ma_batch_to_sample_batch(batch)
-        if self._needs_probabilities:
-            self.check_action_prob_in_batch(batch)
-        if missing := [name for name in schema.REQUIRED if name not in batch]:
-            raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")
-        if not batch.count:
-            raise ValueError("The batch has no rows.")
-        self._check_options()
-        if isinstance(self.epsilon_greedy, int | float) and not self.epsilon_greedy:
-            self = self.replace(epsilon_greedy=None)  # RLlib's default, which suits any action
-
-        results, faults = self._estimate(batch, jax.random.key(0) if key is None else key)
-        for fault, row in faults.items():
-            if not isinstance(row, jax.core.Tracer) and row < batch.count:
-                place = ", ".join(map(str, np.unravel_index(row, batch.shape)))
-                raise ValueError(f"Row {place} of the batch {fault}.")
+        self, batch = self._prepare(batch)
+        results, firsts = self._estimate(batch, jax.random.key(0) if key is None else key)
+        _raise_first(firsts, batch)
         return results
+
+    def train(
+        self, batch: SampleBatch | MultiAgentBatch, key: jax.Array | None = None
+    ) -> tuple[Self, Metrics]:
+        """The estimator with its models fitted afresh to `batch`, and metrics of the fit.
+
+        One with no `FittedQ`, `DynamicsEnsemble` or `FittedBehavior` is unchanged.
+        """
+        if not (learners := self._learners()):
+            return self, {}
+        ready, batch = self._prepare(batch)
+        ready = ready.replace(**{name: x.replace(_fit=None) for name, x in learners.items()})
+        logs, firsts = _transitions(batch)
+        _raise_first(firsts, batch)
+        ready._check_logs(logs)
+        fits, metrics = ready._train(logs, firsts, jax.random.key(0) if key is None else key)
+        return self.replace(**{k: x.replace(_fit=fits[k]) for k, x in learners.items()}), metrics
+
+    @abc.abstractmethod
+    def _value(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Results, Faults]:
+        """`v_target` with its deviation and interval. `batch` is flat, and in its own order."""
+
+    def _weigh_rows(self, batch: SampleBatch, rows: Rows) -> tuple[Rows, Faults]:
+        """`rows` with their importance weights, if the estimator has any."""
+        return rows, {}
+
+    def _learn(self, logs: Transitions, key: jax.Array) -> tuple[dict[str, Any], Metrics]:
+        """The fit of each of `_learners`."""
+        return {}, {}
+
+    def _learners(self) -> dict[str, Learner]:
+        """The fields that `train` fits."""
+        return {}
 
     def _check_options(self) -> None:
         for name, (low, high) in self._RANGES.items():
             value = getattr(self, name, None)
             if not isinstance(value, jax.core.Tracer | None) and not low <= value <= high:
                 raise ValueError(f"{name} must be between {low} and {high}, not {value}.")
+        for learner in self._learners().values():
+            learner._check_options()
 
-    @abc.abstractmethod
-    def _terms(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Terms, Faults]:
-        """`batch` is flat, and in its own order."""
+    def _check_columns(self, batch: SampleBatch) -> None:
+        if missing := [name for name in schema.REQUIRED if name not in batch]:
+            raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")
+        if not batch.count:
+            raise ValueError("The batch has no rows.")
+
+    def _check_logs(self, logs: Transitions) -> None:
+        if not isinstance(logs.rewards, jax.core.Tracer):
+            for learner in self._learners().values():
+                learner._check_logs(logs)
+
+    def _prepare(self, batch: SampleBatch | MultiAgentBatch) -> tuple[Self, SampleBatch]:
+        batch = self.convert_ma_batch_to_sample_batch(batch)
+        self._check_columns(batch)
+        self._check_options()
+        if isinstance(self.epsilon_greedy, int | float) and not self.epsilon_greedy:
+            self = self.replace(epsilon_greedy=None)  # RLlib's default, which suits any action
+        return self, batch
 
     @jax.jit
-    def _estimate(
-        self, batch: SampleBatch, key: jax.Array
-    ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-        """The results, and the first row with each kind of fault: one past the end for none."""
-        terms_key, bootstrap_key = jax.random.split(key)
-        rows, faults = self._rows(batch)
-        terms, more_faults = self._terms(batch.flatten(), rows, terms_key)
-        episodes, log_means = rows.episodes, terms.log_means(rows.episodes)
+    def _train(
+        self, logs: Transitions, firsts: Results, key: jax.Array
+    ) -> tuple[dict[str, Any], Metrics]:
+        return _spoil(self._learn(logs, key), firsts, len(logs.rewards))
 
-        v_target, v_target_std = episodes.moments_of_sums(terms.plain + terms.products(log_means))
-        discounted = rows.rewards * jnp.exp(rows.log_discounts)
-        v_behavior, v_behavior_std = episodes.moments_of_sums(discounted)
-        results = {
+    @jax.jit
+    def _estimate(self, batch: SampleBatch, key: jax.Array) -> tuple[Results, Results]:
+        episodes = Episodes.find(batch)
+        rewards, zeros = episodes.arrange(batch["rewards"].astype(float)), jnp.zeros(batch.count)
+        rows = Rows(episodes, rewards, xlogy(episodes.step, self.gamma), zeros, zeros != 0)
+        rows, weight_faults = self._weigh_rows(batch, rows)
+        results, value_faults = self._value(batch.flatten(), rows, key)
+
+        v_behavior, v_behavior_std = episodes.moments_of_sums(rewards * jnp.exp(rows.log_discounts))
+        v_delta = results["v_target"] - v_behavior
+        results |= {
             "v_behavior": v_behavior,
             "v_behavior_std": v_behavior_std,
-            "v_target": v_target,
-            "v_target_std": v_target_std,
-            "v_delta": v_target - v_behavior,
-            "v_gain": 1 + (v_target - v_behavior) / jnp.maximum(jnp.abs(v_behavior), 1e-8),
+            "v_delta": v_delta,
+            "v_gain": 1 + v_delta / jnp.maximum(jnp.abs(v_behavior), 1e-8),
             "ess": _effective_sample_size(jnp.where(episodes.is_last, rows.log_weights, -jnp.inf)),
         }
-        if self.num_resamples:
-            results["v_target_low"], results["v_target_high"] = bootstrap.interval(
-                terms, log_means, episodes, bootstrap_key, self.confidence, self.num_resamples
-            )
+        firsts = _firsts(batch, episodes, weight_faults | value_faults)
+        return _spoil(results, firsts, batch.count), firsts
 
-        firsts = collections.OrderedDict(  # `jit` would sort a dict, and causes precede effects
-            (fault, jnp.min(episodes.order, where=where, initial=batch.count))
-            for fault, where in (faults | more_faults).items()
-        )
-        is_sound = jnp.stack(list(firsts.values())).min() == batch.count
-        return jax.tree.map(lambda x: jnp.where(is_sound, x, jnp.nan), results), firsts
 
-    def _rows(self, batch: SampleBatch) -> tuple[Rows, Faults]:
-        episodes = Episodes.find(batch)
-        rewards = episodes.arrange(batch["rewards"].astype(float))
-        log_ratios, placeholder = jnp.zeros(batch.count), jnp.zeros(batch.count, bool)
-        faults = {"has a reward that is not finite": ~jnp.isfinite(rewards)}
-        faults |= episodes.faults(batch)
-        if self._needs_probabilities:
-            logged = episodes.arrange(
-                batch["action_logp"] if "action_logp" in batch else jnp.log(batch["action_prob"])
-            )
-            log_ratios = episodes.arrange(self.action_log_likelihood(batch)) - logged
-            if "diverged" in batch:
-                diverged = episodes.arrange(batch["diverged"]) != 0
-                placeholder = diverged & ((logged == 0) | jnp.isnan(log_ratios))
-                log_ratios = jnp.where(placeholder, 0, log_ratios)
-            faults |= self._action_faults(batch, episodes, logged)
-            faults["is given a probability of NaN by the policy"] = jnp.isnan(log_ratios)
-        log_discounts, log_weights = xlogy(episodes.step, self.gamma), episodes.cumsum(log_ratios)
-        return Rows(episodes, rewards, log_discounts, log_weights, placeholder), faults
+@jax.jit
+def _transitions(batch: SampleBatch) -> tuple[Transitions, Results]:
+    logs = Transitions.of(batch, Episodes.find(batch))
+    return logs, _firsts(batch, logs.episodes, logs.faults())
 
-    def _action_faults(self, batch: SampleBatch, episodes: Episodes, logged: jax.Array) -> Faults:
-        allows = jax.vmap(lambda obs, action: target.allows(self._distribution(obs), action))
-        allowed = episodes.arrange(allows(*batch.flatten().columns(["obs", "actions"])))
-        usable = jnp.isfinite(logged)
-        faults = {
-            "has an action that is none of the policy's choices, which count from 0": ~allowed,
-            "has a probability that is not positive, or that needs action_logp": ~usable,
-        }
-        if "action_prob" in batch:
-            prob = episodes.arrange(batch["action_prob"])
-            agrees = jnp.isclose(prob, jnp.exp(logged), *schema.PROBABILITY_TOLERANCES)
-            faults["has an action_prob that contradicts its action_logp"] = usable & ~agrees
-        return faults
+
+def _firsts(batch: SampleBatch, episodes: Episodes, more: Faults) -> Results:
+    """The first row with each kind of fault: one past the end for none."""
+    faults = {"has a reward that is not finite": ~jnp.isfinite(episodes.arrange(batch["rewards"]))}
+    return collections.OrderedDict(  # `jit` would sort a dict, and causes precede effects
+        (fault, jnp.min(episodes.order, where=where, initial=batch.count))
+        for fault, where in (faults | episodes.faults(batch) | more).items()
+    )
+
+
+def _raise_first(firsts: Results, batch: SampleBatch) -> None:
+    for fault, row in firsts.items():
+        if not isinstance(row, jax.core.Tracer) and int(row) < batch.count:
+            place = ", ".join(map(str, np.unravel_index(row, batch.shape)))
+            raise ValueError(f"Row {place} of the batch {fault}.")
+
+
+def _spoil(tree: Any, firsts: Results, count: int) -> Any:
+    """Makes every float NaN if there is a fault, as nothing can raise under `jit`."""
+    is_sound = jnp.stack(list(firsts.values())).min() == count
+    return jax.tree.map(
+        lambda x: jnp.where(is_sound, x, jnp.nan) if jnp.issubdtype(x.dtype, jnp.floating) else x,
+        tree,
+    )
 
 
 def _effective_sample_size(log_weights: jax.Array) -> jax.Array:

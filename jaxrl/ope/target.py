@@ -19,7 +19,7 @@ class Certain(Distribution):
     def log_prob(self, action: ArrayLike) -> jax.Array:
         raise ValueError(
             "A deterministic policy never repeats a logged continuous action, so it has no "
-            "importance weights. Use DirectMethod, or evaluate it with some noise."
+            "importance weights. Use DirectMethod or ModelBased, or evaluate it with some noise."
         )
 
     def sample(self, key: jax.Array) -> jax.Array:
@@ -75,7 +75,7 @@ def expectation(
             chances = jax.nn.softmax(jnp.asarray(distribution.logits, float))
             values = jax.vmap(function)(jnp.arange(len(chances)))
             return jnp.sum(chances * jnp.where(chances == 0, 0, values))
-        case Normal() | SquashedNormal():
+        case Normal() | SquashedNormal() if num_samples > 1:
             # In mirrored pairs, which cancels the part of the function that is linear in the noise.
             keys = jax.random.split(key, -(-num_samples // 2))
             mirrored = distribution.replace(scale=-jnp.asarray(distribution.scale))

@@ -1,0 +1,228 @@
+"""An ensemble of networks that imitate the environment in which the logs were made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax.scipy.special import logit
+
+from jaxrl.ope.features import NUM_CATEGORIES, ravel, unravel
+from jaxrl.ope.learning import Learner, Metrics, Network, best, sample
+from jaxrl.ope.transitions import Inputs, Transitions
+
+_OUTCOME_SIZES = (64, 64)
+_LOWEST_LOG_SCALE = -7.0
+_JITTER = 0.12  # strides
+_FAMILIAR = 0.99  # of the logged rows
+
+
+class DynamicsEnsemble(Learner, kw_only=True):
+    """Models of the next observation, the reward and termination, each on resampled episodes.
+
+    It knows nothing of any policy, so once trained it serves them all.
+    """
+
+    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128, 128))
+    num_updates: int = struct.field(pytree_node=False, default=4000)
+    learning_rate: float = 1e-2
+    num_members: int = struct.field(pytree_node=False, default=4)
+
+    def _check_logs(self, logs: Transitions) -> None:
+        for path, leaf in jax.tree.leaves_with_path(logs.obs):
+            if (
+                leaf.dtype.kind in "iu"
+                and (span := np.ptp(np.asarray(leaf, float), 0).max()) >= NUM_CATEGORIES
+            ):
+                raise ValueError(
+                    f"A DynamicsEnsemble treats an integer as one of {NUM_CATEGORIES} categories, "
+                    f"but obs{jax.tree_util.keystr(path)} spans {span + 1:.0f}. If it is a "
+                    "quantity, make it a float."
+                )
+
+
+class Member(struct.PyTreeNode):
+    """The parameters of two networks, so that neither's loss crowds out the other's."""
+
+    move: Any
+    outcome: Any
+
+
+class Form(struct.PyTreeNode):
+    """What the members share: their networks' shapes, and the units of what those predict.
+
+    Attributes:
+      stride: the root mean square of each number's change in one step, or 0 for an integer.
+      rewards: [4]: their mean, standard deviation, lowest and highest.
+    """
+
+    inputs: Inputs
+    stride: jax.Array
+    rewards: jax.Array
+    stop_rate: jax.Array
+    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def step(
+        self, member: Member, observation: Any, action: Any, key: jax.Array
+    ) -> tuple[Any, jax.Array, jax.Array]:
+        """A next observation, the expected reward, and the chance that the episode stops."""
+        x, seen = self.inputs.encode(observation, action), self.inputs.obs
+        change, log_scale, logits = self.move(member.move, x)
+        noise_key, choice_key = jax.random.split(key)
+        variance = jnp.maximum(jnp.exp(2 * log_scale) - _JITTER**2, 0)  # without training's own
+        change += jnp.sqrt(variance) * jax.random.normal(noise_key, change.shape)
+        numbers, whole = ravel(observation) + self.stride * change, np.array(seen.whole, int)
+        if seen.whole:
+            numbers = numbers.at[whole].set(
+                seen.low[whole] + jax.random.categorical(choice_key, logits)
+            )
+        reward, stop_logit = self.outcome(member.outcome, x)
+        mean, deviation, low, high = self.rewards
+        return (
+            unravel(jnp.clip(numbers, seen.low, seen.high), observation),
+            jnp.clip(mean + deviation * reward, low, high),
+            jnp.where(self.stop_rate > 0, jax.nn.sigmoid(stop_logit), 0),
+        )
+
+    def disagreement(self, members: Member, observation: Any, action: Any) -> jax.Array:
+        """The variance, over the members, of what they expect of one step, in their own units."""
+        x = self.inputs.encode(observation, action)
+
+        def expected(member: Member) -> jax.Array:
+            change, _, logits = self.move(member.move, x)
+            change = jnp.where(self.stride > 0, change, 0) / len(change) ** 0.5
+            reward = self.outcome(member.outcome, x)[0]
+            return jnp.concatenate([change, jax.nn.softmax(logits).ravel(), reward[None]])
+
+        return jax.vmap(expected)(members).var(axis=0).sum()
+
+    def move(self, params: Any, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The mean and log deviation of each change, and [integers, categories] of logits."""
+        seen, size = self.inputs.obs, len(self.stride)
+        output: Any = self.networks().move.apply(params, x)
+        change, spread, logits = jnp.split(output, [size, 2 * size])
+        log_scale = _LOWEST_LOG_SCALE + jax.nn.softplus(spread - _LOWEST_LOG_SCALE)
+        is_possible = jnp.arange(NUM_CATEGORIES)[None] <= seen.categories(seen.high)[:, None]
+        return change, log_scale, jnp.where(is_possible, logits.reshape(is_possible.shape), -1e9)
+
+    def outcome(self, params: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The standardised reward, and the logit of stopping."""
+        output: Any = self.networks().outcome.apply(params, x)
+        return output[0], output[1] + logit(jnp.clip(self.stop_rate, 1e-6, 1 - 1e-6))
+
+    def networks(self) -> Member:
+        size = 2 * len(self.stride) + NUM_CATEGORIES * len(self.inputs.obs.whole)
+        return Member(Network(self.hidden_sizes, size), Network(_OUTCOME_SIZES, 2))
+
+
+class Fit(struct.PyTreeNode):
+    """A trained ensemble. Its members disagree by more than `familiar` on 1% of the logs."""
+
+    form: Form
+    members: Member  # [num_members, ...]
+    familiar: jax.Array
+
+
+_Loss = Callable[[Form, Any, Transitions, jax.Array], tuple[jax.Array, jax.Array]]
+"""Of one row, and noise for its observation: what is descended, and what picks the best round."""
+
+
+def fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[Fit, Metrics]:
+    form, first = _form(logs, model.hidden_sizes), logs.take(0)
+
+    # Muon fits the stiff parts of the dynamics more closely than Adam does.
+    muon, adam = (
+        optax.contrib.muon(model._annealed_rate(), ns_steps=4),
+        optax.adam(model._annealed_rate()),
+    )
+
+    def train(
+        network: Network,
+        row_loss: _Loss,
+        optimizer: Any,
+        usable: jax.Array,
+        weights: jax.Array,
+        key: jax.Array,
+    ) -> tuple[Any, jax.Array]:
+        def losses(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+            noise = jax.random.normal(key, (len(rows), len(form.stride)))
+            each = jax.vmap(row_loss, (None, None, 0, 0))(form, params, logs.take(rows), noise)
+            return jnp.stack(each).mean(axis=1)
+
+        init_key, descent_key, sample_key, noise_key = jax.random.split(key, 4)
+        params = network.init(init_key, form.inputs.encode(first.obs, first.actions))
+        history = model._descend(
+            lambda *arguments: losses(*arguments)[0],
+            params,
+            optimizer,
+            weights * usable,
+            descent_key,
+        )
+        unseen = sample(sample_key, usable & (weights == 0), usable)
+        return best(history, lambda params: losses(params, unseen, noise_key)[1])
+
+    def one_member(key: jax.Array) -> tuple[Member, jax.Array, jax.Array]:
+        resample_key, move_key, outcome_key = jax.random.split(key, 3)
+        weights, networks = logs.episodes.resample(resample_key), form.networks()
+        move, move_error = train(networks.move, _move_loss, muon, logs.continues, weights, move_key)
+        every = jnp.ones_like(logs.stops)
+        outcome, error = train(networks.outcome, _outcome_loss, adam, every, weights, outcome_key)
+        return Member(move, outcome), move_error, error
+
+    sample_key, key = jax.random.split(key)
+    members, move_errors, errors = jax.lax.map(one_member, jax.random.split(key, model.num_members))
+    rows = logs.take(sample(sample_key, logs.typical, logs.typical))
+    spreads = jax.vmap(form.disagreement, (None, 0, 0))(members, rows.obs, rows.actions)
+    trained = Fit(form, members, jnp.quantile(spreads, _FAMILIAR))
+    return trained, {"observation_loss": move_errors.mean(), "reward_loss": errors.mean()}
+
+
+def _form(logs: Transitions, hidden_sizes: tuple[int, ...]) -> Form:
+    inputs, rewards, typical = Inputs.of(logs), logs.rewards, logs.typical
+    changes = jax.vmap(ravel)(logs.new_obs) - jax.vmap(ravel)(logs.obs)
+    moves = logs.continues & typical
+    stride = jnp.sqrt(jnp.where(moves[:, None], changes**2, 0).sum(0) / jnp.maximum(moves.sum(), 1))
+    moments = rewards.mean(where=typical), rewards.std(where=typical)
+    return Form(
+        inputs=inputs,
+        stride=stride.at[np.array(inputs.obs.whole, int)].set(0),
+        rewards=jnp.stack([*moments, rewards.min(), rewards.max()]),
+        stop_rate=logs.stop_rate,
+        hidden_sizes=hidden_sizes,
+    )
+
+
+def _move_loss(
+    form: Form, params: Any, row: Transitions, noise: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    # A simulation's errors lead to impossible states, such as a sine and cosine that disagree.
+    # Predicting the true next state from a jittered one teaches the network to return from those.
+    obs = unravel(ravel(row.obs) + _JITTER * form.stride * noise, row.obs)
+    change, log_scale, logits = form.move(params, form.inputs.encode(obs, row.actions))
+    seen, is_real = form.inputs.obs, (form.stride > 0) & row.continues
+    before, after = (jnp.clip(ravel(x), seen.low, seen.high) for x in (obs, row.new_obs))
+    actual = jnp.where(is_real, (after - before) / jnp.where(is_real, form.stride, 1), 0)
+    squares = jnp.where(is_real, (change - actual) ** 2, 0)
+    # The normal's likelihood gives up on hard rows, by calling them noise. Weighting each by its
+    # deviation (Seitzer et al., 2022) keeps contacts and limits worth learning.
+    weights = jax.lax.stop_gradient(jnp.exp(log_scale)) * is_real
+    real = weights * (squares * jnp.exp(-2 * log_scale) / 2 + log_scale)
+    chosen = jax.nn.one_hot(seen.categories(after), NUM_CATEGORIES)
+    whole = -jnp.sum(chosen * jax.nn.log_softmax(logits), where=row.continues)
+    return (real.sum() + whole) / len(change), (squares.sum() + whole) / len(change)
+
+
+def _outcome_loss(
+    form: Form, params: Any, row: Transitions, noise: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    reward, stop_logit = form.outcome(params, form.inputs.encode(row.obs, row.actions))
+    mean, deviation, *_ = form.rewards
+    loss = (reward - (row.rewards - mean) / jnp.where(deviation > 0, deviation, 1)) ** 2
+    surprise = optax.sigmoid_binary_cross_entropy(stop_logit, row.stops)
+    loss += jnp.where(row.stops | row.continues, surprise, 0)
+    return loss, loss

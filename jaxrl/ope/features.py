@@ -1,0 +1,103 @@
+"""Observations and actions, which are pytrees, as vectors for a network."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxrl.policies import named_leaves
+
+NUM_CATEGORIES = 64
+_BINS = 4
+_SAMPLE = 4096  # rows from which the bins' edges are taken
+_LIMIT = 10.0  # standard deviations
+_NARROWEST_BIN = 0.01  # standard deviations
+
+
+class Features(struct.PyTreeNode):
+    """What a column of the logs is like. Arrays have a last axis with each number of one value.
+
+    Attributes:
+      edges: [bins + 1, numbers]: quantiles.
+      layout: the name and size of each of the value's arrays.
+      whole: which of the numbers are integers.
+    """
+
+    mean: jax.Array
+    deviation: jax.Array
+    low: jax.Array
+    high: jax.Array
+    edges: jax.Array
+    layout: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)
+    whole: tuple[int, ...] = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, column: Any, typical: jax.Array) -> Self:
+        """From those rows of `column` that are `typical`."""
+        rows, where = jax.vmap(ravel)(column), typical[:, None]
+        example = jax.tree.map(lambda x: x[0], column)
+        kinds = [np.full(x.size, x.dtype.kind in "biu") for x in jax.tree.leaves(example)]
+        picks = draw(jax.random.key(0), jnp.cumsum(typical), _SAMPLE)
+        deviation = rows.std(axis=0, where=where)
+        low, high = (
+            rows.min(0, where=where, initial=np.inf),
+            rows.max(0, where=where, initial=-np.inf),
+        )
+        return cls(
+            mean=rows.mean(axis=0, where=where),
+            deviation=jnp.where(high > low, deviation, 1),
+            low=low,
+            high=high,
+            edges=jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0),
+            layout=_layout(example),
+            whole=tuple(np.flatnonzero(np.concatenate(kinds)).tolist()),
+        )
+
+    def encode(self, value: Any) -> jax.Array:
+        """Each number standardised, and as a ramp in each bin; and each integer as a category.
+
+        The ramps let a small network learn what changes abruptly, such as a joint at its limit.
+        """
+        if (layout := _layout(value)) != self.layout:
+            raise ValueError(
+                f"The model was trained on arrays of the sizes {dict(self.layout)}, and is now "
+                f"given {dict(layout)}."
+            )
+        x = ravel(value)
+        widths = jnp.maximum(jnp.diff(self.edges, axis=0), _NARROWEST_BIN * self.deviation[None])
+        ramps = 2 * jnp.clip((x[None] - self.edges[:-1]) / widths, 0, 1) - 1
+        standard = jnp.clip((x - self.mean) / self.deviation, -_LIMIT, _LIMIT)
+        categories = jax.nn.one_hot(self.categories(x), NUM_CATEGORIES)
+        return jnp.concatenate([standard, ramps.ravel(), categories.ravel()])
+
+    def categories(self, numbers: jax.Array) -> jax.Array:
+        """The integers among `numbers`, counted from the lowest in the logs."""
+        return (numbers - self.low)[np.array(self.whole, int)].astype(int)
+
+
+def ravel(value: Any) -> jax.Array:
+    return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(value)])
+
+
+def unravel(numbers: jax.Array, like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    parts = jnp.split(numbers, np.cumsum([x.size for x in leaves])[:-1])
+    return jax.tree.unflatten(
+        structure,
+        (part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True)),
+    )
+
+
+def draw(key: jax.Array, totals: jax.Array, count: int) -> jax.Array:
+    """Random numbers of rows, given the running `totals` of the rows' whole weights."""
+    picks = jax.random.randint(key, (count,), 0, totals[-1])
+    rows = jnp.searchsorted(totals, picks, side="right")
+    return jnp.minimum(rows, len(totals) - 1)
+
+
+def _layout(value: Any) -> tuple[tuple[str, int], ...]:
+    return tuple((name, jnp.size(x)) for name, x in named_leaves(value).items())

@@ -1,0 +1,180 @@
+"""Fitted Q evaluation (Le et al., 2019): the policy's action values, by temporal differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+
+from jaxrl.distributions import Distribution
+from jaxrl.ope import target
+from jaxrl.ope.features import draw
+from jaxrl.ope.learning import ROUNDS, Learner, Metrics, Network, sample
+from jaxrl.ope.transitions import Inputs, Transitions
+
+_SETTLED = 0.05
+_STARTS = 1024  # on which the estimate is followed during training
+
+
+class FittedQ(Learner, kw_only=True):
+    """A Q model that an estimator's `train` fits to its policy.
+
+    Attributes:
+      num_folds: episodes are dealt into this many parts, and each is valued by a network that has
+        seen only the others. With 1, a single network sees them all.
+    """
+
+    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
+    num_updates: int = struct.field(pytree_node=False, default=5000)
+    learning_rate: float = 1e-3
+    num_folds: int = struct.field(pytree_node=False, default=2)
+
+    def q(self, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
+        """The mean of the folds' networks."""
+        return q_by_fold(self, observation, action, steps_left).mean()
+
+    def _check_logs(self, logs: Transitions) -> None:
+        if (count := int(np.sum(np.asarray(logs.episodes.step) == 0))) < self.num_folds:
+            raise ValueError(
+                f"{self.num_folds} folds need as many episodes, and the logs have {count}. "
+                "Use FittedQ(num_folds=1)."
+            )
+
+
+class _Form(struct.PyTreeNode):
+    """Q as a network's departure from what the mean reward would come to.
+
+    Attributes:
+      persistence: gamma times the share of steps after which an episode goes on.
+      unit: the size of the rewards' variation.
+    """
+
+    inputs: Inputs
+    horizon: jax.Array
+    persistence: jax.Array
+    mean_reward: jax.Array
+    unit: jax.Array
+    network: Network = struct.field(pytree_node=False)
+
+    def encode(self, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
+        share = _geometric(self.persistence, steps_left) / _geometric(
+            self.persistence, self.horizon
+        )
+        time = jnp.stack([share, steps_left / self.horizon])
+        return jnp.concatenate([self.inputs.encode(observation, action), 2 * time - 1])
+
+    def q(self, params: Any, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
+        output: Any = self.network.apply(params, self.encode(observation, action, steps_left))
+        span = _geometric(self.persistence, steps_left)
+        return span * self.mean_reward + jnp.sqrt(span) * self.unit * output[0]
+
+
+class _Fit(struct.PyTreeNode):
+    form: _Form
+    params: Any  # [folds, ...]
+    subject: jax.Array  # a checksum of the policy and discount
+
+
+def q_by_fold(model: FittedQ, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
+    """[num_folds]: episode number `i` was kept from the network `i % num_folds`."""
+    fit = model._trained()
+    folds = (jax.tree.map(lambda x, i=i: x[i], fit.params) for i in range(model.num_folds))
+    return jnp.stack([fit.form.q(params, observation, action, steps_left) for params in folds])
+
+
+def fit(
+    model: FittedQ,
+    logs: Transitions,
+    act: Callable[[Any], Distribution],
+    gamma: float,
+    subject: jax.Array,
+    key: jax.Array,
+) -> tuple[_Fit, Metrics]:
+    """The action values of the policy that gives the distributions `act(observation)`."""
+    episodes, rewards, stop_rate = logs.episodes, logs.rewards, logs.stop_rate
+    mean, deviation = rewards.mean(where=logs.typical), rewards.std(where=logs.typical)
+    form = _Form(
+        inputs=Inputs.of(logs),
+        horizon=episodes.horizon,
+        persistence=gamma * (1 - stop_rate),
+        mean_reward=mean,
+        unit=deviation + jnp.where(stop_rate > 0, jnp.abs(mean), 0),
+        network=Network(model.hidden_sizes, 1, layer_norm=True),
+    )
+    # No policy can do better or worse than these at every step, so neither can a target.
+    reward_range = jnp.stack([rewards.min(), rewards.max()])
+
+    def value(params: Any, obs: Any, left: jax.Array, key: jax.Array, samples: int) -> jax.Array:
+        return target.expectation(act(obs), lambda a: form.q(params, obs, a, left), key, samples)
+
+    def error(params: Any, row: Transitions, key: jax.Array) -> jax.Array:
+        # A transition holds whenever it happens, so it teaches the values at every horizon.
+        time_key, action_key = jax.random.split(key)
+        left = jax.random.randint(time_key, (), 0, episodes.horizon)
+        left = jnp.where(row.stops | row.continues, left, 0)
+        new_obs = jax.tree.map(lambda a, b: jnp.where(row.continues, a, b), row.new_obs, row.obs)
+        following = value(jax.lax.stop_gradient(params), new_obs, left, action_key, 1)
+        limits = jnp.append(reward_range * _geometric(gamma, left), reward_range * (stop_rate > 0))
+        following = jnp.clip(following, limits.min(), limits.max())
+        wanted = row.rewards + gamma * jnp.where(row.continues & (left > 0), following, 0)
+        return form.q(params, row.obs, row.actions, left + 1) - wanted
+
+    def loss(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+        errors = jax.vmap(error, (None, 0, 0))(
+            params, logs.take(rows), jax.random.split(key, len(rows))
+        )
+        return jnp.mean((errors / jnp.where(form.unit > 0, form.unit, 1)) ** 2)
+
+    start_key, noise_key, key = jax.random.split(key, 3)
+    starts = logs.take(draw(start_key, jnp.cumsum(episodes.step == 0), _STARTS))
+
+    def estimate(params: Any) -> jax.Array:
+        of_start = jax.vmap(lambda obs, key: value(params, obs, episodes.horizon, key, 2))
+        return of_start(starts.obs, jax.random.split(noise_key, _STARTS)).mean()
+
+    def one_fold(fold: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+        init_key, descent_key, sample_key, loss_key = jax.random.split(
+            jax.random.fold_in(key, fold), 4
+        )
+        is_held = episodes.number % model.num_folds == fold
+        first = logs.take(0)
+        params = form.network.init(init_key, form.encode(first.obs, first.actions, form.horizon))
+        seen = ~is_held | (model.num_folds == 1)
+        history = model._descend(loss, params, optax.adam(model.learning_rate), seen, descent_key)
+        params = jax.tree.map(lambda x: x[-ROUNDS // 4 :].mean(axis=0), history)
+        held_loss = loss(params, sample(sample_key, is_held, seen), loss_key)
+        return params, jax.lax.map(estimate, history), held_loss
+
+    params, values, losses = jax.lax.map(one_fold, jnp.arange(model.num_folds))
+    drift = _drift(values.mean(axis=0), *episodes.moments_of_sums(rewards * gamma**episodes.step))
+    metrics = {
+        "loss": losses.mean(),
+        "values": values,
+        "drift": drift,
+        "converged": drift <= _SETTLED,
+    }
+    return _Fit(form, params, subject), metrics
+
+
+def _drift(values: jax.Array, v_behavior: jax.Array, v_behavior_std: jax.Array) -> jax.Array:
+    """How far the estimate moved between the last two quarters of training, relative to its reach.
+
+    Training starts near the logs' value, so an estimate that still creeps away from it at a steady
+    pace has a drift of up to 0.3, however slow that pace is.
+    """
+    *_, before, last = values.reshape(4, -1).mean(axis=1)
+    reach = jnp.abs(last - v_behavior) + v_behavior_std / 4 + 0.01 * jnp.abs(last)
+    return jnp.where(last == before, 0, jnp.abs(last - before) / reach)
+
+
+def _geometric(ratio: Any, terms: jax.Array) -> jax.Array:
+    """1 + ratio + ..., with so many terms."""
+    is_one = ratio == 1
+    return jnp.where(
+        is_one, terms, (1 - ratio ** terms.astype(float)) / jnp.where(is_one, 1, 1 - ratio)
+    )

@@ -1,0 +1,100 @@
+"""A log's rows as the examples from which models learn."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.batch import SampleBatch, schema
+from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.features import Features
+
+
+class Transitions(struct.PyTreeNode):
+    """Every array has a leading axis [rows], arranged by `episodes`.
+
+    Attributes:
+      stops: the task ended the episode with this step, so that no reward can follow.
+      continues: it did not, and `new_obs` is known. A row with neither shows only its reward.
+      typical: the row is no part of a diverging episode, whose numbers would swamp the others.
+    """
+
+    episodes: Episodes
+    obs: Any
+    actions: Any
+    rewards: jax.Array
+    new_obs: Any
+    stops: jax.Array
+    continues: jax.Array
+    typical: jax.Array
+
+    @classmethod
+    def of(cls, batch: SampleBatch, episodes: Episodes) -> Self:
+        rows = batch.flatten()[episodes.order]
+
+        def flag(name: str) -> jax.Array:
+            return rows.get(name, jnp.zeros(rows.count)) != 0
+
+        stops = flag("terminateds") | flag("diverged") | (flag("dones") & ~flag("truncateds"))
+        if not rows.keys() & schema.ENDS:
+            stops = episodes.is_last
+        if "new_obs" in rows:
+            new_obs = jax.tree.map(_like, rows["obs"], rows["new_obs"])
+            continues = ~stops
+        else:
+            new_obs = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), rows["obs"])
+            continues = ~stops & ~episodes.is_last
+        # Many logs call a time limit a termination, so the horizon's last step proves nothing.
+        is_inside = episodes.step < episodes.horizon - 1
+        diverges = jax.ops.segment_max(flag("diverged").astype(int), episodes.number, rows.count)
+        typical = diverges[episodes.number] == 0
+        return cls(
+            episodes=episodes,
+            obs=rows["obs"],
+            actions=rows["actions"],
+            rewards=rows["rewards"].astype(float),
+            new_obs=new_obs,
+            stops=stops & is_inside,
+            continues=continues & is_inside,
+            typical=typical | ~typical.any(),
+        )
+
+    def take(self, rows: jax.Array | int) -> Self:
+        return jax.tree.map(lambda x: x[rows], self)
+
+    @property
+    def stop_rate(self) -> jax.Array:
+        return self.stops.sum() / jnp.maximum((self.stops | self.continues).sum(), 1)
+
+    def faults(self) -> dict[str, jax.Array]:
+        def is_finite(column: Any) -> jax.Array:
+            checks = (jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(column))
+            return jnp.stack(list(checks)).all(axis=0)
+
+        return {
+            "has an observation or action that is not finite": ~is_finite((self.obs, self.actions)),
+            "has a new_obs that is not finite": self.continues & ~is_finite(self.new_obs),
+        }
+
+
+class Inputs(struct.PyTreeNode):
+    """Encodes an observation and an action together."""
+
+    obs: Features
+    actions: Features
+
+    @classmethod
+    def of(cls, logs: Transitions) -> Self:
+        return cls(Features.of(logs.obs, logs.typical), Features.of(logs.actions, logs.typical))
+
+    def encode(self, observation: Any, action: Any) -> jax.Array:
+        return jnp.concatenate([self.obs.encode(observation), self.actions.encode(action)])
+
+
+def _like(obs: jax.Array, new_obs: jax.Array) -> jax.Array:
+    if obs.shape != new_obs.shape:
+        raise ValueError(f"obs has the shape {obs.shape[1:]}, and new_obs {new_obs.shape[1:]}.")
+    return new_obs.astype(obs.dtype)
