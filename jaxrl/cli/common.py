@@ -4,12 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed for the whole run.")]
+Policies = Annotated[
+    list[Path], typer.Argument(metavar="POLICY...", help="Saved policies' folders.")
+]
+Task = Annotated[
+    str | None,
+    typer.Option(help="A task from `jaxrl list`.", show_default="the one saved with the policy"),
+]
+Steps = Annotated[int, typer.Option(min=1, help="End an episode after this many steps at most.")]
+ActionRepeat = Annotated[
+    int, typer.Option(min=1, help="How many steps each action lasts, as in training.")
+]
+Gamma = Annotated[float, typer.Option(min=0, max=1, help="The discount of a value.")]
+Deterministic = Annotated[
+    bool, typer.Option("--deterministic", help="Value a policy's mode, and not its samples.")
+]
 
 
 @contextlib.contextmanager

@@ -9,22 +9,15 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from jaxrl.cli.common import AsJson, Seed, reporting
+from jaxrl.cli.common import ActionRepeat, AsJson, Seed, Steps, Task, reporting
 
 
 def command(
     policy: Annotated[Path, typer.Argument(help="A saved policy's folder.")],
     out: Annotated[Path, typer.Option(help="The video to write: a .gif or .mp4 file.")],
-    task: Annotated[
-        str | None,
-        typer.Option(
-            help="A task from `jaxrl list`.", show_default="the one saved with the policy"
-        ),
-    ] = None,
-    steps: Annotated[int, typer.Option(min=1, help="Stop after this many steps at most.")] = 1000,
-    action_repeat: Annotated[
-        int, typer.Option(min=1, help="How many steps each action lasts, as in training.")
-    ] = 1,
+    task: Task = None,
+    steps: Steps = 1000,
+    action_repeat: ActionRepeat = 1,
     seed: Seed = 0,
     camera: Annotated[
         str | None, typer.Option(help="A camera's name or number.", show_default="the main one")

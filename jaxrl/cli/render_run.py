@@ -12,11 +12,10 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
-from jaxrl import messages, rendering, suite, wrappers
+from jaxrl import rendering
+from jaxrl.cli import tasks
 from jaxrl.collect import Carry, unroll
-from jaxrl.control import Environment
-from jaxrl.io import checkpoint, video
-from jaxrl.policies import MLPPolicy
+from jaxrl.io import video
 
 
 def run(
@@ -32,15 +31,7 @@ def run(
 ) -> dict[str, Any]:
     """Writes the video `out`, and returns a summary of the episode."""
     with video.writer(out, *size) as file:
-        policy = checkpoint.load_policy(path)
-        if not (task := task or checkpoint.saved_task(path)):
-            raise ValueError(
-                f"The policy at {path} names no task. Give --task one from `jaxrl list`."
-            )
-        env = _load(task)
-        _check_fit(policy, env, task)
-        if action_repeat > 1:
-            env = wrappers.repeat_action(env, action_repeat)
+        policy, env, task = tasks.open_policy(path, task, action_repeat)
         period = env.control_timestep()
         stride = math.ceil(round(file.shortest_frame / period, 6))
         summary: dict[str, Any] = {"command": "render", "task": task, "seed": seed, "out": str(out)}
@@ -69,27 +60,3 @@ def run(
 
         file.write(frames(), stride * period)
     return summary | {"seconds": round(math.ceil(summary["steps"] / stride) * stride * period, 6)}
-
-
-def _load(task: str) -> Environment:
-    tasks = {"-".join(names): names for names in suite.ALL_TASKS}
-    if task not in tasks:
-        raise ValueError(messages.unknown("task", task, tasks))
-    return suite.load(*tasks[task])
-
-
-def _check_fit(policy: MLPPolicy, env: Environment, task: str) -> None:
-    fitting = MLPPolicy.create(env.observation_spec(), env.action_spec(), jax.random.key(0), ())
-    given, needed = ((dict(x.layout), x.log_scale.shape) for x in (policy, fitting))
-    if given != needed:
-        raise ValueError(
-            f"The policy does not fit {task}. Its observation and action have the shapes "
-            f"{given[0]} and {given[1]}, and the task's have {needed[0]} and {needed[1]}."
-        )
-    unbounded = np.array([-np.inf, np.inf])
-    bounds, limits = (np.array(x.bounds or unbounded, np.float32) for x in (policy, fitting))
-    if not np.array_equal(bounds, limits):
-        raise ValueError(
-            f"The policy does not fit {task}. Its actions lie between {bounds[0]} and {bounds[1]}, "
-            f"and the task's between {limits[0]} and {limits[1]}."
-        )

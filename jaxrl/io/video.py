@@ -6,13 +6,14 @@ import contextlib
 import dataclasses
 import fractions
 import importlib.util
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from jaxrl.io import files
 
 Frame = NDArray[np.uint8]
 """An RGB image [height, width, 3]."""
@@ -63,18 +64,9 @@ def writer(path: Path, width: int, height: int) -> Iterator[Gif | Mp4]:
     suffix = path.suffix.lower()
     if suffix not in (".gif", ".mp4"):
         raise ValueError(f"A video's name must end in .gif or .mp4, and {path} does not.")
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder.")
     if suffix == ".mp4" and (width % 2 or height % 2):
         raise ValueError(f"An MP4's width and height must be even, not {width} and {height}.")
     if suffix == ".mp4" and not importlib.util.find_spec("av"):
         raise ImportError("An MP4 needs PyAV. Run `pip install av`, or write a .gif.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".video.", dir=path.parent)
-    except OSError as error:
-        raise OSError(f"Cannot write in the folder {path.parent}: {error.strerror}.") from error
-    with scratch:
-        draft = Path(scratch.name, path.name)
+    with files.drafting(path) as draft:
         yield Gif(draft) if suffix == ".gif" else Mp4(draft, width, height)
-        draft.replace(path)

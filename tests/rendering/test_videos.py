@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 from typer.testing import CliRunner
 
 import jaxrl
-from jaxrl.cli import app, render_run
+from jaxrl.cli import app, tasks
 from jaxrl.io import video
 
 
@@ -34,7 +34,7 @@ def policies(env, tmp_path_factory):
 
 @pytest.fixture
 def short(env, monkeypatch):
-    monkeypatch.setattr(render_run.suite, "load", lambda *names: env)
+    monkeypatch.setattr(tasks.suite, "load", lambda *names: env)
 
 
 def render(policy, out, *options):
@@ -113,7 +113,7 @@ def test_a_mistake_is_named_and_changes_no_file(
 
 def test_a_policy_for_another_task_is_refused(policies, tmp_path, monkeypatch):
     pendulum = jaxrl.suite.load("pendulum", "swingup", "native")
-    monkeypatch.setattr(render_run.suite, "load", lambda *names: pendulum)
+    monkeypatch.setattr(tasks.suite, "load", lambda *names: pendulum)
     result = render(policies / "named", tmp_path / "run.gif", "--task=pendulum-swingup")
     assert "does not fit pendulum-swingup" in result.stderr
     assert "'orientation': (2,)" in result.stderr

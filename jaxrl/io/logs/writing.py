@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from jaxrl.batch import MultiAgentBatch, SampleBatch, episodes, multi_agent, schema, tables
+from jaxrl.io import files
 from jaxrl.io.logs import assembly, json_lines, parquet
 from jaxrl.io.logs.chunks import Chunk
 
@@ -20,11 +21,8 @@ def write_batch(
 ) -> None:
     """Writes jaxrl's Parquet or, for a name that ends in .json or .jsonl, RLlib's JSON lines."""
     path = Path(path).expanduser()
-    if (write := _WRITERS.get(path.suffix.lower())) is None:
-        raise ValueError(f"A log's name must end in {', '.join(_WRITERS)}, and {path} does not.")
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder.")
-    if path.exists() and not overwrite:
+    write = writer_of(path)
+    if path.is_file() and not overwrite:
         raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
 
     is_multi = isinstance(batch, MultiAgentBatch)
@@ -36,13 +34,14 @@ def write_batch(
         raise ValueError("The batch has no rows.")
     assembly.check([chunk for chunk in chunks if chunk.size])
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
+    with files.drafting(path) as draft:
         write(draft, chunks)
-        with draft.open("r+b") as file:
-            os.fsync(file)
-        draft.replace(path)
+
+
+def writer_of(path: Path) -> Callable[[Path, list[Chunk]], None]:
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise ValueError(f"A log's name must end in {', '.join(_WRITERS)}, and {path} does not.")
+    return write
 
 
 def _chunk(batch: SampleBatch, policy: str | None, env_steps: int) -> Chunk:

@@ -1,0 +1,172 @@
+"""Reads the logs, the policies and any true values, and checks that they belong together."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl import ope, policies, trees
+from jaxrl.batch import SampleBatch
+from jaxrl.distributions import Distribution
+from jaxrl.io import load_policy
+from jaxrl.io.logs import read_batch
+from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.features import ravel
+from jaxrl.policies import MLPPolicy, Policy
+
+
+class Reader(Policy):
+    """A saved policy, on observations as the logs hold them: by its names, or as one vector."""
+
+    policy: MLPPolicy
+
+    def distribution(self, observation: Any) -> Distribution:
+        layout, parts = self.policy.layout, policies.named_leaves(observation)
+        if parts.keys() != dict(layout).keys():
+            ends = np.cumsum([math.prod(shape) for _, shape in layout])
+            parts = dict(zip(dict(layout), jnp.split(ravel(observation), ends[:-1]), strict=True))
+        return self.policy.distribution(
+            {name: parts[name].reshape(shape) for name, shape in layout}
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """What is to be estimated, and from what.
+
+    Attributes:
+      lengths: of the episodes.
+      unfinished: how many are shorter than the longest, without having terminated.
+      notes: what the user should know about how the inputs were read.
+    """
+
+    source: str
+    batch: SampleBatch
+    lengths: np.ndarray
+    unfinished: int
+    policies: dict[str, Reader]
+    truths: dict[str, float] | None
+    gamma: float
+    deterministic: bool
+    notes: list[str]
+
+    @property
+    def has_probabilities(self) -> bool:
+        return "action_logp" in self.batch or "action_prob" in self.batch
+
+
+def read(
+    source: str,
+    columns: Sequence[str],
+    paths: Sequence[Path],
+    truth: Path | None,
+    gamma: float,
+    deterministic: bool,
+) -> Study:
+    saved = {str(path): load_policy(path) for path in paths}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        logs = read_batch(source, dict(map(_column, columns)))
+    readers = {name: Reader(policy) for name, policy in saved.items()}
+    first = ope.ImportanceSampling(next(iter(readers.values())), gamma)
+    batch = first.convert_ma_batch_to_sample_batch(logs).flatten()
+    notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    notes += filter(None, (_check_fit(name, policy, batch) for name, policy in saved.items()))
+
+    episodes = jax.device_get(jax.jit(Episodes.find)(batch))
+    is_last = np.roll(episodes.step == 0, -1)
+    lengths, last_rows = episodes.step[is_last] + 1, episodes.order[is_last]
+    stopped = np.asarray(batch.get("terminateds", jnp.zeros(batch.count)))[last_rows] != 0
+    return Study(
+        source=source,
+        batch=batch,
+        lengths=lengths,
+        unfinished=int(np.sum((lengths < lengths.max()) & ~stopped)),
+        policies=readers,
+        truths=_truths(truth, saved, gamma, deterministic, int(lengths.max())) if truth else None,
+        gamma=gamma,
+        deterministic=deterministic,
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _column(option: str) -> tuple[str, Any]:
+    name, _, headers = (part.strip() for part in option.partition("="))
+    if not name or not headers:
+        raise ValueError(f"--column takes NAME=HEADER, as in rewards=score, and not {option!r}.")
+    constants = {"true": True, "false": False}
+    return name, headers.split(",") if "," in headers else constants.get(headers.lower(), headers)
+
+
+def _check_fit(name: str, policy: MLPPolicy, batch: SampleBatch) -> str | None:
+    """Raises unless the policy can read the logs. If that takes an assumption, it says which."""
+    taken = {part: math.prod(shape) for part, shape in policy.layout}
+    logged = {part: x[0].size for part, x in policies.named_leaves(batch["obs"]).items()}
+    is_flat = len(logged) == 1
+    if logged != taken and not (is_flat and sum(logged.values()) == sum(taken.values())):
+        raise ValueError(
+            f"The policy at {name} takes observations of {_sizes(taken)}, and those in the logs "
+            f"have {_sizes(logged)}."
+        )
+    actions = batch["actions"]
+    if not isinstance(actions, jax.Array) or actions.shape[1:] not in _action_shapes(policy):
+        raise ValueError(
+            f"The policy at {name} gives actions of shape {policy.log_scale.shape}, and those in "
+            f"the logs have {jax.tree.map(lambda x: x.shape[1:], actions)}."
+        )
+    if not jnp.issubdtype(actions.dtype, jnp.floating):
+        raise ValueError(
+            f"The logged actions are whole numbers, as discrete ones are, and the policy at {name} "
+            "is continuous."
+        )
+    if logged != taken and len(taken) > 1:
+        return f"Each logged observation is one vector, which was read as {_sizes(taken)}."
+    return None
+
+
+def _action_shapes(policy: MLPPolicy) -> list[tuple[int, ...]]:
+    return [(), (1,)] if policy.log_scale.size == 1 else [policy.log_scale.shape]
+
+
+def _sizes(sizes: dict[str, int]) -> str:
+    return ", ".join(
+        f"{name} ({size})" if name else f"{size} numbers" for name, size in sizes.items()
+    )
+
+
+def _truths(
+    path: Path, saved: dict[str, MLPPolicy], gamma: float, deterministic: bool, horizon: int
+) -> dict[str, float]:
+    try:
+        record = json.loads(path.read_bytes())
+        rows = {
+            row["fingerprint"]: (float(row["value"]), int(row["horizon"]))
+            for row in record["policies"]
+        }
+        settings = float(record["gamma"]), record["deterministic"]
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not what `jaxrl evaluate --json` prints: {cause}") from error
+    wanted = f"--gamma {gamma:g} --steps {horizon}" + " --deterministic" * deterministic
+    advice = f"Run `jaxrl evaluate` on every policy, with {wanted}."
+    if settings != (gamma, deterministic):
+        raise ValueError(
+            f"{path} has gamma {settings[0]:g} and deterministic {settings[1]}. {advice}"
+        )
+    truths = {}
+    for name, policy in saved.items():
+        truths[name], steps = rows.get(trees.fingerprint(policy), (math.nan, horizon))
+        if not math.isfinite(truths[name]):
+            raise ValueError(f"{path} has no value for the policy that is now at {name}. {advice}")
+        if steps != horizon:
+            raise ValueError(f"{path} is of {steps} steps, and the logs are of {horizon}. {advice}")
+    return truths

@@ -1,0 +1,106 @@
+"""The report's pictures. They name a policy by its number in the tables."""
+
+from __future__ import annotations
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxrl.cli.ope.estimation import METHODS, WITH_WEIGHTS
+from jaxrl.cli.ope.tables import Summary
+from jaxrl.cli.ope.verdicts import LEAST_ESS, MOST_NOVELTY, UNTRUSTED
+
+_BLUE, _AMBER = "#1f66b3", "#d98a00"
+
+
+def intervals(summary: Summary) -> bytes:
+    """A panel for each estimator, as one's wild estimates would flatten the others'."""
+    figure, panels = _figure(len(summary["estimators"]), len(summary["policies"]))
+    for axes, method in zip(panels, summary["estimators"], strict=True):
+        places, is_untrusted = (
+            _places(axes, summary),
+            _column(summary, method, "verdict") == UNTRUSTED,
+        )
+        values, lows, highs = (
+            _column(summary, method, f"v_target{x}").astype(float) for x in ("", "_low", "_high")
+        )
+        axes.axvline(summary["v_behavior"], color="0.6", linestyle=":", label="the logs' value")
+        for label, color, rows in (
+            ("estimate", _BLUE, ~is_untrusted),
+            (UNTRUSTED, _AMBER, is_untrusted),
+        ):
+            axes.hlines(places[rows], lows[rows], highs[rows], color=color)
+            axes.plot(values[rows], places[rows], "o", color=color, label=label)
+        if summary["scores"]:
+            truths = [row["truth"] for row in summary["policies"]]
+            axes.plot(truths, places, "|", color="black", markersize=14, label="truth")
+        axes.set(title=METHODS[method], xlabel="value")
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
+    return _png(figure)
+
+
+def diagnostics(summary: Summary) -> bytes:
+    methods = summary["estimators"]
+    weighted = [name for name in methods if name in WITH_WEIGHTS][:1]
+    shown = weighted + [name for name in methods if name not in WITH_WEIGHTS]
+    figure, panels = _figure(len(shown), len(summary["policies"]))
+    for axes, method in zip(panels, shown, strict=True):
+        if method == "fqe":
+            _plot_training(axes, summary)
+        elif method == "model":
+            novelty = 100 * _column(summary, method, "novelty").astype(float)
+            axes.barh(_places(axes, summary), novelty, color=_BLUE)
+            axes.axvline(100 * MOST_NOVELTY, color=_AMBER)
+            axes.set(title="novelty: trust left of the line", xlabel="% of simulated time")
+        else:
+            sizes = _column(summary, method, "ess").astype(float)
+            axes.barh(_places(axes, summary), sizes, color=_BLUE)
+            axes.axvline(LEAST_ESS, color=_AMBER)
+            axes.set(title="ESS: trust right of the line", xlabel="effective episodes")
+            axes.set(xscale="log", xlim=(0.5, 2 * max(LEAST_ESS, summary["episodes"])))
+    return _png(figure)
+
+
+def _plot_training(axes: Axes, summary: Summary) -> None:
+    for rank, row in enumerate(summary["policies"], 1):
+        own = row["estimates"]["fqe"]
+        values = np.array(own["values"], float).mean(axis=0)
+        done = np.linspace(0, 100, len(values) + 1)[1:]
+        axes.plot(done, values, color=_BLUE if own["converged"] else _AMBER)
+        axes.annotate(f" #{rank}", (100, values[-1]), va="center")
+    axes.set(
+        title="fitted Q: trust once level", xlabel="% of training", ylabel="value", xlim=(0, 112)
+    )
+
+
+def _figure(count: int, policies: int) -> tuple[Figure, list[Axes]]:
+    rows, columns = math.ceil(count / 3), min(count, 3)
+    size = max(3.3 * columns, 6), rows * max(2.6, 1.2 + 0.22 * policies)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _places(axes: Axes, summary: Summary) -> np.ndarray:
+    places = np.arange(len(summary["policies"])) + 1
+    axes.set_yticks(places, [f"#{place}" for place in places])
+    axes.set_ylim(len(places) + 0.6, 0.4)
+    return places
+
+
+def _column(summary: Summary, method: str, name: str) -> Any:
+    return np.array([row["estimates"][method][name] for row in summary["policies"]])
+
+
+def _png(figure: Figure) -> bytes:
+    with io.BytesIO() as file:
+        figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
+        return file.getvalue()

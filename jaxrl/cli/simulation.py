@@ -1,0 +1,106 @@
+"""The work of `jaxrl collect` and `jaxrl evaluate`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from rich import progress
+from rich.console import Console
+
+from jaxrl import trees
+from jaxrl.batch import SampleBatch
+from jaxrl.cli import tasks
+from jaxrl.control import Environment
+from jaxrl.io import files
+from jaxrl.io.logs import writing
+from jaxrl.policies import MLPPolicy
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    task: str | None
+    episodes: int
+    steps: int
+    action_repeat: int
+    deterministic: bool
+    seed: int
+
+
+def collect(
+    path: Path, out: Path, overwrite: bool, settings: Settings, console: Console
+) -> dict[str, Any]:
+    """Writes the log `out`, and returns a summary of it."""
+    writing.writer_of(out)
+    if out.is_file() and not overwrite:
+        raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
+    with files.drafting(out) as draft:
+        policy, env, task = tasks.open_policy(path, settings.task, settings.action_repeat)
+        # Episodes must be independent, also of other policies' and of the truth at the same seed.
+        key = jax.random.fold_in(jax.random.key(settings.seed), trees.checksum(policy)[0])
+        first, *others = _run(env, policy, key, settings, settings.deterministic, console)
+        batch = first.concat(*others)
+        writing.write_batch(draft, batch)
+    return {
+        "command": "collect",
+        "policy": str(path),
+        "task": task,
+        "seed": settings.seed,
+        "out": str(out),
+        "episodes": settings.episodes,
+        "rows": batch.count,
+        "return": float(_returns(batch, 1.0).mean()),
+        "diverged": int(batch["diverged"].sum()),
+    }
+
+
+def evaluate(
+    paths: Sequence[Path], gamma: float, settings: Settings, console: Console
+) -> dict[str, Any]:
+    """Every policy meets the same starts, so that their differences are less noisy."""
+    opened = [tasks.open_policy(path, settings.task, settings.action_repeat) for path in paths]
+    rows = []
+    for path, (policy, env, task) in zip(paths, opened, strict=True):
+        figures: dict[str, list[float]] = {"return": [], "value": []}
+        diverged, horizon = 0, min(settings.steps, env._settings.step_limit)
+        for mode in {True, settings.deterministic}:
+            for part in _run(env, policy, jax.random.key(settings.seed), settings, mode, console):
+                diverged += int(part["diverged"].sum())
+                if mode:
+                    figures["return"] += _returns(part, 1.0).tolist()
+                if mode == settings.deterministic:
+                    figures["value"] += _returns(part, gamma).tolist()
+        row: dict[str, Any] = {"policy": str(path), "fingerprint": trees.fingerprint(policy)}
+        row |= {"task": task, "horizon": horizon, "diverged": diverged}
+        for name, values in figures.items():
+            error = np.std(values, ddof=1) / math.sqrt(len(values))
+            row |= {name: float(np.mean(values)), f"{name}_standard_error": float(error)}
+        rows.append(row)
+    summary = {"command": "evaluate", "seed": settings.seed, "episodes": settings.episodes}
+    return summary | {"gamma": gamma, "deterministic": settings.deterministic, "policies": rows}
+
+
+def _run(
+    env: Environment,
+    policy: MLPPolicy,
+    key: jax.Array,
+    settings: Settings,
+    mode: bool,
+    console: Console,
+) -> Iterator[SampleBatch]:
+    with progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        running = bar.add_task("Simulating", total=settings.episodes)
+        for part in tasks.episodes(env, policy, key, settings.episodes, settings.steps, mode):
+            bar.advance(running, int(np.sum(part["t"] == 0)))
+            yield part
+
+
+def _returns(batch: SampleBatch, gamma: float) -> np.ndarray:
+    """Of each episode, whose rows lie together."""
+    t, rewards = np.asarray(batch["t"]), np.asarray(batch["rewards"], float)
+    return np.add.reduceat(rewards * gamma**t, np.flatnonzero(t == 0))

@@ -1,0 +1,27 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A file to write, which replaces `path` if the block succeeds. Its folder is checked first."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".draft.", dir=path.parent)
+    except OSError as error:
+        raise OSError(f"Cannot write in the folder {path.parent}: {error.strerror}.") from error
+    with scratch:
+        draft = Path(scratch.name, path.name)
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file)
+        draft.replace(path)
