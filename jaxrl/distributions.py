@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,10 +46,10 @@ class Categorical(Distribution):
     logits: jax.Array
 
     def log_prob(self, action: ArrayLike) -> jax.Array:
-        log_probs = jax.nn.log_softmax(jnp.asarray(self.logits))
+        log_probs = self._log_probs()
         chosen = _one_action(action, log_probs.shape[:-1])[..., None]
         choices = jnp.broadcast_to(jnp.arange(log_probs.shape[-1]), log_probs.shape)
-        return jnp.where(choices == chosen, log_probs, -jnp.inf).max(axis=-1).sum()
+        return _over_choices(jnp.maximum, jnp.where(choices == chosen, log_probs, -jnp.inf)).sum()
 
     def sample(self, key: jax.Array) -> jax.Array:
         return jax.random.categorical(key, jnp.asarray(self.logits))
@@ -56,8 +58,18 @@ class Categorical(Distribution):
         return jnp.argmax(jnp.asarray(self.logits), axis=-1)
 
     def entropy(self) -> jax.Array:
-        log_probs = jax.nn.log_softmax(jnp.asarray(self.logits))
+        log_probs = self._log_probs()
         return -jnp.sum(jnp.exp(log_probs) * jnp.where(jnp.isneginf(log_probs), 0, log_probs))
+
+    def _log_probs(self) -> jax.Array:
+        logits = jnp.asarray(self.logits, float)
+        shifted = logits - jax.lax.stop_gradient(_over_choices(jnp.maximum, logits))[..., None]
+        return shifted - jnp.log(_over_choices(jnp.add, jnp.exp(shifted)))[..., None]
+
+    def _mean(self, values: jax.Array) -> jax.Array:
+        """Of a value for each choice. That of an impossible choice need not be finite."""
+        chances = jnp.exp(self._log_probs())
+        return _over_choices(jnp.add, chances * jnp.where(chances == 0, 0, values))
 
 
 class Normal(Distribution):
@@ -126,6 +138,13 @@ class SquashedNormal(Distribution):
     def _squash(self, raw: jax.Array) -> jax.Array:
         _, _, low, high = self._parameters()
         return jnp.clip((low + high) / 2 + (high - low) / 2 * jnp.tanh(raw), low, high)
+
+
+def _over_choices(combine: Any, x: jax.Array) -> jax.Array:
+    """Reduces the last axis. On a CPU, XLA takes three times as long if that is short."""
+    if x.shape[-1] > 16:
+        return combine.reduce(x, axis=-1)
+    return functools.reduce(combine, jnp.unstack(x, axis=-1))
 
 
 def _log_tanh_slope(x: jax.Array) -> jax.Array:

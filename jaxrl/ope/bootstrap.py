@@ -12,7 +12,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxrl.ope.episodes import Episodes, accumulate
+from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.segments import accumulate
 from jaxrl.ope.terms import Terms, segment_logsumexp
 
 _GROUPS = 256

@@ -13,10 +13,11 @@ from jaxrl import trees
 from jaxrl.batch import SampleBatch
 from jaxrl.ope import blocks, fitted_q, target
 from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.faults import Faults
 from jaxrl.ope.fitted_q import FittedQ
 from jaxrl.ope.importance import Reweighting, TermEstimator
 from jaxrl.ope.learning import Learner, Metrics
-from jaxrl.ope.returns import Faults, Rows
+from jaxrl.ope.returns import Rows
 from jaxrl.ope.terms import Terms
 from jaxrl.ope.transitions import Transitions
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax.typing import ArrayLike
 
 from jaxrl.batch import SampleBatch, schema
-from jaxrl.ope import ordering
+from jaxrl.ope import ordering, segments
 
 
 class Episodes(struct.PyTreeNode):
@@ -30,11 +29,10 @@ class Episodes(struct.PyTreeNode):
     @classmethod
     def find(cls, batch: SampleBatch) -> Self:
         """Groups rows by `eps_id` or, without it, splits them at each end, and where `t` falls."""
-        rows, order = batch.flatten(), jnp.arange(batch.count)
+        rows, order = batch.flatten(), ordering.row_numbers(batch.count)
         if "eps_id" in rows:
             order = ordering.by_id_and_time(rows["eps_id"], rows.get("t", order))
-            ids = rows["eps_id"][order]
-            is_first = (ids != jnp.roll(ids, 1)).at[0].set(True)
+            is_first = jnp.append(True, rows["eps_id"][order[1:]] != rows["eps_id"][order[:-1]])
         elif rows.keys() & {"t", *schema.ENDS} or len(batch.shape) > 1:
             is_first = (order % batch.shape[-1] == 0) | jnp.roll(_ended(batch), 1)
             if "t" in rows:
@@ -44,7 +42,7 @@ class Episodes(struct.PyTreeNode):
                 "The batch does not say where episodes end. It needs one of the columns "
                 f"eps_id, t, {', '.join(schema.ENDS)}."
             )
-        return cls(order, *ordering.count_runs(is_first))
+        return cls(order, *segments.count(is_first))
 
     @property
     def is_last(self) -> jax.Array:
@@ -71,23 +69,33 @@ class Episodes(struct.PyTreeNode):
 
     def faults(self, batch: SampleBatch) -> dict[str, jax.Array]:
         """The arranged rows that cannot be the next step of their episode, by cause."""
-        follows, time = self.step > 0, self.arrange(batch["t"]) if "t" in batch else self.step
-        advance, ended = time - jnp.roll(time, 1), self.arrange(_ended(batch))
+        before = self.order[jnp.maximum(ordering.row_numbers(batch.count), 1) - 1]
+        follows, ended, advance = self.step > 0, _ended(batch)[before], jnp.array(1)
+        if "t" in batch:
+            advance = self.arrange(batch["t"]) - batch["t"].ravel()[before]
         agents = ", as agents that share a policy do" * ("agent_index" in batch)
         return {
             f"repeats the eps_id and t of another{agents}": follows & (advance <= 0),
             "comes after a gap in its episode's t": follows & (advance > 1),
-            "shares its eps_id with an episode that has ended": follows & jnp.roll(ended, 1),
+            "shares its eps_id with an episode that has ended": follows & ended,
         }
 
     def cumsum(self, x: jax.Array) -> jax.Array:
         """Running sums that restart with each episode. One episode never affects another's."""
-        return accumulate(jnp.add, x, self.step, self.step.max())
+        return segments.cumsum(x, self.step)
 
     def moments_of_sums(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mean and standard deviation, over episodes, of the sum of `x` in each."""
-        mean, sums = x.sum() / self.count, jax.ops.segment_sum(x, self.number, len(x))
-        return mean, jnp.std(sums, where=jnp.arange(len(x)) < self.count)
+        return self.describe(x, lambda sums, real: (sums.mean(where=real), sums.std(where=real)))
+
+    def describe(self, x: jax.Array, statistic: Callable[[jax.Array, jax.Array], Any]) -> Any:
+        """`statistic(sums, real)` of each episode's sum of `x`. Padding is not `real`."""
+
+        def padded(room: int) -> Any:
+            sums = jax.ops.segment_sum(x, self.number, room, indices_are_sorted=True)
+            return statistic(sums, jnp.arange(room) < self.count)
+
+        return segments.with_room(self.count, len(x), padded)
 
 
 def _ended(batch: SampleBatch) -> jax.Array:
@@ -97,24 +105,3 @@ def _ended(batch: SampleBatch) -> jax.Array:
         if name in batch:
             ended |= batch[name].ravel() != 0
     return ended
-
-
-def accumulate(
-    combine: Callable[[jax.Array, jax.Array], jax.Array],
-    x: jax.Array,
-    behind: jax.Array,
-    reach: ArrayLike,
-) -> jax.Array:
-    """Combines each item of the last axis with the `behind` before it, of which `reach` matter.
-
-    Each pass doubles the span. Unlike `associative_scan`, that compiles one body for all passes.
-    """
-    places = jnp.arange(x.shape[-1])
-
-    def widen(x: jax.Array, span: jax.Array) -> jax.Array:
-        return jnp.where(behind >= span, combine(x[..., jnp.maximum(places - span, 0)], x), x)
-
-    def one_pass(x: jax.Array, span: jax.Array) -> tuple[jax.Array, None]:
-        return jax.lax.cond(span <= reach, widen, lambda x, _: x, x, span), None
-
-    return jax.lax.scan(one_pass, x, 2 ** jnp.arange((len(places) - 1).bit_length()))[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import collections
 from typing import Any
 
 import jax
@@ -12,11 +13,14 @@ from flax import struct
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.ope import behavior, blocks, bootstrap, target
 from jaxrl.ope.behavior import FittedBehavior
+from jaxrl.ope.faults import Faults
 from jaxrl.ope.learning import Learner, Metrics
-from jaxrl.ope.returns import Faults, Results, ReturnEstimator, Rows
+from jaxrl.ope.returns import Results, ReturnEstimator, Rows
 from jaxrl.ope.terms import Terms
 from jaxrl.ope.transitions import Transitions
 from jaxrl.policies import Policy
+
+_NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
 
 
 class TermEstimator(ReturnEstimator):
@@ -77,39 +81,38 @@ class Reweighting(TermEstimator):
         super()._check_columns(batch)
 
     def _weigh_rows(self, batch: SampleBatch, rows: Rows) -> tuple[Rows, Faults]:
-        episodes, flat = rows.episodes, batch.flatten()
+        flat = batch.flatten()
+        log_ratios, placeholder, faults = blocks.each(
+            lambda row: self._log_ratio(jax.tree.map(lambda x: x[row], dict(flat))),
+            rows.episodes.order,
+        )
+        log_weights = rows.episodes.cumsum(log_ratios)
+        return rows.replace(log_weights=log_weights, placeholder=placeholder), faults
 
-        def judge(observation: Any, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-            distribution = self._distribution(observation)
-            return distribution.log_prob(action), target.allows(distribution, action)
-
-        log_probs, allowed = map(episodes.arrange, blocks.each(judge, flat["obs"], flat["actions"]))
-        logged, faults = jax.tree.map(episodes.arrange, self._logged(flat))
-        log_ratios, placeholder = log_probs - logged, rows.placeholder
-        if "diverged" in batch:
-            is_stand_in = (logged == 0) | jnp.isnan(log_ratios)
-            placeholder = (episodes.arrange(batch["diverged"]) != 0) & is_stand_in
-            log_ratios = jnp.where(placeholder, 0, log_ratios)
-        return rows.replace(log_weights=episodes.cumsum(log_ratios), placeholder=placeholder), {
-            "has an action that is none of the policy's choices, which count from 0": ~allowed,
+    def _log_ratio(self, row: dict[str, Any]) -> tuple[jax.Array, jax.Array, Faults]:
+        """Also whether the row's action is a placeholder."""
+        distribution, (logged, faults) = self._distribution(row["obs"]), self._logged(row)
+        log_ratio = distribution.log_prob(row["actions"]) - logged
+        placeholder = (row.get("diverged", 0) != 0) & ((logged == 0) | jnp.isnan(log_ratio))
+        log_ratio = jnp.where(placeholder, 0, log_ratio)
+        faults = {
+            _NO_CHOICE: ~target.allows(distribution, row["actions"]),
             **faults,
-            "is given a probability of NaN by the policy": jnp.isnan(log_ratios),
+            "is given a probability of NaN by the policy": jnp.isnan(log_ratio),
         }
+        return log_ratio, placeholder, collections.OrderedDict(faults)  # JAX would sort a dict
 
-    def _logged(self, flat: SampleBatch) -> tuple[jax.Array, Faults]:
-        """The log-probability with which each action was taken."""
-        if (policy := self.behavior) is not None:
-            columns = flat["obs"], flat["actions"]
-            logged = blocks.each(
-                lambda obs, action: policy.distribution(obs).log_prob(action), *columns
-            )
+    def _logged(self, row: dict[str, Any]) -> tuple[jax.Array, Faults]:
+        """The log-probability with which the action was taken."""
+        if self.behavior is not None:
+            logged = self.behavior.distribution(row["obs"]).log_prob(row["actions"])
             return logged, {"has an action that `behavior` never takes": ~jnp.isfinite(logged)}
-        logged = flat["action_logp"] if "action_logp" in flat else jnp.log(flat["action_prob"])
+        logged = row["action_logp"] if "action_logp" in row else jnp.log(row["action_prob"])
         usable = jnp.isfinite(logged)
         faults = {"has a probability that is not positive, or that needs action_logp": ~usable}
-        if "action_prob" in flat:
+        if "action_prob" in row and "action_logp" in row:
             agrees = jnp.isclose(
-                flat["action_prob"], jnp.exp(logged), *schema.PROBABILITY_TOLERANCES
+                row["action_prob"], jnp.exp(logged), *schema.PROBABILITY_TOLERANCES
             )
             faults["has an action_prob that contradicts its action_logp"] = usable & ~agrees
         return logged, faults

@@ -12,8 +12,9 @@ from jax.scipy.special import betainc
 from jaxrl.batch import SampleBatch
 from jaxrl.ope import dynamics
 from jaxrl.ope.dynamics import DynamicsEnsemble, Fit, Member
+from jaxrl.ope.faults import Faults
 from jaxrl.ope.learning import Learner, Metrics
-from jaxrl.ope.returns import Faults, Results, ReturnEstimator, Rows
+from jaxrl.ope.returns import Results, ReturnEstimator, Rows
 from jaxrl.ope.transitions import Transitions
 
 _WATCHED = 8  # rollouts on which the members are compared, at each step

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import abc
-import collections
 import math
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax.scipy.special import logsumexp, xlogy
 
 from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimator import OffPolicyEstimator
+from jaxrl.ope.faults import Faults, Finding
 from jaxrl.ope.learning import Learner, Metrics
 from jaxrl.ope.transitions import Transitions
 
 Results = dict[str, jax.Array]
-
-Faults = dict[str, jax.Array]
-"""For each thing that can be wrong with a row, the arranged rows that it is wrong with."""
 
 
 class Rows(struct.PyTreeNode):
@@ -71,8 +67,8 @@ class ReturnEstimator(OffPolicyEstimator):
         weighted ones are worth. Unusable data raises, or under `jit` gives NaN.
         """
         self, batch = self._prepare(batch)
-        results, firsts = self._estimate(batch, jax.random.key(0) if key is None else key)
-        _raise_first(firsts, batch)
+        results, finding = self._estimate(batch, jax.random.key(0) if key is None else key)
+        finding.check(batch)
         return results
 
     def train(
@@ -86,10 +82,10 @@ class ReturnEstimator(OffPolicyEstimator):
             return self, {}
         ready, batch = self._prepare(batch)
         ready = ready.replace(**{name: x.replace(_fit=None) for name, x in learners.items()})
-        logs, firsts = _transitions(batch)
-        _raise_first(firsts, batch)
+        logs, finding = _transitions(batch)
+        finding.check(batch)
         ready._check_logs(logs)
-        fits, metrics = ready._train(logs, firsts, jax.random.key(0) if key is None else key)
+        fits, metrics = ready._train(logs, finding, jax.random.key(0) if key is None else key)
         return self.replace(**{k: x.replace(_fit=fits[k]) for k, x in learners.items()}), metrics
 
     @abc.abstractmethod
@@ -137,12 +133,12 @@ class ReturnEstimator(OffPolicyEstimator):
 
     @jax.jit
     def _train(
-        self, logs: Transitions, firsts: Results, key: jax.Array
+        self, logs: Transitions, finding: Finding, key: jax.Array
     ) -> tuple[dict[str, Any], Metrics]:
-        return _spoil(self._learn(logs, key), firsts, len(logs.rewards))
+        return finding.spoil(self._learn(logs, key))
 
     @jax.jit
-    def _estimate(self, batch: SampleBatch, key: jax.Array) -> tuple[Results, Results]:
+    def _estimate(self, batch: SampleBatch, key: jax.Array) -> tuple[Results, Finding]:
         episodes = Episodes.find(batch)
         rewards, zeros = episodes.arrange(batch["rewards"].astype(float)), jnp.zeros(batch.count)
         rows = Rows(episodes, rewards, xlogy(episodes.step, self.gamma), zeros, zeros != 0)
@@ -151,50 +147,27 @@ class ReturnEstimator(OffPolicyEstimator):
 
         v_behavior, v_behavior_std = episodes.moments_of_sums(rewards * jnp.exp(rows.log_discounts))
         v_delta = results["v_target"] - v_behavior
+        last_weights = jnp.where(episodes.is_last, rows.log_weights, 0)
         results |= {
             "v_behavior": v_behavior,
             "v_behavior_std": v_behavior_std,
             "v_delta": v_delta,
             "v_gain": 1 + v_delta / jnp.maximum(jnp.abs(v_behavior), 1e-8),
-            "ess": _effective_sample_size(jnp.where(episodes.is_last, rows.log_weights, -jnp.inf)),
+            "ess": episodes.describe(last_weights, _effective_sample_size),
         }
-        firsts = _firsts(batch, episodes, weight_faults | value_faults)
-        return _spoil(results, firsts, batch.count), firsts
+        finding = Finding.of(batch, episodes, weight_faults | value_faults)
+        return finding.spoil(results), finding
 
 
 @jax.jit
-def _transitions(batch: SampleBatch) -> tuple[Transitions, Results]:
+def _transitions(batch: SampleBatch) -> tuple[Transitions, Finding]:
     logs = Transitions.of(batch, Episodes.find(batch))
-    return logs, _firsts(batch, logs.episodes, logs.faults())
+    return logs, Finding.of(batch, logs.episodes, logs.faults())
 
 
-def _firsts(batch: SampleBatch, episodes: Episodes, more: Faults) -> Results:
-    """The first row with each kind of fault: one past the end for none."""
-    faults = {"has a reward that is not finite": ~jnp.isfinite(episodes.arrange(batch["rewards"]))}
-    return collections.OrderedDict(  # `jit` would sort a dict, and causes precede effects
-        (fault, jnp.min(episodes.order, where=where, initial=batch.count))
-        for fault, where in (faults | episodes.faults(batch) | more).items()
-    )
-
-
-def _raise_first(firsts: Results, batch: SampleBatch) -> None:
-    for fault, row in firsts.items():
-        if not isinstance(row, jax.core.Tracer) and int(row) < batch.count:
-            place = ", ".join(map(str, np.unravel_index(row, batch.shape)))
-            raise ValueError(f"Row {place} of the batch {fault}.")
-
-
-def _spoil(tree: Any, firsts: Results, count: int) -> Any:
-    """Makes every float NaN if there is a fault, as nothing can raise under `jit`."""
-    is_sound = jnp.stack(list(firsts.values())).min() == count
-    return jax.tree.map(
-        lambda x: jnp.where(is_sound, x, jnp.nan) if jnp.issubdtype(x.dtype, jnp.floating) else x,
-        tree,
-    )
-
-
-def _effective_sample_size(log_weights: jax.Array) -> jax.Array:
+def _effective_sample_size(log_weights: jax.Array, real: jax.Array) -> jax.Array:
     """Kish's (sum w)^2 / sum w^2, or 0 if every weight is 0."""
+    log_weights = jnp.where(real, log_weights, -jnp.inf)
     relative = log_weights - log_weights.max()
     size = jnp.exp(2 * logsumexp(relative) - logsumexp(2 * relative))
     return jnp.where(jnp.isneginf(log_weights.max()), 0, size)

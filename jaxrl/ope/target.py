@@ -72,9 +72,7 @@ def expectation(
         case Certain():
             return function(distribution.action)
         case Categorical() if jnp.ndim(distribution.logits) == 1:
-            chances = jax.nn.softmax(jnp.asarray(distribution.logits, float))
-            values = jax.vmap(function)(jnp.arange(len(chances)))
-            return jnp.sum(chances * jnp.where(chances == 0, 0, values))
+            return distribution._mean(jax.vmap(function)(jnp.arange(len(distribution.logits))))
         case Normal() | SquashedNormal() if num_samples > 1:
             # In mirrored pairs, which cancels the part of the function that is linear in the noise.
             keys = jax.random.split(key, -(-num_samples // 2))

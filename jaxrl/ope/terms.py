@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl.ope.episodes import Episodes, accumulate
+from jaxrl.ope import segments
+from jaxrl.ope.episodes import Episodes
 
 
 class Terms(struct.PyTreeNode):
@@ -29,33 +30,42 @@ class Terms(struct.PyTreeNode):
 
     def log_means(self, episodes: Episodes) -> jax.Array:
         """For each step up to the number of rows, the log of what its weights are divided by."""
-        size = len(self.step)
+        size, last = len(self.step), self.step.max()
+
+        def of_first(steps: int) -> jax.Array:
+            totals = segment_logsumexp(self.log_weights, self.step, steps)
+            if self.normalizer == "running":
+                means = totals - jnp.log(jnp.maximum(jnp.bincount(self.step, length=steps), 1))
+            else:
+                ended = segment_logsumexp(self.last_weights(episodes), self.step + 1, steps)
+                ended = segments.accumulate(_logaddexp, ended, jnp.arange(steps), last)
+                means = _logaddexp(totals, ended) - jnp.log(episodes.count)
+            return jnp.pad(jnp.where(jnp.isneginf(means), 0, means), (0, size - steps))
+
         if self.normalizer == "none":
             return jnp.zeros(size)
-        totals = segment_logsumexp(self.log_weights, self.step, size)
-        if self.normalizer == "running":
-            means = totals - jnp.log(jnp.maximum(jnp.bincount(self.step, length=size), 1))
-        else:
-            ended = segment_logsumexp(self.last_weights(episodes), self.step + 1, size)
-            ended = accumulate(_logaddexp, ended, jnp.arange(size), self.step.max())
-            means = _logaddexp(totals, ended) - jnp.log(episodes.count)
-        return jnp.where(jnp.isneginf(means), 0, means)
+        return segments.with_room(last + 1, size, of_first)
 
     def last_weights(self, episodes: Episodes) -> jax.Array:
         return jnp.where(episodes.is_last, self.log_weights, -jnp.inf)
 
     def products(self, log_means: jax.Array) -> jax.Array:
         """`discount * weight * weighted`, which stays finite where its factors would not."""
-        factors = jnp.exp(self.log_discounts + (self.log_weights - log_means[self.step]))
+        divisors = 0 if self.normalizer == "none" else _look_up(log_means, self.step)
+        factors = jnp.exp(self.log_discounts + (self.log_weights - divisors))
         return jnp.where(self.weighted == 0, 0, self.weighted * factors)
 
 
-def segment_logsumexp(x: jax.Array, segments: jax.Array, size: int) -> jax.Array:
+def segment_logsumexp(x: jax.Array, ids: jax.Array, size: int) -> jax.Array:
     """Segments beyond `size` are left out."""
-    peak = jax.lax.stop_gradient(jax.ops.segment_max(x, segments, size))
+    peak = jax.lax.stop_gradient(jax.ops.segment_max(x, ids, size))
     peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    total = jax.ops.segment_sum(jnp.exp(x - peak[segments]), segments, size)
+    total = jax.ops.segment_sum(jnp.exp(x - _look_up(peak, ids)), ids, size)
     return jnp.where(total == 0, -jnp.inf, peak + jnp.log(jnp.where(total == 0, 1, total)))
+
+
+def _look_up(table: jax.Array, places: jax.Array) -> jax.Array:
+    return table.at[places].get(mode="clip", wrap_negative_indices=False)
 
 
 def _logaddexp(a: jax.Array, b: jax.Array) -> jax.Array:
