@@ -1,6 +1,7 @@
 """How well each estimator ranks policies whose true values are simulated. A miss exits with 1.
 
-A seed's candidates are snapshots of one PPO run, and its logs come from snapshots of another.
+A seed's candidates are snapshots of one PPO run. Half of its logs come from other snapshots of that
+run, and half from another run, which may have found another gait.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ LOGGERS, LOGGED_EPISODES = 6, 64  # of each
 SNAPSHOTS, PILOT_EPISODES = 50, 64
 LEAST_GAP = 3  # standard errors, between the true values of any two candidates
 RECOMMENDED = "model-based"
+FOREIGN = "model-based, on the other run alone"
 TRAINING = {
     "cartpole-swingup": (50, {}),
     "reacher-easy": (100, {"gamma": 0.99, "gae_lambda": 0.95}),
@@ -68,6 +70,11 @@ def spread(values: np.ndarray, count: int) -> list[int]:
     return [*chosen[: count - 1], order[-1]]
 
 
+def log(env: jaxrl.Environment, policies: list[jaxrl.Policy], key: jax.Array) -> jaxrl.SampleBatch:
+    pairs = zip(policies, jax.random.split(key, len(policies)), strict=True)
+    return jaxrl.concat_samples([jaxrl.rollout(env, *x, LOGGED_EPISODES, STEPS) for x in pairs])
+
+
 def estimate(
     policies: list[jaxrl.Policy], logs: jaxrl.SampleBatch, key: jax.Array
 ) -> dict[str, list[Any]]:
@@ -96,24 +103,30 @@ def estimate(
 def measure(task: str, seed: int) -> dict[str, Any]:
     env, key = jaxrl.suite.load(*task.split("-")), jax.random.key(seed)
     snapshots, values = train(task, seed)
-    policies = [snapshots[number] for number in spread(values, CANDIDATES)]
+    chosen = spread(values, CANDIDATES)
+    policies = [snapshots[number] for number in chosen]
     returns = np.array([simulate(env, policy, 2000 + seed, TRUTH_EPISODES) for policy in policies])
     truths = returns.mean(axis=1)
     gaps = np.diff(returns[np.argsort(truths)], axis=0)  # the candidates share their starts
 
+    rest = np.setdiff1d(np.arange(len(values)), chosen)
+    kin = [snapshots[number] for number in rest[spread(values[rest], LOGGERS // 2)]]
     snapshots, values = train(task, seed + 1)
-    logs = jaxrl.concat_samples(
-        [
-            jaxrl.rollout(env, snapshots[x], jax.random.fold_in(key, x), LOGGED_EPISODES, STEPS)
-            for x in spread(values, LOGGERS)
-        ]
-    )
+    few, many = ([snapshots[x] for x in spread(values, n)] for n in (LOGGERS // 2, LOGGERS))
+    log_key, key = jax.random.split(key)
+    results = estimate(policies, log(env, kin + few, log_key), key)
+
+    logs = log(env, many, log_key)
+    foreign, _ = ope.ModelBased(policies[0], GAMMA).train(logs, key)
+    results[FOREIGN] = [
+        jax.tree.map(float, foreign.replace(policy=x).estimate(logs, key)) for x in policies
+    ]
     return {
         "task": task,
         "seed": seed,
         "truths": truths.tolist(),
         "least_gap": float(np.min(gaps.mean(1) / gaps.std(1) * math.sqrt(TRUTH_EPISODES))),
-        "results": estimate(policies, logs, key),
+        "results": results,
     }
 
 

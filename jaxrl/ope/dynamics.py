@@ -13,12 +13,12 @@ from flax import struct
 from jax.scipy.special import logit
 
 from jaxrl.ope.features import NUM_CATEGORIES, ravel, unravel
-from jaxrl.ope.learning import Learner, Metrics, Network, best, sample
+from jaxrl.ope.learning import GatedNetwork, Learner, Metrics, Network, best, sample
 from jaxrl.ope.transitions import Inputs, Transitions
 
 _OUTCOME_SIZES = (64, 64)
 _LOWEST_LOG_SCALE = -7.0
-_JITTER = 0.12  # strides
+_JITTER = 0.2  # strides
 _FAMILIAR = 0.99  # of the logged rows
 
 
@@ -117,7 +117,7 @@ class Form(struct.PyTreeNode):
 
     def networks(self) -> Member:
         size = 2 * len(self.stride) + NUM_CATEGORIES * len(self.inputs.obs.whole)
-        return Member(Network(self.hidden_sizes, size), Network(_OUTCOME_SIZES, 2))
+        return Member(GatedNetwork(self.hidden_sizes, size), Network(_OUTCOME_SIZES, 2))
 
 
 class Fit(struct.PyTreeNode):
@@ -142,7 +142,7 @@ def fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[Fit
     )
 
     def train(
-        network: Network,
+        network: Network | GatedNetwork,
         row_loss: _Loss,
         optimizer: Any,
         usable: jax.Array,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from jaxrl.ope.transitions import Transitions
 ROUNDS = 20
 SAMPLE = 4096  # rows on which a model is scored
 
+_SMALL = linen.initializers.variance_scaling(1e-4, "fan_in", "normal")
+
 Metrics = dict[str, jax.Array]
 
 
@@ -30,8 +33,24 @@ class Network(linen.Module):
         for size in self.hidden_sizes:
             x = linen.Dense(size, param_dtype=x.dtype)(x)
             x = linen.silu(linen.LayerNorm(param_dtype=x.dtype)(x) if self.layer_norm else x)
-        small = linen.initializers.variance_scaling(1e-4, "fan_in", "normal")
-        return linen.Dense(self.output_size, kernel_init=small, param_dtype=x.dtype)(x)
+        return linen.Dense(self.output_size, kernel_init=_SMALL, param_dtype=x.dtype)(x)
+
+
+class GatedNetwork(linen.Module):
+    """Residual blocks that multiply features, as mechanics does with angles, speeds and forces."""
+
+    hidden_sizes: tuple[int, ...]
+    output_size: int
+
+    @linen.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        dense = functools.partial(linen.Dense, param_dtype=x.dtype)
+        width = max(self.hidden_sizes, default=len(x))
+        x = dense(width)(x)
+        for size in self.hidden_sizes:
+            y = linen.LayerNorm(param_dtype=x.dtype)(x)
+            x += 0.3 * dense(width)(linen.silu(dense(size)(y)) * dense(size)(y))
+        return dense(self.output_size, kernel_init=_SMALL)(x)
 
 
 class Learner(trees.Base, kw_only=True):
