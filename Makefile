@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint benchmark scaling workloads accelerator
+.PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo
@@ -24,8 +24,12 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
-scaling workloads accelerator: $(VENV)/.test
+scaling workloads accelerator ope_accuracy: $(VENV)/.test
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
+
+ope_speed:
+	$(MAKE) VENV=$(VENV)/peers $(VENV)/peers/.ope-peers
+	$(VENV)/peers/bin/python -m benchmarks.$@ $(ARGS)
 
 # From Python 3.13, dm-control can be installed only without its dependencies.
 $(VENV)/.jaxrl: pyproject.toml
@@ -34,6 +38,6 @@ $(VENV)/.jaxrl: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps "dm-control>=1.0.54,<2"
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev $(VENV)/.benchmark $(VENV)/.warp: $(VENV)/.%: $(VENV)/.jaxrl
+$(addprefix $(VENV)/.,test dev benchmark warp ope-peers): $(VENV)/.%: $(VENV)/.jaxrl
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -27,6 +27,7 @@ class Timing:
     setup_seconds: float  # imports, loading and compiling
     peak_megabytes: float  # of host memory
     buffer_megabytes: float  # that XLA plans for a run, if the contender says
+    value: float  # that a run computed, if the contender says
 
     @property
     def rate(self) -> float:
@@ -42,7 +43,7 @@ def compare(contenders: Mapping[str, Callable[[], Run]], rounds: int) -> dict[st
         setups = {n: w.submit(_set_up, contenders[n], cache).result() for n, w in workers.items()}
         rates = [{n: w.submit(_rate).result() for n, w in workers.items()} for _ in range(rounds)]
         return {
-            name: Timing([row[name] for row in rates], setups[name], *w.submit(_memory).result())
+            name: Timing([row[name] for row in rates], setups[name], *w.submit(_findings).result())
             for name, w in workers.items()
         }
 
@@ -70,7 +71,8 @@ def _rate() -> float:
     return steps / (time.perf_counter() - start)
 
 
-def _memory() -> tuple[float, float]:
+def _findings() -> tuple[float, float, float]:
     bytes_a_unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_a_unit
-    return peak / 1e6, getattr(_run, "buffer_bytes", math.nan) / 1e6
+    buffers, value = (getattr(_run, name, math.nan) for name in ("buffer_bytes", "value"))
+    return peak / 1e6, buffers / 1e6, value

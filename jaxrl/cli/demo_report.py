@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
 
 POLICY, PICTURE, SUMMARY = "policy", "demo.png", "summary.json"
+_ESTIMATORS = {"is": "IS", "wis": "WIS", "wdr": "WDR", "fqe": "FQE", "model": "Model"}
 
 
 def show(summary: dict[str, Any], out: Path, console: Console) -> None:
@@ -23,36 +25,38 @@ def show(summary: dict[str, Any], out: Path, console: Console) -> None:
         f"{summary['horizon']} steps is estimated from {summary['logged_episodes']:,} episodes "
         f"logged at {summary['logging_skill']:.0%}."
     )
-    headers = ("Skill", "True value", "IS", "Weighted IS", "ESS")
-    table = Table(*(Column(h, justify="right") for h in headers), "Verdict", box=box.SIMPLE_HEAD)
+    headers = ("Skill", "True value", "ESS", *_ESTIMATORS.values())
+    columns = (Column(header, justify="right") for header in headers)
+    table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True)
     for row in summary["estimates"]:
-        table.add_row(
-            f"{row['skill']:.1%}",
-            f"{row['true']:.3f} ± {row['true_standard_error']:.3f}",
-            f"{row['is']:.3f}",
-            f"{row['wis']:.3f}",
-            f"{row['ess']:,.0f}",
-            "usable" if row["trusted"] else "do not trust",
-            style=None if row["trusted"] else "yellow",
+        truth = f"{row['true']:.3f} ± {row['true_standard_error']:.3f}"
+        cells = (
+            Text(f"{row[x]:.3f}!", "yellow") if x in row["untrusted"] else f"{row[x]:.3f}"
+            for x in _ESTIMATORS
         )
+        table.add_row(f"{row['skill']:.1%}", truth, f"{row['ess']:,.0f}", *cells)
     console.print(table)
     console.print(
-        "IS is importance sampling, ± is a standard error, and ESS is the effective sample size. "
-        f"Below an ESS of {summary['trusted_ess']}, a few logged episodes carry all the weight: "
-        "the policy is too far from the logs for importance sampling to say anything about it. "
-        "Above that, plain IS is still noisy, so rank policies by the weighted estimate.\n"
+        "± is a standard error, and ! means: do not trust. Importance sampling (IS), its weighted "
+        "form (WIS) and weighted doubly robust (WDR) reweight the logs. Below an effective sample "
+        f"size (ESS) of {summary['trusted_ess']}, a few episodes carry all the weight, and they "
+        "say nothing. Fitted Q evaluation (FQE) and the model of the dynamics reach further, but "
+        "are only as good as their networks, and can be off without a mark. They get one where "
+        "the policy clearly leaves the ground that the logs cover, and FQE also if its training "
+        "had not settled.\n"
     )
     console.print(f"Wrote {POLICY}, {PICTURE} and {SUMMARY} in {out}", soft_wrap=True)
 
 
 def plot(summary: dict[str, Any], path: Path) -> None:
-    figure = Figure(figsize=(11, 4.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
+    figure = Figure(figsize=(12, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(4, 5))
     _plot_curve(left, summary)
     _plot_estimates(right, summary)
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="lower center")
+    left.legend(frameon=False, loc="lower center")
+    right.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(path, dpi=130)
 
 
@@ -69,12 +73,14 @@ def _plot_estimates(axes: Axes, summary: dict[str, Any]) -> None:
     rows = summary["estimates"]
     places = range(len(rows))
     truths = [row["true"] for row in rows]
-    axes.plot(places, truths, "_", color="black", markersize=30, label="simulated truth")
-    for name, label, marker, shift in (("is", "IS", "s", -0.1), ("wis", "weighted IS", "o", 0.1)):
-        axes.plot([i + shift for i in places], [row[name] for row in rows], marker, label=label)
-    for number, place in enumerate(i for i in places if not rows[i]["trusted"]):
-        warning = None if number else f"ESS below {summary['trusted_ess']}: do not trust"
-        axes.axvspan(place - 0.5, place + 0.5, color="0.92", zorder=0, label=warning)
+    axes.plot(places, truths, "_", color="black", markersize=44)
+    axes.plot([], "_", color="black", markersize=14, label="simulated truth")
+    for number, (name, label) in enumerate(_ESTIMATORS.items()):
+        color, shifted = f"C{number}", [place + 0.14 * (number - 2) for place in places]
+        fills = ["white" if name in row["untrusted"] else color for row in rows]
+        axes.scatter(shifted, [row[name] for row in rows], c=fills, edgecolors=color, zorder=3)
+        axes.plot([], "o", color=color, label=label)
+    axes.plot([], "o", color="0.4", markerfacecolor="white", label="do not trust")
     axes.set_xticks(places, [f"{row['skill']:.1%}\nESS {row['ess']:,.0f}" for row in rows])
     axes.set(title=f"Estimates from logs at {summary['logging_skill']:.0%} skill")
     axes.set(xlabel="skill of the policy", ylabel=f"value of the first {summary['horizon']} steps")

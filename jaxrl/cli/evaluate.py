@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Annotated, Any
 
 import typer
@@ -50,7 +51,7 @@ def _show(summary: dict[str, Any], console: Console) -> None:
     figures = (Column(header, justify="right") for header in ("Return", "Value", "Diverged"))
     table = Table(Column("Policy", overflow="fold"), "Task", *figures, box=box.SIMPLE_HEAD)
     for row in summary["policies"]:
-        means = (f"{row[x]:.4g} ± {row[f'{x}_standard_error']:.2g}" for x in ("return", "value"))
+        means = (_mean(row[x], row[f"{x}_standard_error"]) for x in ("return", "value"))
         table.add_row(row["policy"], row["task"], *means, str(row["diverged"]))
     console.print(table)
     console.print(
@@ -58,3 +59,9 @@ def _show(summary: dict[str, Any], console: Console) -> None:
         f"is that of the policy's mode. The value is discounted by {summary['gamma']:g}, and that "
         f"of its {'mode too' if summary['deterministic'] else 'samples'}."
     )
+
+
+def _mean(mean: float, error: float) -> str:
+    """To the error's second digit."""
+    places = min(max(1 - math.floor(math.log10(error)), 0), 6) if 0 < error < math.inf else 2
+    return f"{mean:.{places}f} ± {error:.{places}f}"

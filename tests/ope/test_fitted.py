@@ -52,6 +52,7 @@ def test_training_that_is_cut_short_says_so():
     assert not metrics["converged"]
 
 
+@pytest.mark.slow
 def test_one_ensemble_values_a_stack_of_policies():
     estimator, _ = ope.ModelBased(Table(TARGET), GAMMA, MODEL, num_rollouts=2048).train(logs())
     stack = np.stack([FAR, BEHAVIOR, 1 - FAR])
@@ -159,6 +160,7 @@ def test_the_ensemble_learns_noisy_dynamics_and_knows_what_it_has_not_seen():
         estimator.replace(policy=Linear(np.nan)).estimate(batch)
 
 
+@pytest.mark.slow
 def test_fitted_q_values_a_deterministic_policy_with_continuous_actions():
     batch, model = linear_logs(), Q.replace(num_folds=1, num_updates=3000, hidden_sizes=(32, 32))
     estimator = ope.DirectMethod(Linear(-0.8), GAMMA, model, deterministic=True, num_resamples=0)
@@ -181,6 +183,7 @@ def bandit(rows=64):
     )
 
 
+@pytest.mark.slow
 def test_no_episode_is_valued_by_a_network_that_saw_it():
     batch = bandit()
 

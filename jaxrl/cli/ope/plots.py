@@ -72,11 +72,9 @@ def _plot_training(axes: Axes, summary: Summary) -> None:
         own = row["estimates"]["fqe"]
         values = np.array(own["values"], float).mean(axis=0)
         done = np.linspace(0, 100, len(values) + 1)[1:]
-        axes.plot(done, values, color=_BLUE if own["converged"] else _AMBER)
-        axes.annotate(f" #{rank}", (100, values[-1]), va="center")
-    axes.set(
-        title="fitted Q: trust once level", xlabel="% of training", ylabel="value", xlim=(0, 112)
-    )
+        axes.plot(done, values, "-" if own["converged"] else ":", label=f"#{rank}")
+    axes.set(title="fitted Q: dotted if unsettled", xlabel="% of training", ylabel="value")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
 
 
 def _figure(count: int, policies: int) -> tuple[Figure, list[Axes]]:

@@ -117,10 +117,10 @@ def _of_models(
     if not own.get("converged", True):
         yield "Fitted Q evaluation had not settled when training ended. Try more --updates."
     for other in witnesses[:1]:
-        if (
-            own["v_target_low"] > other["v_target_high"]
-            or own["v_target_high"] < other["v_target_low"]
-        ):
+        # At three standard errors. One 95% interval in 20 would contradict a perfect model.
+        slack = (other["v_target_high"] - other["v_target_low"]) / 4
+        low, high = other["v_target_low"] - slack, other["v_target_high"] + slack
+        if own["v_target_low"] > high or own["v_target_high"] < low:
             yield "It contradicts the estimate with importance weights, which has enough data."
 
 

@@ -1,0 +1,99 @@
+"""The estimators' speed beside RLlib, NumPy and d3rlpy, and at scale. A miss exits with 1."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import sys
+
+from benchmarks import ope_contenders
+from benchmarks.ope_contenders import Jaxrl, Numpy, Rllib
+from benchmarks.timing import compare, meets
+
+ROWS = 1_000_000
+METHODS = ("IS", "WIS", "DR")
+MODELS = {"linear": (), "64 x 64": (64, 64)}
+FQE_NETWORKS = ((64, 64), (256, 256))
+FQE_BATCH = 256
+
+
+def estimates(rounds: int) -> bool:
+    print("| models | estimator | jaxrl | with an interval | NumPy | RLlib | to NumPy | to RLlib |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    met = []
+    for models, hidden in MODELS.items():
+        for method in METHODS:
+            kinds = {
+                "jaxrl": Jaxrl,
+                "interval": functools.partial(Jaxrl, interval=True),
+                "NumPy": Numpy,
+                "RLlib": Rllib,
+            }
+            timings = compare(
+                {name: functools.partial(x, method, ROWS, hidden) for name, x in kinds.items()},
+                rounds,
+            )
+            ours = timings["jaxrl"]
+            ratios = {peer: ours.rate / timings[peer].rate for peer in ("NumPy", "RLlib")}
+            times = " | ".join(f"{1000 * ROWS / x.rate:,.0f} ms" for x in timings.values())
+            cells = " | ".join(f"{x:.3g}" for x in ratios.values())
+            print(f"| {models} | {method} | {times} | {cells} |", flush=True)
+            for peer, least in (("NumPy", 1.5), ("RLlib", 50)):
+                label = f"{method} with {models} models"
+                met.append(meets(f"{label}, to {peer},", ratios[peer], least=least))
+                # RLlib's WIS is another estimator, when episodes differ in length.
+                if (method, peer) != ("WIS", "RLlib"):
+                    gap = abs(timings[peer].value / ours.value - 1)
+                    met.append(meets(f"{label}: its difference from {peer}", gap, most=1e-4))
+    return all(met)
+
+
+def fitting(rounds: int) -> bool:
+    print("\n| network | jaxrl, updates a second | d3rlpy | ratio |\n|---|--:|--:|--:|")
+    met = []
+    for hidden in FQE_NETWORKS:
+        kinds = {"jaxrl": ope_contenders.jaxrl_fqe, "d3rlpy": ope_contenders.d3rlpy_fqe}
+        runs = {name: functools.partial(x, ROWS, hidden, FQE_BATCH) for name, x in kinds.items()}
+        ours, theirs = (timing.rate for timing in compare(runs, rounds).values())
+        network = " x ".join(map(str, hidden))
+        print(f"| {network} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.3g} |", flush=True)
+        met.append(meets(f"FQE with {network}, to d3rlpy,", ours / theirs, least=2))
+    return all(met)
+
+
+def scaling(rounds: int) -> bool:
+    print("\n| estimator | rows | time | growth | XLA's buffers | growth | process | growth |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    met = []
+    for method in METHODS:
+        runs = {
+            str(rows): functools.partial(Jaxrl, method, rows, (), interval=True)
+            for rows in (ROWS, 10 * ROWS)
+        }
+        small, large = (
+            {
+                "ms": 1000 * int(rows) / timing.rate,
+                "MB of buffers": timing.buffer_megabytes,
+                "MB at the peak": timing.peak_megabytes,
+            }
+            for rows, timing in compare(runs, rounds).items()
+        )
+        growths = {unit: large[unit] / small[unit] for unit in large}
+        cells = (f"{large[x]:,.0f} {x.split()[0]} | {growths[x]:.1f}" for x in large)
+        print(f"| {method} | {10 * ROWS:,} | {' | '.join(cells)} |", flush=True)
+        met += [meets(f"{method}'s growth in {x}", growths[x], most=12) for x in growths]
+    return all(met)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (estimates, fitting, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    met = [parts[name](options.rounds) for name in options.parts]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""`jaxrl ope`, where the reward is the action, so that a policy's value follows from its mean."""
+
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from dm_env import specs
+from scipy import stats
+from typer.testing import CliRunner
+
+import jaxrl
+from jaxrl import trees
+from jaxrl.cli import app
+
+EPISODES, SPAN = 1000, 1 + 0.99 + 0.99**2
+NAME = "<img src=x onerror=alert(1)>[red]&amp;"
+MEANS = {"low": -0.2, NAME: 0.3, "far": 2.5}
+
+
+def policy(mean, observation_size=1):
+    observation, action = (specs.Array((size,), np.float32) for size in (observation_size, 1))
+    blank = jaxrl.MLPPolicy.create({"x": observation}, action, jax.random.key(0), ())
+    return blank.replace(
+        params=jax.tree.map(lambda x: jnp.full_like(x, mean * (x.ndim == 1)), blank.params)
+    )
+
+
+def table():
+    obs, actions = np.random.default_rng(0).normal(size=(2, 3 * EPISODES))
+    ids, t = np.divmod(np.arange(3 * EPISODES), 3)
+    columns = {"eps_id": ids, "t": t, "obs_0": obs, "actions_0": actions, "rewards": actions}
+    return pd.DataFrame(columns | {"action_logp": stats.norm.logpdf(actions)})
+
+
+def truth(**changes):
+    rows = [
+        {"fingerprint": trees.fingerprint(policy(mean)), "value": mean * SPAN, "horizon": 3}
+        for mean in MEANS.values()
+    ]
+    return json.dumps({"gamma": 0.99, "deterministic": False, "policies": rows} | changes)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_logs_and_policies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table().to_csv("logs.csv", index=False)
+    for name, mean in MEANS.items():
+        jaxrl.save_policy(name, policy(mean))
+
+
+def ope(*arguments, estimator="wis"):
+    return CliRunner().invoke(app, ["ope", "logs.csv", *arguments, "--estimator", estimator])
+
+
+def summarize(*arguments, **options):
+    result = ope(*arguments, "--json", **options)
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_it_ranks_and_distrusts_the_policy_far_from_the_logs():
+    Path("truth.json").write_text(truth(), "utf-16")  # as PowerShell redirects
+    summary = summarize(*MEANS, "--truth", "truth.json")
+    assert [row["policy"] for row in summary["policies"]] == ["far", NAME, "low"]
+    far, *near = (row["estimates"]["wis"] for row in summary["policies"])
+    assert far["verdict"] == "do not trust"
+    assert "effective sample size" in far["warnings"][0]
+    for estimate, name in zip(near, (NAME, "low"), strict=True):
+        assert estimate["verdict"] == "usable"
+        assert estimate["v_target_low"] < MEANS[name] * SPAN < estimate["v_target_high"]
+    assert summary["scores"]["wis"]["spearman"] == pytest.approx(1)
+
+
+def test_names_stay_text_in_the_terminal_and_the_report():
+    assert NAME in ope("low", NAME).stdout.replace("\n", "")
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append(dict(attributes))
+    parser.handle_data = texts.append
+    parser.feed(Path("ope-report.html").read_text("utf-8"))
+    assert NAME in texts
+    sources = [tag[x][:22] for tag in tags for x in tag.keys() & {"src", "href"}]
+    assert sources == ["data:image/png;base64,"] * 2
+
+
+def test_wrong_probabilities_are_noticed():
+    table().eval("action_logp = action_logp - 0.2").to_csv("logs.csv", index=False)
+    (warning,) = summarize("low")["policies"][0]["estimates"]["wis"]["warnings"]
+    assert "average 1.22, and should average 1" in warning
+
+
+def test_other_names_for_columns():
+    expected = summarize("low")["policies"]
+    table().rename(columns={"rewards": "score"}).to_csv("logs.csv", index=False)
+    assert summarize("low", "--column", "rewards=score")["policies"] == expected
+
+
+@pytest.mark.slow
+def test_every_estimator_on_logs_with_no_probabilities():
+    table().drop(columns="action_logp").to_csv("logs.csv", index=False)
+    summary = summarize("low", NAME, "--updates", "600", estimator="is,wis,dr,wdr,fqe,model")
+    assert any("no action probabilities" in note for note in summary["notes"])
+    for row in summary["policies"]:
+        assert len(row["estimates"]) == 6
+        for estimate in row["estimates"].values():
+            assert estimate["v_target"] == pytest.approx(MEANS[row["policy"]] * SPAN, abs=0.2)
+            assert estimate["verdict"] != "usable"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["low", "--estimator", "fqee"], "fqe"),
+        (["low", "--column", "score"], "NAME=HEADER"),
+        (["low", "--deterministic"], "Use --estimator model"),
+        (["low", "--out", "logs.csv"], "no earlier report"),
+        (["low", "--truth", "logs.csv"], "logs.csv is not what `jaxrl evaluate --json` prints"),
+        (["low", "--truth", "other.json"], "other.json has gamma 0.9 "),
+        (["low", "--truth", "none.json"], "no value for the policy that is now at low"),
+        (["low", "wide"], "at wide takes observations of x (2)"),
+        (["absent"], "absent"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(arguments, message):
+    Path("other.json").write_text(truth(gamma=0.9))
+    Path("none.json").write_text(truth(policies=[]))
+    jaxrl.save_policy("wide", policy(0.0, observation_size=2))
+    before = {path: path.stat().st_size for path in Path().iterdir()}
+    result = ope(*arguments)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert {path: path.stat().st_size for path in Path().iterdir()} == before
