@@ -29,6 +29,7 @@ SNAPSHOTS, PILOT_EPISODES = 50, 64
 LEAST_GAP = 3  # standard errors, between the true values of any two candidates
 RECOMMENDED = "model-based"
 FOREIGN = "model-based, on the other run alone"
+IF_UNDEFINED = {"spearman": 0, "normalized_regret": 1, "absolute_error": math.inf}
 TRAINING = {
     "cartpole-swingup": (50, {}),
     "reacher-easy": (100, {"gamma": 0.99, "gae_lambda": 0.95}),
@@ -80,6 +81,8 @@ def estimate(
 ) -> dict[str, list[Any]]:
     """For each estimator, its results on each policy. Only `num_action_samples` is no default."""
     model_based, _ = ope.ModelBased(policies[0], GAMMA).train(logs, key)
+    guessing = ope.WeightedImportanceSampling(policies[0], GAMMA, behavior=ope.FittedBehavior())
+    guessing, _ = guessing.train(logs, key)
     results = collections.defaultdict(list)
     for policy in policies:
         direct, metrics = ope.DirectMethod(policy, GAMMA).train(logs, key)
@@ -90,6 +93,7 @@ def estimate(
             "WDR": ope.WeightedDoublyRobust(policy, GAMMA, **with_q),
             "DR": ope.DoublyRobust(policy, GAMMA, **with_q),
             "WIS": ope.WeightedImportanceSampling(policy, GAMMA),
+            "WIS, fitted behaviour": guessing.replace(policy=policy),
             "IS": ope.ImportanceSampling(policy, GAMMA),
             "whole-episode WIS": ope.WeightedImportanceSampling(policy, GAMMA, per_decision=False),
             "whole-episode IS": ope.ImportanceSampling(policy, GAMMA, per_decision=False),
@@ -139,11 +143,11 @@ def report(task: str, cases: list[dict[str, Any]]) -> bool:
             for case in cases
         ]
         spearman, regret, error = (
-            [float(np.nan_to_num(score[x])) for score in scores]
-            for x in ("spearman", "normalized_regret", "absolute_error")
+            [float(np.nan_to_num(score[x], nan=worst, posinf=math.inf)) for score in scores]
+            for x, worst in IF_UNDEFINED.items()
         )
         covered = [
-            result["v_target_low"] <= truth <= result["v_target_high"]
+            -math.inf < result["v_target_low"] <= truth <= result["v_target_high"] < math.inf
             for case in cases
             for result, truth in zip(case["results"][name], case["truths"], strict=True)
         ]

@@ -77,6 +77,10 @@ class _Wrapper(Environment):
         """The same wrappers, around an environment with some of its arguments changed."""
         return type(self)(self._env.replace(**changes), *self._arguments)
 
+    @property
+    def _step_limit(self) -> int:
+        return self._env._step_limit
+
     def control_timestep(self) -> float:
         return self._env.control_timestep()
 
@@ -119,6 +123,10 @@ class _Repeat(_Wrapper):
     @property
     def _times(self) -> int:
         return self._arguments[0]
+
+    @property
+    def _step_limit(self) -> int:
+        return -(-self._env._step_limit // self._times)
 
     def control_timestep(self) -> float:
         return self._times * self._env.control_timestep()

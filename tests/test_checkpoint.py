@@ -45,11 +45,11 @@ def test_format_version_1_opens_and_acts_as_it_did():
 def test_a_round_trip_through_a_relative_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     policy = make_policy(-1e10, 1e10)
-    jaxrl.save_policy("new folder/policy", policy)
-    loaded = jaxrl.load_policy("new folder/policy")
+    jaxrl.save_policy("new [folder]/policy", policy)
+    loaded = jaxrl.load_policy("new [folder]/policy")
     assert_trees_equal(loaded, policy)
     assert isinstance(loaded.distribution(OBSERVATION), Normal)
-    assert [entry.name for entry in Path("new folder").iterdir()] == ["policy"]
+    assert [entry.name for entry in Path("new [folder]").iterdir()] == ["policy"]
 
 
 def test_a_task_is_saved_if_it_is_named(tmp_path):

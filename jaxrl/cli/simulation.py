@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -41,8 +42,9 @@ def collect(
         raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
     with files.drafting(out) as draft:
         policy, env, task = tasks.open_policy(path, settings.task, settings.action_repeat)
-        # Episodes must be independent, also of other policies' and of the truth at the same seed.
-        key = jax.random.fold_in(jax.random.key(settings.seed), trees.checksum(policy)[0])
+        # Episodes must be independent, also of other logs' and of the truth at the same seed.
+        particulars = trees.checksum(policy)[0], settings.episodes, settings.steps
+        key = functools.reduce(jax.random.fold_in, particulars, jax.random.key(settings.seed))
         first, *others = _run(env, policy, key, settings, settings.deterministic, console)
         batch = first.concat(*others)
         writing.write_batch(draft, batch)
@@ -67,7 +69,7 @@ def evaluate(
     rows = []
     for path, (policy, env, task) in zip(paths, opened, strict=True):
         figures: dict[str, list[float]] = {"return": [], "value": []}
-        diverged, horizon = 0, min(settings.steps, env._settings.step_limit)
+        diverged, horizon = 0, min(settings.steps, env._step_limit)
         for mode in {True, settings.deterministic}:
             for part in _run(env, policy, jax.random.key(settings.seed), settings, mode, console):
                 diverged += int(part["diverged"].sum())
@@ -82,7 +84,8 @@ def evaluate(
             row |= {name: float(np.mean(values)), f"{name}_standard_error": float(error)}
         rows.append(row)
     summary = {"command": "evaluate", "seed": settings.seed, "episodes": settings.episodes}
-    return summary | {"gamma": gamma, "deterministic": settings.deterministic, "policies": rows}
+    summary |= {"action_repeat": settings.action_repeat, "deterministic": settings.deterministic}
+    return summary | {"gamma": gamma, "policies": rows}
 
 
 def _run(

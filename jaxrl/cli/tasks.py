@@ -37,7 +37,7 @@ def episodes(
     size = -(-count // -(-count // _AT_ONCE))
     for done in range(0, count, size):
         part_key = jax.random.fold_in(key, done)
-        batch = rollout(env, policy, part_key, size, min(steps, env._settings.step_limit), mode)
+        batch = rollout(env, policy, part_key, size, min(steps, env._step_limit), mode)
         ids = np.asarray(batch["eps_id"])
         is_wanted = (ids == ids[:, :1]) & (done + np.arange(size) < count)[:, None]
         yield jax.device_get(batch).flatten()[is_wanted.ravel()]

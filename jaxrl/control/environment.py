@@ -143,6 +143,10 @@ class Environment:
             arguments[given] = getattr(settings, given)
         return type(self)(**(arguments | changes))
 
+    @property
+    def _step_limit(self) -> int:
+        return self._settings.step_limit
+
     def control_timestep(self) -> float:
         """The seconds between actions."""
         return self._settings.physics_timestep * self._settings.n_sub_steps

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,7 @@ def save_policy(
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
         draft, old = Path(scratch, "new"), Path(scratch, "old")
-        with _checkpointer() as checkpointer:
-            checkpointer.save(draft / _ARRAYS, arrays)
+        _write(draft / _ARRAYS, arrays)
         (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", "utf-8")
         try:
             if path.exists():
@@ -91,6 +91,14 @@ def load_policy(path: str | os.PathLike[str]) -> MLPPolicy:
 def saved_task(path: str | os.PathLike[str]) -> str | None:
     """The name of the task that was saved with a policy which `load_policy` accepts, if any."""
     return json.loads(Path(path, _DESCRIPTION).read_bytes()).get("task")
+
+
+def _write(folder: Path, arrays: dict[str, Any]) -> None:
+    # Orbax uses its folder's path as a glob, and writes no index if that has square brackets.
+    with tempfile.TemporaryDirectory() as plain:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(Path(plain, _ARRAYS).resolve(), arrays)
+        shutil.copytree(Path(plain, _ARRAYS), folder)
 
 
 def _read(path: Path, description: dict[str, Any]) -> MLPPolicy:

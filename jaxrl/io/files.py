@@ -14,6 +14,8 @@ def drafting(path: Path) -> Iterator[Path]:
     """A file to write, which replaces `path` if the block succeeds. Its folder is checked first."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder.")
+    if path.exists() and not path.is_file():
+        raise OSError(f"{path} is a device or a pipe, and only a regular file can be replaced.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".draft.", dir=path.parent)

@@ -23,6 +23,7 @@ from jaxrl.ope.transitions import Transitions
 
 _NOT_FINITE = "is given a value that is not finite by the Q model or the policy"
 _STALE = "would be valued by a FittedQ that was trained for another policy or gamma. Train it again"
+_TOO_LONG = "lies beyond the longest episode that the FittedQ was trained on. Train it again"
 
 
 class QModel(Protocol):
@@ -118,8 +119,9 @@ class DirectMethod(_WithModel):
         terms = Terms(values, zeros, zeros, zeros, episodes.step, "none")
         faults = {_NOT_FINITE: ~jnp.isfinite(values)}
         if isinstance(self.q_model, FittedQ):
-            is_stale = jnp.any(self.q_model._trained().subject != self._subject())
-            faults[_STALE] = is_stale & (episodes.step == 0)
+            fit = self.q_model._trained()
+            faults[_STALE] = jnp.any(fit.subject != self._subject()) & (episodes.step == 0)
+            faults[_TOO_LONG] = episodes.step >= fit.form.horizon
         return terms, faults
 
 

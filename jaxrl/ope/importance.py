@@ -20,8 +20,6 @@ from jaxrl.ope.terms import Terms
 from jaxrl.ope.transitions import Transitions
 from jaxrl.policies import Policy
 
-_NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
-
 
 class TermEstimator(ReturnEstimator):
     """An estimator whose value is a sum of `Terms`, which the bootstrap can resample."""
@@ -96,7 +94,7 @@ class Reweighting(TermEstimator):
         placeholder = (row.get("diverged", 0) != 0) & ((logged == 0) | jnp.isnan(log_ratio))
         log_ratio = jnp.where(placeholder, 0, log_ratio)
         faults = {
-            _NO_CHOICE: ~target.allows(distribution, row["actions"]),
+            target.NO_CHOICE: ~target.allows(distribution, row["actions"]),
             **faults,
             "is given a probability of NaN by the policy": jnp.isnan(log_ratio),
         }

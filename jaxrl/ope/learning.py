@@ -82,9 +82,13 @@ class Learner(trees.Base, kw_only=True):
     def _check_logs(self, logs: Transitions) -> None:
         """Raises for logs that cannot be learned from. Under `jit`, it is not called."""
 
+    @property
+    def _round_length(self) -> int:
+        return -(-self.num_updates // ROUNDS)
+
     def _annealed_rate(self) -> Callable[[jax.Array], jax.Array]:
         def rate(update: jax.Array) -> jax.Array:
-            done = (update + 1) / self.num_updates
+            done = (update + 1) / (ROUNDS * self._round_length)
             cooling = (1 + jnp.cos(jnp.pi * jnp.minimum(done, 1))) / 2
             return self.learning_rate * jnp.minimum(ROUNDS * done, cooling)
 
@@ -104,7 +108,7 @@ class Learner(trees.Base, kw_only=True):
           loss: of the parameters, the numbers of a minibatch's rows, and a key.
           weights: [rows]: how many times each row counts.
         """
-        totals, length = jnp.cumsum(weights), -(-self.num_updates // ROUNDS)
+        totals, length = jnp.cumsum(weights), self._round_length
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
         def update(carry: Any, x: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:

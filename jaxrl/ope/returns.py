@@ -12,11 +12,13 @@ from flax import struct
 from jax.scipy.special import logsumexp, xlogy
 
 from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
+from jaxrl.ope import target
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimator import OffPolicyEstimator
 from jaxrl.ope.faults import Faults, Finding
 from jaxrl.ope.learning import Learner, Metrics
 from jaxrl.ope.transitions import Transitions
+from jaxrl.policies import Policy
 
 Results = dict[str, jax.Array]
 
@@ -82,7 +84,7 @@ class ReturnEstimator(OffPolicyEstimator):
             return self, {}
         ready, batch = self._prepare(batch)
         ready = ready.replace(**{name: x.replace(_fit=None) for name, x in learners.items()})
-        logs, finding = _transitions(batch)
+        logs, finding = _transitions(batch, ready.policy)
         finding.check(batch)
         ready._check_logs(logs)
         fits, metrics = ready._train(logs, finding, jax.random.key(0) if key is None else key)
@@ -160,9 +162,11 @@ class ReturnEstimator(OffPolicyEstimator):
 
 
 @jax.jit
-def _transitions(batch: SampleBatch) -> tuple[Transitions, Finding]:
+def _transitions(batch: SampleBatch, policy: Policy) -> tuple[Transitions, Finding]:
     logs = Transitions.of(batch, Episodes.find(batch))
-    return logs, Finding.of(batch, logs.episodes, logs.faults())
+    allows = jax.vmap(lambda obs, action: target.allows(policy.distribution(obs), action))
+    faults = logs.faults() | {target.NO_CHOICE: ~allows(logs.obs, logs.actions)}
+    return logs, Finding.of(batch, logs.episodes, faults)
 
 
 def _effective_sample_size(log_weights: jax.Array, real: jax.Array) -> jax.Array:

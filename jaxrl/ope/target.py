@@ -10,6 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
 
+NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
+
 
 class Certain(Distribution):
     """One action, always. It has no density to compare with a logged one."""

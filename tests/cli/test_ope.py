@@ -1,6 +1,8 @@
 """`jaxrl ope`, where the reward is the action, so that a policy's value follows from its mean."""
 
 import json
+import os
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -76,8 +78,9 @@ def test_it_ranks_and_distrusts_the_policy_far_from_the_logs():
     assert summary["scores"]["wis"]["spearman"] == pytest.approx(1)
 
 
-def test_names_stay_text_in_the_terminal_and_the_report():
-    assert NAME in ope("low", NAME).stdout.replace("\n", "")
+def test_names_stay_text_in_the_terminal_and_the_report(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert NAME in ope("low", NAME).stdout
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append(dict(attributes))
     parser.handle_data = texts.append
@@ -90,7 +93,34 @@ def test_names_stay_text_in_the_terminal_and_the_report():
 def test_wrong_probabilities_are_noticed():
     table().eval("action_logp = action_logp - 0.2").to_csv("logs.csv", index=False)
     (warning,) = summarize("low")["policies"][0]["estimates"]["wis"]["warnings"]
-    assert "average 1.22, and should average 1" in warning
+    assert float(re.search("average (.*), and", warning)[1]) == pytest.approx(np.exp(0.2), abs=0.02)
+
+
+@pytest.mark.parametrize(("mean", "verdict"), [(0.5, "usable"), (0.75, "do not trust")])
+def test_uniform_logs_serve_a_policy_that_stays_within_them(mean, verdict):
+    jaxrl.save_policy("narrow", policy(mean).replace(log_scale=jnp.log(jnp.array([0.15]))))
+    actions = np.random.default_rng(0).uniform(size=10 * EPISODES)
+    ids, t = np.divmod(np.arange(len(actions)), 2)
+    columns = {"eps_id": ids, "t": t, "obs_0": 100 * t, "actions_0": actions, "rewards": actions}
+    frame = pd.DataFrame(columns | {"action_prob": 1.0})
+    frame.to_csv("logs.csv", index=False)
+    jaxrl.save_policy("middle", policy(0.5).replace(log_scale=jnp.log(jnp.array([0.14]))))
+    rows = {x["policy"]: x["estimates"]["wis"] for x in summarize("middle", "narrow")["policies"]}
+    assert rows["narrow"]["verdict"] == verdict
+    assert rows["middle"]["v_target"] == pytest.approx(0.5 * 1.99, abs=0.02)
+
+
+def test_logs_of_a_deterministic_policy_have_no_weights():
+    table().assign(action_logp=0.0).to_csv("logs.csv", index=False)
+    assert "100% of the logged actions have a probability of exactly 1" in ope("low").stderr
+
+
+@pytest.mark.slow
+def test_models_are_distrusted_where_short_episodes_do_not_say_how_they_ended():
+    ragged = table().query("t < 2 or eps_id % 2 == 0").assign(obs_0=lambda x: 100 * x.t)
+    ragged.to_csv("logs.csv", index=False)
+    (row,) = summarize("low", "--updates", "1", estimator="model")["policies"]
+    assert any("whether they terminated" in x for x in row["estimates"]["model"]["warnings"])
 
 
 def test_other_names_for_columns():
@@ -118,6 +148,7 @@ def test_every_estimator_on_logs_with_no_probabilities():
         (["low", "--column", "score"], "NAME=HEADER"),
         (["low", "--deterministic"], "Use --estimator model"),
         (["low", "--out", "logs.csv"], "no earlier report"),
+        (["low", "--out", "pipe"], "only a regular file can be replaced"),
         (["low", "--truth", "logs.csv"], "logs.csv is not what `jaxrl evaluate --json` prints"),
         (["low", "--truth", "other.json"], "other.json has gamma 0.9 "),
         (["low", "--truth", "none.json"], "no value for the policy that is now at low"),
@@ -126,6 +157,7 @@ def test_every_estimator_on_logs_with_no_probabilities():
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(arguments, message):
+    os.mkfifo("pipe")
     Path("other.json").write_text(truth(gamma=0.9))
     Path("none.json").write_text(truth(policies=[]))
     jaxrl.save_policy("wide", policy(0.0, observation_size=2))

@@ -42,6 +42,12 @@ def test_collect_and_evaluate_supply_ope():
     assert row["estimates"]["is"]["v_target"] == pytest.approx(logged.mean(), rel=1e-3)
 
 
+def test_repeated_actions_shorten_the_horizon():
+    result = run("evaluate", "policy", "--episodes", "2", "--action-repeat", "3", "--json")
+    (row,) = json.loads(result.stdout)["policies"]
+    assert row["horizon"] == 334
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -45,6 +45,13 @@ def test_fitted_q_serves_only_the_policy_it_was_trained_for():
             changed.estimate(logs())
 
 
+def test_fitted_q_serves_no_longer_episodes_than_it_was_trained_on():
+    estimator, _ = fitted_q()
+    six = logs()[:6].replace(eps_id=None, t=np.arange(6), terminateds=None, truncateds=None)
+    with pytest.raises(ValueError, match="Row 5 of the batch lies beyond the longest episode"):
+        estimator.estimate(six)
+
+
 def test_training_that_is_cut_short_says_so():
     slow = Q.replace(learning_rate=2e-5)
     estimator, metrics = ope.DirectMethod(Table(FAR), GAMMA, slow, num_resamples=0).train(logs())
@@ -112,6 +119,8 @@ def test_what_cannot_be_trained_is_named():
         )
     with pytest.raises(ValueError, match="Row 0 of the batch has an observation or action that is"):
         ope.ModelBased(policy, GAMMA).train(few.replace(actions=few["actions"] * np.nan))
+    with pytest.raises(ValueError, match="Row 0 of the batch has an action that is none of the"):
+        ope.ModelBased(policy, GAMMA).train(few.replace(actions=few["actions"] + 2))
 
 
 class Linear(jaxrl.Policy):

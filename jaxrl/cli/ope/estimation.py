@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -31,14 +31,16 @@ _WITH_Q = {"wdr", "dr", "fqe"}
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """Attributes:
-    figures: by policy and method, the results of `estimate`, with those of `train` for "fqe".
-    ratios: by policy, the mean probability ratio of one step, and its standard error.
-    left_out: why the estimators with weights could not run, if they were asked for.
+    """What the estimators say.
+
+    Attributes:
+      figures: by policy and method, the results of `estimate`, with those of `train` for "fqe".
+      wrong_ratios: the mean probability ratio of one step, of each policy for which it is not 1.
+      left_out: why the estimators with weights could not run, if they were asked for.
     """
 
     figures: dict[str, dict[str, dict[str, Any]]]
-    ratios: dict[str, tuple[float, float]]
+    wrong_ratios: dict[str, float]
     left_out: str | None
 
 
@@ -53,7 +55,10 @@ def choose(names: Sequence[str] | None) -> list[str]:
 def run(
     study: Study, methods: Sequence[str], updates: int | None, seed: int, console: Console
 ) -> Results:
-    left_out = _why_no_weights(study) if set(methods) & set(WITH_WEIGHTS) else None
+    ratios, left_out = {}, None
+    if set(methods) & set(WITH_WEIGHTS):
+        ratios = dict(_wrong_ratios(study)) if study.has_probabilities else {}
+        left_out = _why_no_weights(study, ratios)
     if left_out and not (methods := [name for name in methods if name not in WITH_WEIGHTS]):
         raise ValueError(f"{left_out} Use --estimator model or --estimator fqe.")
     batch, (train_key, key) = study.batch, jax.random.split(jax.random.key(seed))
@@ -72,7 +77,7 @@ def run(
         *progress.Progress.get_default_columns()[:2],
         progress.TimeElapsedColumn(),
     )
-    figures, ratios, behavior, model, q_model = {}, {}, None, None, None
+    figures, behavior, model, q_model = {}, None, None, None
     with progress.Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
@@ -100,16 +105,26 @@ def run(
             figures[name] = {x: estimators[x].estimate(batch, key) for x in methods}
             if "fqe" in methods:
                 figures[name]["fqe"] |= metrics
-            if set(methods) & set(WITH_WEIGHTS) and study.has_probabilities:
-                ratios[name] = _mean_ratio(estimators["is"], study)
             bar.advance(work)
     return Results(jax.tree.map(lambda x: x.tolist(), jax.device_get(figures)), ratios, left_out)
 
 
-def _why_no_weights(study: Study) -> str | None:
+def _why_no_weights(study: Study, wrong_ratios: dict[str, float]) -> str | None:
     if study.deterministic:
         return "A policy's mode never repeats a logged continuous action, so it has no weights."
-    if study.has_probabilities and (share := np.mean(_logged(study) == 0)) > 0.01:
+    if not study.has_probabilities:
+        actions = np.asarray(study.batch["actions"]).reshape(study.batch.count, -1)
+        for name, reader in study.policies.items():
+            low, high = (np.ravel(x) for x in reader.policy.bounds or (-np.inf, np.inf))
+            if np.any((actions < low) | (actions > high)):
+                return (
+                    f"The logs have no probabilities, and their actions go beyond the bounds of "
+                    f"{name}, so no policy like it can be fitted to them."
+                )
+    # A density of 1 is also that of a uniform action between 0 and 1, whose ratios are sound.
+    elif (
+        len(wrong_ratios) == len(study.policies) and (share := np.mean(_logged(study) == 0)) > 0.01
+    ):
         return (
             f"{share:.0%} of the logged actions have a probability of exactly 1, as those of a "
             "deterministic policy do, so there are no importance weights."
@@ -117,10 +132,15 @@ def _why_no_weights(study: Study) -> str | None:
     return None
 
 
-def _mean_ratio(estimator: ope.OffPolicyEstimator, study: Study) -> tuple[float, float]:
-    new = jax.jit(type(estimator).action_log_likelihood)(estimator, study.batch)
-    ratios = np.exp(np.minimum(np.asarray(new, float) - _logged(study), 100))
-    return float(np.nanmean(ratios)), float(np.nanstd(ratios) / len(ratios) ** 0.5)
+def _wrong_ratios(study: Study) -> Iterator[tuple[str, float]]:
+    log_likelihood = jax.jit(ope.ImportanceSampling.action_log_likelihood)
+    for name, policy in study.policies.items():
+        new = log_likelihood(ope.ImportanceSampling(policy, study.gamma), study.batch)
+        ratios = np.exp(np.minimum(np.asarray(new, float) - _logged(study), 100))
+        mean, error = np.nanmean(ratios), np.nanstd(ratios) / len(ratios) ** 0.5
+        # A shortfall compounds over the steps, so this one would cost an episode's weight 1%.
+        if abs(mean - 1) > max(4 * error, 0.01 / study.lengths.mean()):
+            yield name, float(mean)
 
 
 def _logged(study: Study) -> np.ndarray:

@@ -46,6 +46,7 @@ class Study:
     Attributes:
       lengths: of the episodes.
       unfinished: how many are shorter than the longest, without having terminated.
+      unexplained: how many of those are not marked as truncated either.
       notes: what the user should know about how the inputs were read.
     """
 
@@ -53,6 +54,7 @@ class Study:
     batch: SampleBatch
     lengths: np.ndarray
     unfinished: int
+    unexplained: int
     policies: dict[str, Reader]
     truths: dict[str, float] | None
     gamma: float
@@ -79,18 +81,24 @@ def read(
     readers = {name: Reader(policy) for name, policy in saved.items()}
     first = ope.ImportanceSampling(next(iter(readers.values())), gamma)
     batch = first.convert_ma_batch_to_sample_batch(logs).flatten()
+    batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
     notes += filter(None, (_check_fit(name, policy, batch) for name, policy in saved.items()))
 
     episodes = jax.device_get(jax.jit(Episodes.find)(batch))
     is_last = np.roll(episodes.step == 0, -1)
     lengths, last_rows = episodes.step[is_last] + 1, episodes.order[is_last]
-    stopped = np.asarray(batch.get("terminateds", jnp.zeros(batch.count)))[last_rows] != 0
+    terminated, diverged, truncated = (
+        np.asarray(batch.get(name, jnp.zeros(batch.count)))[last_rows] != 0
+        for name in ("terminateds", "diverged", "truncateds")
+    )
+    is_unfinished = (lengths < lengths.max()) & ~terminated & ~diverged
     return Study(
         source=source,
         batch=batch,
         lengths=lengths,
-        unfinished=int(np.sum((lengths < lengths.max()) & ~stopped)),
+        unfinished=int(is_unfinished.sum()),
+        unexplained=int(np.sum(is_unfinished & ~truncated)),
         policies=readers,
         truths=_truths(truth, saved, gamma, deterministic, int(lengths.max())) if truth else None,
         gamma=gamma,

@@ -18,6 +18,7 @@ USABLE, MODELLED, UNTRUSTED = "usable", "rests on a model", "do not trust"
 LEAST_ESS = 100
 MOST_NOVELTY = 0.1
 _LEAST_EPISODES = 20
+_MOST_CUT_SHORT = 0.05  # of the episodes
 
 _Figures = dict[str, Any]
 
@@ -28,7 +29,7 @@ def summarize(study: Study, results: Results) -> dict[str, Any]:
         {
             "policy": name,
             "truth": study.truths[name] if study.truths else None,
-            "estimates": _judge(study, results.figures[name], results.ratios.get(name)),
+            "estimates": _judge(study, results.figures[name], results.wrong_ratios.get(name)),
         }
         for name in study.policies
     ]
@@ -58,9 +59,7 @@ def summarize(study: Study, results: Results) -> dict[str, Any]:
     return _without_infinities(summary)
 
 
-def _judge(
-    study: Study, figures: dict[str, _Figures], ratio: tuple[float, float] | None
-) -> dict[str, _Figures]:
+def _judge(study: Study, figures: dict[str, _Figures], ratio: float | None) -> dict[str, _Figures]:
     judged: dict[str, _Figures] = {}
     for method in (name for name in METHODS if name in figures):
         own = figures[method]
@@ -86,7 +85,7 @@ def _of_any(study: Study, own: _Figures) -> Iterator[str]:
         yield f"Rewards like those logged allow only values from {low:.4g} to {high:.4g}."
 
 
-def _of_weights(study: Study, own: _Figures, ratio: tuple[float, float] | None) -> Iterator[str]:
+def _of_weights(study: Study, own: _Figures, ratio: float | None) -> Iterator[str]:
     count = len(study.lengths)
     if count < LEAST_ESS:
         yield f"The logs have {count} episodes, and a reliable interval takes {LEAST_ESS}."
@@ -95,12 +94,12 @@ def _of_weights(study: Study, own: _Figures, ratio: tuple[float, float] | None) 
             f"The effective sample size is {own['ess']:.3g} of {count:,} episodes. The policy is "
             "too far from the logs, so a few of them decide the estimate and its interval."
         )
-    elif ratio and abs(ratio[0] - 1) > max(4 * ratio[1], 0.1 / study.lengths.mean()):
+    elif ratio is not None:
         yield (
-            f"The probability ratios of single steps average {ratio[0]:.3g}, and should average 1. "
+            f"The probability ratios of single steps average {ratio:.5g}, and should average 1. "
             "The policy takes actions that the logs never do, or their probabilities are wrong."
         )
-    if study.unfinished > 0.05 * count:
+    if study.unfinished > _MOST_CUT_SHORT * count:
         yield "Many episodes were cut short, and their missing rewards count as 0."
 
 
@@ -109,6 +108,11 @@ def _of_models(
 ) -> Iterator[str]:
     if len(study.lengths) < _LEAST_EPISODES:
         yield f"The logs have only {len(study.lengths)} episodes to learn from and start from."
+    if study.unexplained > _MOST_CUT_SHORT * len(study.lengths):
+        yield (
+            "Many episodes end early, and the logs do not say whether they terminated. A model "
+            "assumes that they would have gone on. Add a terminateds or truncateds column."
+        )
     if simulated and simulated["novelty"] > MOST_NOVELTY:
         yield (
             f"In simulation, the policy spends {simulated['novelty']:.0%} of its time where the "
