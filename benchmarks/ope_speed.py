@@ -18,14 +18,16 @@ FQE_BATCH = 256
 
 
 def estimates(rounds: int) -> bool:
-    print("| models | estimator | jaxrl | with an interval | NumPy | RLlib | to NumPy | to RLlib |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    ours_header = "jaxrl | with an interval | shuffled"
+    print(f"| models | estimator | {ours_header} | NumPy | RLlib | to NumPy | to RLlib |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     met = []
     for models, hidden in MODELS.items():
         for method in METHODS:
             kinds = {
                 "jaxrl": Jaxrl,
                 "interval": functools.partial(Jaxrl, interval=True),
+                "shuffled": functools.partial(Jaxrl, shuffled=True),
                 "NumPy": Numpy,
                 "RLlib": Rllib,
             }

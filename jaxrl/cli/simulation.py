@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,8 +42,8 @@ def collect(
     with files.drafting(out) as draft:
         policy, env, task = tasks.open_policy(path, settings.task, settings.action_repeat)
         # Episodes must be independent, also of other logs' and of the truth at the same seed.
-        particulars = trees.checksum(policy)[0], settings.episodes, settings.steps
-        key = functools.reduce(jax.random.fold_in, particulars, jax.random.key(settings.seed))
+        key = jax.random.fold_in(jax.random.key(settings.seed), trees.checksum(policy)[0])
+        key = jax.random.fold_in(jax.random.fold_in(key, settings.episodes), settings.steps)
         first, *others = _run(env, policy, key, settings, settings.deterministic, console)
         batch = first.concat(*others)
         writing.write_batch(draft, batch)
