@@ -13,6 +13,7 @@ def demo(out, *options):
     return CliRunner().invoke(app, ["demo", "--out", str(out), "--steps", "70000", *options])
 
 
+@pytest.mark.slow
 def test_a_short_demo_over_an_earlier_one(tmp_path):
     (tmp_path / "summary.json").write_text('{"command": "demo"}')
     result = demo(tmp_path)

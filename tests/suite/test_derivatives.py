@@ -41,7 +41,7 @@ def slopes(theirs, point, nudge):
     [
         ("pendulum", "swingup"),
         ("cartpole", "swingup"),
-        ("walker", "walk"),
+        pytest.param("walker", "walk", marks=pytest.mark.slow),
         pytest.param("finger", "spin", marks=pytest.mark.slow),
     ],
 )

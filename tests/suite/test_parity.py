@@ -13,7 +13,7 @@ from tests.suite.cases import CLASSICS, NATIVE_DOMAINS, case, load
 QUICK = {
     "native": [*CLASSICS, ("manipulator", "insert_peg"), ("quadruped", "escape")],
     "fused": [*CLASSICS[:4], ("reacher", "hard"), ("finger", "turn_hard"), ("hopper", "hop")],
-    "mjx": [("cartpole", "swingup"), ("walker", "walk")],
+    "mjx": [("cartpole", "swingup")],
 }
 # Compiling is slow, so of the tasks that share a model, only one runs where `auto` would not.
 SMALL_MODELS = """acrobot-swingup ball_in_cup-catch cartpole-swingup cartpole-two_poles
