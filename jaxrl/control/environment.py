@@ -278,7 +278,7 @@ class Environment:
 
         is_finite = trees.all_finite((action, observation, reward, discount))
         failed = state.diverged | _has_diverged(physics) | ~is_finite
-        out_of_time = state.step_count + 1 >= self._settings.step_limit
+        out_of_time = state.step_count + 1 >= self._step_limit
         ended = failed | out_of_time | terminated
         step_type = jnp.where(ended, StepType.LAST, StepType.MID)
         timestep = _time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)

@@ -29,7 +29,7 @@ def describe(domain: str, task: str) -> dict[str, Any]:
         "task": f"{domain}-{task}",
         "observations": sum(leaf.size for leaf in jax.tree.leaves(observation)),
         "actions": model.nu,
-        "steps": env._settings.step_limit if math.isfinite(entry.time_limit) else None,
+        "steps": env._step_limit if math.isfinite(entry.time_limit) else None,
         "auto": "native" if choice in refusals else choice,
         "refusals": refusals,
     }

@@ -93,7 +93,8 @@ def test_names_stay_text_in_the_terminal_and_the_report(monkeypatch):
 def test_wrong_probabilities_are_noticed():
     table().eval("action_logp = action_logp - 0.2").to_csv("logs.csv", index=False)
     (warning,) = summarize("low")["policies"][0]["estimates"]["wis"]["warnings"]
-    assert float(re.search("average (.*), and", warning)[1]) == pytest.approx(np.exp(0.2), abs=0.02)
+    mean = re.search("average (.*), and should average 1", warning)[1]
+    assert float(mean) == pytest.approx(np.exp(0.2), abs=0.02)
 
 
 @pytest.mark.parametrize(("mean", "verdict"), [(0.5, "usable"), (0.75, "do not trust")])

@@ -55,9 +55,11 @@ def choose(names: Sequence[str] | None) -> list[str]:
 def run(
     study: Study, methods: Sequence[str], updates: int | None, seed: int, console: Console
 ) -> Results:
-    ratios, left_out = {}, None
+    ratios: dict[str, float] = {}
+    left_out = None
     if set(methods) & set(WITH_WEIGHTS):
-        ratios = dict(_wrong_ratios(study)) if study.has_probabilities else {}
+        if study.has_probabilities and not study.deterministic:
+            ratios = dict(_wrong_ratios(study))
         left_out = _why_no_weights(study, ratios)
     if left_out and not (methods := [name for name in methods if name not in WITH_WEIGHTS]):
         raise ValueError(f"{left_out} Use --estimator model or --estimator fqe.")
@@ -133,10 +135,10 @@ def _why_no_weights(study: Study, wrong_ratios: dict[str, float]) -> str | None:
 
 
 def _wrong_ratios(study: Study) -> Iterator[tuple[str, float]]:
-    log_likelihood = jax.jit(ope.ImportanceSampling.action_log_likelihood)
+    log_likelihood, logged = jax.jit(ope.ImportanceSampling.action_log_likelihood), _logged(study)
     for name, policy in study.policies.items():
         new = log_likelihood(ope.ImportanceSampling(policy, study.gamma), study.batch)
-        ratios = np.exp(np.minimum(np.asarray(new, float) - _logged(study), 100))
+        ratios = np.exp(np.minimum(np.asarray(new, float) - logged, 100))
         mean, error = np.nanmean(ratios), np.nanstd(ratios) / len(ratios) ** 0.5
         # A shortfall compounds over the steps, so this one would cost an episode's weight 1%.
         if abs(mean - 1) > max(4 * error, 0.01 / study.lengths.mean()):
