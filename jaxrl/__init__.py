@@ -19,15 +19,18 @@ from jaxrl.control import (
 )
 from jaxrl.io import load_policy, save_policy
 from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.spaces import DiscreteActionSpace, ScalableBoxActionSpace
 
 if TYPE_CHECKING:
-    from jaxrl import suite
+    from jaxrl import preprocessors, suite
     from jaxrl.io.logs import read_batch, write_batch
     from jaxrl.physics import MujocoPhysics
+    from jaxrl.predictor import RLPredictor
     from jaxrl.rendering import render
 
 __all__ = [
     "Carry",
+    "DiscreteActionSpace",
     "EnvState",
     "Environment",
     "MLPPolicy",
@@ -36,7 +39,9 @@ __all__ = [
     "Physics",
     "PhysicsError",
     "Policy",
+    "RLPredictor",
     "SampleBatch",
+    "ScalableBoxActionSpace",
     "Task",
     "agents",
     "compute_n_steps",
@@ -46,6 +51,7 @@ __all__ = [
     "interop",
     "load_policy",
     "ope",
+    "preprocessors",
     "read_batch",
     "render",
     "rollout",
@@ -59,9 +65,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Imports MuJoCo only for code that simulates, and Arrow only for logs in files."""
-    if name == "suite":
-        return importlib.import_module("jaxrl.suite")
+    """Imports MuJoCo only for code that simulates, and Arrow only for code that reads tables."""
+    if name in ("preprocessors", "suite"):
+        return importlib.import_module(f"jaxrl.{name}")
+    if name == "RLPredictor":
+        return importlib.import_module("jaxrl.predictor").RLPredictor
     if name == "MujocoPhysics":
         return importlib.import_module("jaxrl.physics").MujocoPhysics
     if name == "render":

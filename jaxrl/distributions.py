@@ -15,8 +15,9 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from jaxrl import trees
+from jaxrl.spaces import ScalableBoxActionSpace
 
-__all__ = ["Categorical", "Distribution", "Normal", "SquashedNormal"]
+__all__ = ["Categorical", "Distribution", "Normal", "Scaled", "SquashedNormal"]
 
 _EDGE = 1e-4  # of the half-range: nearer a bound than this, float32 cannot invert tanh
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
@@ -109,14 +110,15 @@ class SquashedNormal(Distribution):
 
     def log_prob(self, action: ArrayLike) -> jax.Array:
         loc, scale, low, high = self._parameters()
-        action, half_range = _one_action(action, loc.shape), (high - low) / 2
-        unit = (action - (low + high) / 2) / half_range
+        action, space = _one_action(action, loc.shape), self._space()
+        unit = space.unscale_action_values(action)
         raw = jnp.arctanh(jnp.clip(unit, _EDGE - 1, 1 - _EDGE))
 
         inside = norm.logpdf(raw, loc, scale) - _log_tanh_slope(raw)
         at_edge = log_ndtr(jnp.sign(unit) * (loc - raw) / scale) - math.log(_EDGE)
-        log_density = jnp.where(jnp.abs(unit) < 1 - _EDGE, inside, at_edge) - jnp.log(half_range)
-        return jnp.where((action < low) | (action > high), -jnp.inf, log_density).sum()
+        log_density = jnp.where(jnp.abs(unit) < 1 - _EDGE, inside, at_edge)
+        is_outside = (action < low) | (action > high)
+        return jnp.where(is_outside, -jnp.inf, log_density).sum() - space.log_jacobian()
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self._squash(Normal(*self._parameters()[:2]).sample(key))
@@ -126,18 +128,42 @@ class SquashedNormal(Distribution):
 
     def entropy(self) -> jax.Array:
         """There is no closed form, so this uses Gauss-Hermite quadrature."""
-        loc, scale, low, high = self._parameters()
+        loc, scale, _, _ = self._parameters()
         nodes, weights = jnp.asarray(_NODES, loc.dtype), jnp.asarray(_WEIGHTS / _WEIGHTS.sum())
         slopes = jax.vmap(lambda node: _log_tanh_slope(loc + scale * node).sum())(nodes)
-        stretch = jnp.log((high - low) / 2).sum()
+        stretch = self._space().log_jacobian()
         return Normal(loc, scale).entropy() + jnp.sum(weights * slopes) + stretch
 
     def _parameters(self) -> list[jax.Array]:
         return _broadcast(self.loc, self.scale, self.low, self.high)
 
+    def _space(self) -> ScalableBoxActionSpace:
+        loc, _, low, high = self._parameters()
+        return ScalableBoxActionSpace._between((-1, 1), (low, high), loc)
+
     def _squash(self, raw: jax.Array) -> jax.Array:
-        _, _, low, high = self._parameters()
-        return jnp.clip((low + high) / 2 + (high - low) / 2 * jnp.tanh(raw), low, high)
+        space = self._space()
+        return space.scale_action_values(space.clip_action_to_space(jnp.tanh(raw)))
+
+
+class Scaled(Distribution):
+    """The actions of `distribution`, which lie in the units of `space`, after it scales them."""
+
+    distribution: Distribution
+    space: ScalableBoxActionSpace
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        unscaled = self.space.unscale_action_values(_one_action(action, self.space.shape))
+        return self.distribution.log_prob(unscaled) - self.space.log_jacobian()
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.space.scale_action_values(self.distribution.sample(key))
+
+    def mode(self) -> jax.Array:
+        return self.space.scale_action_values(self.distribution.mode())
+
+    def entropy(self) -> jax.Array:
+        return self.distribution.entropy() + self.space.log_jacobian()
 
 
 def _over_choices(combine: Any, x: jax.Array) -> jax.Array:

@@ -14,9 +14,9 @@ from dm_env import specs
 from flax import linen, struct
 
 from jaxrl import trees
-from jaxrl.control.bounds import bounds_of
 from jaxrl.distributions import Distribution, Normal, SquashedNormal
 from jaxrl.normalizer import Normalizer
+from jaxrl.spaces.bounds import bounds_of
 
 _FEATURE_LIMIT = 10.0  # standard deviations
 

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from jaxrl import trees
 from jaxrl.control import Environment, EnvState
-from jaxrl.control.bounds import UNBOUNDED, bounds_of, rescale
+from jaxrl.spaces import ScalableBoxActionSpace
+from jaxrl.spaces.bounds import UNBOUNDED, bounds_of
 
 __all__ = ["repeat_action", "rescale_action", "stack_observations"]
 
@@ -177,7 +178,8 @@ class _Rescale(_Wrapper):
 
     def _advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
         def convert(value: jax.Array, outer: specs.Array, inner: specs.Array) -> jax.Array:
-            return rescale(value, bounds_of(outer), bounds_of(inner))
+            space = ScalableBoxActionSpace._between(bounds_of(outer), bounds_of(inner), value)
+            return space.scale_action_values(value)
 
         action = jax.tree.map(convert, action, self.action_spec(), self._env.action_spec())
         return self._env._advance(state, action)

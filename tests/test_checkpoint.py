@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -8,13 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from dm_env import specs
+from flax import linen, struct
 
 import jaxrl
-from jaxrl.distributions import Normal
+from jaxrl.distributions import Normal, Scaled
 from jaxrl.io import checkpoint
+from jaxrl.preprocessors import SelectColumns, Standardize
 from tests.toys import Constant, assert_trees_equal
 
 VERSION_1 = Path(__file__).parent / "data" / "policy-v1"
+VERSION_2 = Path(__file__).parent / "data" / "policy-v2"
+PREPROCESSOR = [
+    Standardize({"z": 1}, {"z": 2}),
+    SelectColumns({"speed": ["u", "v"], "height": "z"}),
+]
 OBSERVATION = OrderedDict(speed=jnp.array([1.0, -2.0]), height=jnp.array(0.5))
 
 
@@ -26,9 +35,34 @@ def make_policy(low=(-30.0, 1.0), high=(30.0, 2.0)):
     return ramps.replace(bounds=policy.bounds)
 
 
-@pytest.fixture
-def saved(tmp_path):
-    return Path(shutil.copytree(VERSION_1, tmp_path / "policy"))
+class Own(jaxrl.Policy):
+    """The policy in `VERSION_2 / "own"`, with every kind of leaf and setting."""
+
+    inner: jaxrl.MLPPolicy
+    space: jaxrl.ScalableBoxActionSpace
+    extras: dict
+    gain: float = 0.1
+    network: linen.Module = struct.field(pytree_node=False, default=linen.Dense(2))
+    activation: Callable = struct.field(pytree_node=False, default=jnp.tanh)
+
+    def distribution(self, observation):
+        loc = self.activation(self.gain * self.inner.distribution(observation).mode())
+        return Scaled(Normal(loc, 1.0), self.space)
+
+
+def make_own():
+    extras = {"none": jnp.zeros((0, 2)), "count": jnp.int32(3), "half": jnp.ones(2, jnp.bfloat16)}
+    space = jaxrl.ScalableBoxActionSpace(2, -1, 1, None, None, True, {"low": 0, "high": 4})
+    return Own(make_policy(), space, extras)
+
+
+def blank(policy):
+    return jax.tree.map(jnp.zeros_like, policy)
+
+
+@pytest.fixture(params=[VERSION_1, VERSION_2 / "mlp"], ids=["v1", "v2"])
+def saved(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "policy"))
 
 
 def test_format_version_1_opens_and_acts_as_it_did():
@@ -40,6 +74,66 @@ def test_format_version_1_opens_and_acts_as_it_did():
     expected = [0, 1.5] + np.array([30, 0.5]) * np.tanh(loc)
     for observation in (OBSERVATION, dict(OBSERVATION)):  # JAX orders these differently
         np.testing.assert_allclose(policy.distribution(observation).mode(), expected, rtol=1e-5)
+
+
+def test_format_version_2_opens_and_acts_as_it_did():
+    predictor = jaxrl.RLPredictor.from_checkpoint(VERSION_2 / "mlp")
+    assert_trees_equal(predictor.policy, make_policy())
+    assert checkpoint.saved_task(VERSION_2 / "mlp") == "point_mass-easy"
+    (action,) = predictor.predict({"u": [1], "v": [-2], "z": [2]})["action"]
+    np.testing.assert_allclose(action, make_policy().distribution(OBSERVATION).mode(), rtol=1e-6)
+
+    own = jaxrl.load_policy(VERSION_2 / "own", blank(make_own()))
+    assert_trees_equal(own, make_own())
+    expected = 2 + 2 * np.tanh(action / 10)
+    np.testing.assert_allclose(own.distribution(OBSERVATION).mode(), expected, rtol=1e-6)
+
+
+def test_a_class_of_ones_own_is_restored_with_a_template(tmp_path):
+    policy = make_own()
+    policy.extras["key"] = jax.random.key(7)
+    jaxrl.save_policy(tmp_path, policy)
+    template = jax.eval_shape(lambda: policy)
+    loaded = jaxrl.RLPredictor.from_checkpoint(tmp_path, template=template).policy
+    assert loaded.extras.pop("key") == policy.extras.pop("key")
+    assert_trees_equal(loaded, policy)
+    assert (loaded.extras["half"].dtype, type(loaded.gain)) == (jnp.bfloat16, float)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda own: None, "is a Own, whose code is not saved.*template="),
+        (lambda own: Constant(), "the template a Constant"),
+        (lambda own: own.replace(gain=jnp.ones(2)), r"gain has the shape \[2\]"),
+        (lambda own: own.replace(extras={}), "extras.*count.* is not in the template"),
+        (lambda own: own.replace(activation=jnp.sin), "activation is sin, and was saved as tanh"),
+        (lambda own: own.replace(network=linen.Dense(2, False)), "network.use_bias is False"),
+        (lambda own: own.replace(space=type(own.space)(2)), "scale_action_space is False"),
+        (lambda own: own.replace(inner=own.inner.replace(layout=own.inner.layout[::-1])), "layout"),
+    ],
+)
+def test_a_template_that_would_act_differently_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        jaxrl.load_policy(VERSION_2 / "own", change(make_own()))
+
+
+def test_a_policy_opens_at_every_moment_of_its_replacement(saved, monkeypatch):
+    highs = []
+
+    def then_load(operation):
+        def run(source, target, **options):
+            operation(source, target, **options)
+            if any(Path(x).is_relative_to(saved) for x in (source, target)):
+                highs.append(float(jaxrl.load_policy(saved).bounds[1][0]))
+
+        return run
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, then_load(getattr(os, name)))
+    jaxrl.save_policy(saved, make_policy(-1.0, 1.0), overwrite=True)
+    assert (highs[0], set(highs[1:])) == (30, {1})
+    assert len(list((saved / "arrays").iterdir())) == 1
 
 
 def test_a_round_trip_through_a_relative_path(tmp_path, monkeypatch):
@@ -82,8 +176,8 @@ def test_a_failed_save_keeps_the_old_policy(saved, monkeypatch):
 
 
 def test_a_newer_format_is_refused(saved):
-    (saved / "policy.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    (saved / "policy.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         jaxrl.load_policy(saved)
 
 
@@ -98,7 +192,9 @@ def test_truncated_files_are_reported(saved, pattern):
 def test_other_mistakes_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="no saved policy"):
         jaxrl.load_policy(tmp_path)
-    with pytest.raises(TypeError, match="not a Constant"):
-        jaxrl.save_policy(tmp_path, Constant())
+    with pytest.raises(TypeError, match="not a dict"):
+        jaxrl.save_policy(tmp_path, make_policy().params)
+    with pytest.raises(TypeError, match="loc is a str"):
+        jaxrl.save_policy(tmp_path, Constant("left"))
     with pytest.raises(ValueError, match=r"'speed': \(2,\).* but got .*'sped'"):
         make_policy().distribution({"sped": jnp.ones(2), "height": 1.0})

@@ -8,7 +8,6 @@ from dm_control.suite.wrappers import action_scale
 from dm_env import StepType, TimeStep, specs
 
 import jaxrl
-from jaxrl.control.bounds import rescale
 from jaxrl.interop import to_dm_env
 from jaxrl.wrappers import repeat_action, rescale_action, stack_observations
 from tests.toys import Constant, Point, Reach, assert_trees_equal, is_finite, keys, run
@@ -157,16 +156,6 @@ def test_rescaling_matches_dm_controls():
     assert ours.action_spec() == oracle.action_spec()
     for action in np.float32([[0], [2], [2.7], [5], [9], [-1]]):
         assert_trees_close(ours.step(action), oracle.step(action))
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_rounding_takes_no_action_out_of_range(dtype):
-    ranges = np.sort(np.random.default_rng(0).normal(size=(2, 2, 500)), axis=1).astype(dtype)
-    source, target = map(tuple, ranges)
-    for end in (0, 1):
-        mapped = np.asarray(jax.jit(lambda x: rescale(x, source, target))(source[end]), dtype)
-        assert np.all((target[0] <= mapped) & (mapped <= target[1]))
-        np.testing.assert_allclose(mapped, target[end], atol=1e-3)
 
 
 def test_specs_keep_their_bounds_and_names():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from jaxrl.cli import collect, demo, evaluate, list_tasks, ope, render
+from jaxrl.cli import collect, demo, evaluate, export, list_tasks, ope, predict, render
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("demo")(demo.command)
@@ -12,6 +12,8 @@ app.command("list")(list_tasks.command)
 app.command("collect")(collect.command)
 app.command("evaluate")(evaluate.command)
 app.command("ope")(ope.command)
+app.command("predict")(predict.command)
+app.command("export")(export.command)
 app.command("render")(render.command)
 
 

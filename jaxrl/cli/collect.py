@@ -9,11 +9,20 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from jaxrl.cli.common import ActionRepeat, AsJson, Seed, Steps, Task, reporting
+from jaxrl.cli.common import (
+    ActionRepeat,
+    AsJson,
+    OnePolicy,
+    Overwrite,
+    Seed,
+    Steps,
+    Task,
+    reporting,
+)
 
 
 def command(
-    policy: Annotated[Path, typer.Argument(help="A saved policy's folder.")],
+    policy: OnePolicy,
     out: Annotated[Path, typer.Option(help="The log to write: .parquet, or RLlib's .json.")],
     episodes: Annotated[int, typer.Option(min=1, help="How many to log.")] = 100,
     task: Task = None,
@@ -22,7 +31,7 @@ def command(
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Act by the policy's mode, and do not sample.")
     ] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the log.")] = False,
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import signal
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +13,8 @@ import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed for the whole run.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file at --out.")]
+OnePolicy = Annotated[Path, typer.Argument(help="A saved policy's folder.")]
 Policies = Annotated[
     list[Path], typer.Argument(metavar="POLICY...", help="Saved policies' folders.")
 ]
@@ -26,6 +30,21 @@ Gamma = Annotated[float, typer.Option(min=0, max=1, help="The discount of a valu
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="Value a policy's mode, and not its samples.")
 ]
+
+
+def refuse_to_replace(out: Path, overwrite: bool) -> None:
+    if out.is_file() and not overwrite:
+        raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
+
+
+@contextlib.contextmanager
+def cleaning_up_if_terminated() -> Iterator[None]:
+    """Lets `kill` unwind the stack as Ctrl-C does, so that a draft of the output is removed."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextlib.contextmanager

@@ -9,11 +9,19 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from jaxrl.cli.common import ActionRepeat, AsJson, Seed, Steps, Task, reporting
+from jaxrl.cli.common import (
+    ActionRepeat,
+    AsJson,
+    OnePolicy,
+    Seed,
+    Steps,
+    Task,
+    reporting,
+)
 
 
 def command(
-    policy: Annotated[Path, typer.Argument(help="A saved policy's folder.")],
+    policy: OnePolicy,
     out: Annotated[Path, typer.Option(help="The video to write: a .gif or .mp4 file.")],
     task: Task = None,
     steps: Steps = 1000,

@@ -16,6 +16,7 @@ from rich.console import Console
 from jaxrl import trees
 from jaxrl.batch import SampleBatch
 from jaxrl.cli import tasks
+from jaxrl.cli.common import refuse_to_replace
 from jaxrl.control import Environment
 from jaxrl.io import files
 from jaxrl.io.logs import writing
@@ -37,8 +38,7 @@ def collect(
 ) -> dict[str, Any]:
     """Writes the log `out`, and returns a summary of it."""
     writing.writer_of(out)
-    if out.is_file() and not overwrite:
-        raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
+    refuse_to_replace(out, overwrite)
     with files.drafting(out) as draft:
         policy, env, task = tasks.open_policy(path, settings.task, settings.action_repeat)
         # Episodes must be independent, also of other logs' and of the truth at the same seed.

@@ -14,6 +14,7 @@ from jaxrl.collect import rollout
 from jaxrl.control import Environment
 from jaxrl.io import checkpoint
 from jaxrl.policies import MLPPolicy
+from jaxrl.predictor import fit
 
 _AT_ONCE = 256  # episodes
 
@@ -26,7 +27,7 @@ def open_policy(
     if not (task := task or checkpoint.saved_task(path)):
         raise ValueError(f"The policy at {path} names no task. Give --task one from `jaxrl list`.")
     env = _load(task)
-    _check_fit(policy, env, task)
+    fit.check(policy, env, task)
     return policy, wrappers.repeat_action(env, action_repeat) if action_repeat > 1 else env, task
 
 
@@ -48,20 +49,3 @@ def _load(task: str) -> Environment:
     if task not in tasks:
         raise ValueError(messages.unknown("task", task, tasks))
     return suite.load(*tasks[task])
-
-
-def _check_fit(policy: MLPPolicy, env: Environment, task: str) -> None:
-    fitting = MLPPolicy.create(env.observation_spec(), env.action_spec(), jax.random.key(0), ())
-    given, needed = ((dict(x.layout), x.log_scale.shape) for x in (policy, fitting))
-    if given != needed:
-        raise ValueError(
-            f"The policy does not fit {task}. Its observation and action have the shapes "
-            f"{given[0]} and {given[1]}, and the task's have {needed[0]} and {needed[1]}."
-        )
-    unbounded = np.array([-np.inf, np.inf])
-    bounds, limits = (np.array(x.bounds or unbounded, np.float32) for x in (policy, fitting))
-    if not np.array_equal(bounds, limits):
-        raise ValueError(
-            f"The policy does not fit {task}. Its actions lie between {bounds[0]} and {bounds[1]}, "
-            f"and the task's between {limits[0]} and {limits[1]}."
-        )

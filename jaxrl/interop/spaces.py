@@ -9,7 +9,7 @@ import numpy as np
 from dm_env import specs
 from gymnasium import spaces
 
-from jaxrl.control.bounds import bounds_of
+from jaxrl.spaces.bounds import bounds_of
 
 
 def to_space(spec: Any) -> spaces.Space[Any]:

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import json
 import os
+import re
+import secrets
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.io import arrays as stored
+from jaxrl.io import files, templates
 from jaxrl.normalizer import Normalizer
 from jaxrl.policies import MLPPolicy, Policy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION = "policy.json"
 _ARRAYS = "arrays"
+_TOKEN = re.compile("[0-9a-f]{16}")
+
+Own = TypeVar("Own", bound=Policy)
 
 
 def save_policy(
@@ -27,18 +35,20 @@ def save_policy(
     policy: Policy,
     *,
     task: str | None = None,
+    preprocessor: Any = None,
     overwrite: bool = False,
 ) -> None:
     """Writes the folder `path`, whole or not at all. `overwrite` replaces only a saved policy.
 
     `task` names the task that commands should run the policy on, such as "cartpole-swingup".
+    `preprocessor` is for `RLPredictor.from_checkpoint`.
     """
     path = Path(path).resolve()
-    if type(policy) is not MLPPolicy:
-        raise TypeError(f"Only an MLPPolicy can be saved, not a {type(policy).__name__}.")
+    if not isinstance(policy, Policy):
+        raise TypeError(f"Only a Policy can be saved, not a {type(policy).__name__}.")
     if not isinstance(task, str | None):
         raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
-    if policy.normalizer.count.ndim:
+    if isinstance(policy, MLPPolicy) and policy.normalizer.count.ndim:
         raise ValueError("This is a stack of policies. Save them one at a time.")
     is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
     if is_taken and not _holds_only_a_policy(path):
@@ -46,46 +56,56 @@ def save_policy(
     if is_taken and not overwrite:
         raise FileExistsError(f"{path} already holds a policy. Pass overwrite=True to replace it.")
 
-    arrays = jax.tree.map(np.asarray, _to_arrays(policy))
-    description = {
-        "format_version": FORMAT_VERSION,
-        "class": "MLPPolicy",
-        "task": task,
-        "hidden_sizes": policy.hidden_sizes,
-        "observation": [{"name": name, "shape": shape} for name, shape in policy.layout],
-        "sha256": _checksum(arrays),
-    }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        draft, old = Path(scratch, "new"), Path(scratch, "old")
-        _write(draft / _ARRAYS, arrays)
-        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", "utf-8")
-        try:
-            if path.exists():
-                path.rename(old)
-            draft.rename(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
+    details, arrays = (_of_mlp if type(policy) is MLPPolicy else templates.take_apart)(policy)
+    description = {"format_version": FORMAT_VERSION, "class": type(policy).__name__, "task": task}
+    description |= details | {"arrays": secrets.token_hex(8), "sha256": stored.checksum(arrays)}
+    if preprocessor is not None:
+        from jaxrl import preprocessors  # which imports pandas
+
+        description["preprocessor"] = preprocessors.describe(preprocessor)
+    _write(path, description, arrays, is_taken)
 
 
-def load_policy(path: str | os.PathLike[str]) -> MLPPolicy:
-    """The policy that `save_policy` wrote. Nothing in the folder is run as code."""
+@overload
+def load_policy(path: str | os.PathLike[str], template: None = None) -> MLPPolicy: ...
+@overload
+def load_policy(path: str | os.PathLike[str], template: Own) -> Own: ...
+def load_policy(path: str | os.PathLike[str], template: Policy | None = None) -> Policy:
+    """The policy that `save_policy` wrote. Nothing in the folder is run as code.
+
+    So a class of your own needs a `template`: a policy of that class, with the same static fields
+    and shapes. The values of its leaves do not matter.
+    """
+    return load(path, template)[0]
+
+
+def load(
+    path: str | os.PathLike[str], template: Policy | None, with_preprocessor: bool = False
+) -> tuple[Policy, Any]:
     path = Path(path).resolve()
+    if not isinstance(template, Policy | None):
+        raise TypeError(f"template must be an instance of the policy's class, not {template!r}.")
     if not (path / _DESCRIPTION).is_file():
         raise FileNotFoundError(f"There is no saved policy at {path}: it has no {_DESCRIPTION}.")
-    try:
+    with _reading(path):
         description = json.loads((path / _DESCRIPTION).read_bytes())
-        version = description["format_version"]
-        if version == FORMAT_VERSION:
-            return _read(path, description)
-    except Exception as error:  # Orbax and TensorStore raise many kinds
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ValueError(f"The policy at {path} is damaged: {cause}") from error
-    raise ValueError(
-        f"The policy at {path} has format version {version!r}, and this jaxrl reads version "
-        f"{FORMAT_VERSION}. Upgrade jaxrl to load it."
-    )
+        refusal = _refusal(description, template)
+    if refusal:
+        raise ValueError(f"The policy at {path} {refusal}")
+
+    with _reading(path):
+        arrays = stored.read(path / _ARRAYS / (_token(description) or ""))
+        if stored.checksum(arrays) != description["sha256"]:
+            raise ValueError(f"its arrays do not match the checksum in {_DESCRIPTION}")
+        if template is not None and "leaves" in description:
+            policy = templates.fill(template, description, arrays)
+        else:
+            policy = _to_mlp(description, arrays)
+        if not with_preprocessor:
+            return policy, None
+        from jaxrl import preprocessors
+
+        return policy, preprocessors.restore(description.get("preprocessor", ()))
 
 
 def saved_task(path: str | os.PathLike[str]) -> str | None:
@@ -93,22 +113,80 @@ def saved_task(path: str | os.PathLike[str]) -> str | None:
     return json.loads(Path(path, _DESCRIPTION).read_bytes()).get("task")
 
 
-def _write(folder: Path, arrays: dict[str, Any]) -> None:
-    # Orbax uses its folder's path as a glob, and writes no index if that has square brackets.
-    with tempfile.TemporaryDirectory() as plain:
-        with _checkpointer() as checkpointer:
-            checkpointer.save(Path(plain, _ARRAYS).resolve(), arrays)
-        shutil.copytree(Path(plain, _ARRAYS), folder)
+def _write(path: Path, description: dict[str, Any], arrays: dict[str, Any], is_taken: bool) -> None:
+    """One rename makes the new policy current: the folder's, or else its description's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+        draft, folder = Path(scratch, "new"), Path(_ARRAYS, description["arrays"])
+        stored.write(draft / folder, arrays)
+        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", "utf-8")
+        for file in filter(Path.is_file, draft.rglob("*")):
+            files.sync(file)
+        if not is_taken:
+            draft.replace(path)
+            return
+        replaced = None
+        with contextlib.suppress(ValueError, LookupError, TypeError):  # it may be damaged
+            replaced = _token(json.loads((path / _DESCRIPTION).read_bytes()))
+        (draft / folder).rename(path / folder)
+        (draft / _DESCRIPTION).replace(path / _DESCRIPTION)
+        for entry in list((path / _ARRAYS).iterdir()):  # another token may be a save in progress
+            if entry.name == replaced or not _TOKEN.fullmatch(entry.name):
+                shutil.move(entry, scratch)
 
 
-def _read(path: Path, description: dict[str, Any]) -> MLPPolicy:
-    with _checkpointer() as checkpointer:
-        types = checkpointer.metadata(path / _ARRAYS).item_metadata.tree
-        template = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), types)
-        arrays = checkpointer.restore(path / _ARRAYS, template)
-    if _checksum(arrays) != description["sha256"]:
-        raise ValueError(f"its arrays do not match the checksum in {_DESCRIPTION}")
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore raise many kinds
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"The policy at {path} is damaged: {cause}") from error
 
+
+def _refusal(description: dict[str, Any], template: Policy | None) -> str | None:
+    if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        return (
+            f"has format version {version!r}, and this jaxrl reads versions up to "
+            f"{FORMAT_VERSION}. Upgrade jaxrl to load it."
+        )
+    name, is_own = description["class"], "leaves" in description
+    if template is None:
+        advice = "It loads only in Python, with `template=`, a policy of that class."
+        return f"is a {name}, whose code is not saved. {advice}" if is_own else None
+    if type(template).__name__ != name:
+        return (
+            f"is a {name}, and the template a {type(template).__name__}. If the class was renamed, "
+            f"rename it in {_DESCRIPTION} too."
+        )
+    fault = templates.fault(template, description) if is_own else None
+    return fault and f"does not fit the template: {fault}."
+
+
+def _token(description: dict[str, Any]) -> str | None:
+    """The folder within `arrays` that is this policy's. In version 1, all of it was."""
+    if description["format_version"] == 1:
+        return None
+    if not _TOKEN.fullmatch(token := description["arrays"]):
+        raise ValueError(f"{token!r} is not the name of a folder of arrays")
+    return token
+
+
+def _of_mlp(policy: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Spelled out, so that a change to the class cannot change the format unnoticed."""
+    moments = policy.normalizer
+    arrays = {
+        "params": policy.params,
+        "log_scale": policy.log_scale,
+        "normalizer": {"mean": moments.mean, "variance": moments.variance, "count": moments.count},
+        **dict(zip(("low", "high"), policy.bounds or (), strict=False)),
+    }
+    observation = [{"name": name, "shape": shape} for name, shape in policy.layout]
+    details = {"hidden_sizes": policy.hidden_sizes, "observation": observation}
+    return details, jax.tree.map(np.asarray, arrays)
+
+
+def _to_mlp(description: dict[str, Any], arrays: dict[str, Any]) -> MLPPolicy:
     arrays = jax.tree.map(jnp.asarray, arrays)
     return MLPPolicy(
         params=arrays["params"],
@@ -120,26 +198,5 @@ def _read(path: Path, description: dict[str, Any]) -> MLPPolicy:
     )
 
 
-def _to_arrays(policy: MLPPolicy) -> dict[str, Any]:
-    """Spelled out, so that a change to the class cannot change the format unnoticed."""
-    moments = policy.normalizer
-    return {
-        "params": policy.params,
-        "log_scale": policy.log_scale,
-        "normalizer": {"mean": moments.mean, "variance": moments.variance, "count": moments.count},
-        **dict(zip(("low", "high"), policy.bounds or (), strict=False)),
-    }
-
-
-def _checksum(arrays: Any) -> str:
-    return hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(arrays))).hexdigest()
-
-
 def _holds_only_a_policy(path: Path) -> bool:
     return path.is_dir() and {entry.name for entry in path.iterdir()} == {_DESCRIPTION, _ARRAYS}
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # takes a second, so only when it is needed
-
-    return ocp.StandardCheckpointer()

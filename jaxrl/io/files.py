@@ -24,6 +24,11 @@ def drafting(path: Path) -> Iterator[Path]:
     with scratch:
         draft = Path(scratch.name, path.name)
         yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file)
+        sync(draft)
         draft.replace(path)
+
+
+def sync(path: Path) -> None:
+    """Puts a file on the disk, so that a crash after it is renamed cannot leave it empty."""
+    with path.open("r+b") as file:
+        os.fsync(file)

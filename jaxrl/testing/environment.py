@@ -14,8 +14,8 @@ from dm_env import StepType, TimeStep, specs
 
 from jaxrl import trees
 from jaxrl.control import Environment
-from jaxrl.control.bounds import bounds_of
 from jaxrl.control.environment import key_from_seed
+from jaxrl.spaces.bounds import bounds_of
 from jaxrl.testing import leaves
 
 _NUM_STARTS = 64  # enough to see a start that is only sometimes different

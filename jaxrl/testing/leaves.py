@@ -12,7 +12,7 @@ import numpy as np
 from dm_env import specs
 from jax.tree_util import keystr
 
-from jaxrl.control.bounds import bounds_of
+from jaxrl.spaces.bounds import bounds_of
 
 
 def named(name: str, tree: Any) -> dict[str, Any]:

@@ -1,0 +1,32 @@
+"""`jaxrl export`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxrl.cli.common import AsJson, OnePolicy, Overwrite, refuse_to_replace, reporting
+
+
+def command(
+    policy: OnePolicy,
+    out: Annotated[Path, typer.Option(help="The model to write: an .onnx file.")],
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a policy's mode as an ONNX model, with its normaliser and action scaling."""
+    from jaxrl.predictor import RLPredictor
+
+    with reporting(OSError, ValueError, ImportError, NotImplementedError):
+        if out.suffix.lower() != ".onnx":
+            raise ValueError(f"The model's name must end in .onnx, unlike {out}.")
+        refuse_to_replace(out, overwrite)
+        features = RLPredictor.from_checkpoint(policy).export_onnx(out, overwrite=overwrite)
+    if as_json:
+        summary = {"command": "export", "policy": str(policy), "out": str(out)}
+        typer.echo(json.dumps(summary | {"features": features}, indent=2))
+    else:
+        typer.echo(f"Wrote {out}\nIt gives `action` for rows of `obs`: {', '.join(features)}.")

@@ -1,0 +1,71 @@
+"""What a policy observes: arrays with names, shapes and types."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxrl import policies
+from jaxrl.inputs.columns import cell_names
+
+
+class Part(NamedTuple):
+    """One array. If that is the whole observation, its name is empty. None is not known."""
+
+    name: str
+    shape: tuple[int, ...] | None = None
+    dtype: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """`parts` are in the order of a flat observation, and the leaves of `tree` are their names."""
+
+    parts: tuple[Part, ...]
+    tree: Any
+
+    @classmethod
+    def of_layout(cls, layout: policies.Layout) -> Self:
+        parts = tuple(Part(name, shape, float) for name, shape in layout)
+        return cls(parts, {name: name for name, _ in layout})
+
+    @classmethod
+    def of_spec(cls, spec: Any) -> Self:
+        parts = tuple(Part(k, x.shape, x.dtype) for k, x in policies.named_leaves(spec).items())
+        return cls(parts, jax.tree.unflatten(jax.tree.structure(spec), (x.name for x in parts)))
+
+    @classmethod
+    def of_names(cls, tree: Any) -> Self:
+        return cls(tuple(map(Part, jax.tree.leaves(tree))), tree)
+
+    @property
+    def is_named(self) -> bool:
+        return any(part.name for part in self.parts)
+
+    @property
+    def size(self) -> int | None:
+        sizes = [math.prod(part.shape) for part in self.parts if part.shape is not None]
+        return sum(sizes) if len(sizes) == len(self.parts) else None
+
+    def features(self) -> list[str]:
+        """A column's name for each number, in order."""
+        return [x for part in self.parts for x in cell_names(part.name or "obs", part.shape or ())]
+
+    def assemble(self, arrays: Iterable[Any]) -> Any:
+        """The observation, from an array for each part."""
+        by_name = dict(zip((part.name for part in self.parts), arrays, strict=True))
+        return jax.tree.map(by_name.get, self.tree)
+
+    def zeros(self, rows: int) -> list[np.ndarray]:
+        native = jax.dtypes.canonicalize_dtype
+        return [np.zeros((rows, *(x.shape or ())), native(x.dtype)) for x in self.parts]
+
+    def __str__(self) -> str:
+        shapes = ("" if x.shape in (None, ()) else list(x.shape or ()) for x in self.parts)
+        names = (part.name or "an array" for part in self.parts)
+        return ", ".join(f"{name} {x}".strip() for name, x in zip(names, shapes, strict=True))

@@ -1,0 +1,75 @@
+"""An ONNX graph under construction."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+_OPSET, _IR_VERSION = 18, 8  # those of ONNX 1.13, so that old runtimes can load the model
+
+
+class Rows(NamedTuple):
+    """A tensor [rows, *shape]. Every other value is a constant, which all rows share."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class Graph:
+    def __init__(self, source: Rows) -> None:
+        self._source = source
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        """Adds a node, and returns the name of its result."""
+        name = f"{op}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(op, [*map(self._name, inputs)], [name], **attributes))
+        return name
+
+    def reshape(self, x: Any, shape: tuple[int, ...]) -> str:
+        if isinstance(x, Rows) and x.shape == shape:
+            return x.name
+        return self("Reshape", x, integers(0, *shape))  # 0 keeps the number of rows
+
+    def cast(self, x: Any, dtype: Any) -> str:
+        return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def rows(self, x: Any) -> Rows:
+        """A constant, repeated for each row."""
+        if isinstance(x, Rows):
+            return x
+        x, count = np.asarray(x), self("Shape", self._source, end=1)
+        shape = self("Concat", count, integers(*x.shape), axis=0) if x.ndim else count
+        return Rows(self("Expand", x[None], shape), x.shape, x.dtype)
+
+    def model(self, result: Any, name: str) -> onnx.ModelProto:
+        result = self.rows(result)
+        nodes = [*self._nodes, helper.make_node("Identity", [result.name], [name])]
+        source, result = (
+            helper.make_tensor_value_info(
+                x.name, helper.np_dtype_to_tensor_dtype(x.dtype), ["rows", *x.shape]
+            )
+            for x in (self._source, result._replace(name=name))
+        )
+        return helper.make_model(
+            helper.make_graph(nodes, "policy", [source], [result], self._constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="jaxrl",
+        )
+
+    def _name(self, value: Any) -> str:
+        if isinstance(value, str | Rows):
+            return value if isinstance(value, str) else value.name
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def integers(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)

@@ -1,0 +1,116 @@
+"""Takes any pytree apart for saving, and pours it back into a template of the same make."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import keystr
+
+Tree = TypeVar("Tree")
+
+
+def take_apart(tree: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A description for JSON, and the arrays that have any elements."""
+    leaves: dict[str, dict[str, Any]] = {}
+    arrays = {"present": np.array(True)}  # Orbax refuses to save nothing, or an empty array
+    for number, (name, leaf) in enumerate(_leaves(tree).items()):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex):
+            raise TypeError(
+                f"{name} is a {type(leaf).__name__}, and only arrays and numbers can be saved. "
+                "Declare it with `flax.struct.field(pytree_node=False)`."
+            )
+        entry = leaves.setdefault(name, {"shape": list(np.shape(leaf)), "array": str(number)})
+        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            entry["key"], leaf = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
+        array = np.asarray(leaf)
+        entry["dtype"] = array.dtype.name if hasattr(leaf, "dtype") else None
+        if array.size:
+            arrays[str(number)] = array
+    return {"leaves": leaves, "settings": dict(_settings(tree, ""))}, arrays
+
+
+def fault(template: Any, description: Mapping[str, Any]) -> str | None:
+    """How the template differs from what was saved, in anything but the values of its leaves."""
+    saved, given = description["leaves"], _leaves(template)
+    for name in sorted(saved.keys() ^ given.keys()):
+        return f"{name} is {'only' if name in given else 'not'} in the template"
+    for name, leaf in given.items():
+        if (shape := list(np.shape(leaf))) != saved[name]["shape"]:
+            return f"{name} has the shape {shape}, and was saved with {saved[name]['shape']}"
+    for name, value in _settings(template, ""):  # one that is new since then keeps its value
+        if (before := description["settings"].get(name, value)) != value:
+            return f"{name} is {value}, and was saved as {before}"
+    return None
+
+
+def fill(template: Tree, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Tree:
+    def restore(entry: Mapping[str, Any]) -> Any:
+        if 0 in entry["shape"]:
+            return jnp.asarray(np.zeros(entry["shape"], entry["dtype"]))
+        array = arrays[entry["array"]]
+        if "key" in entry:
+            return jax.random.wrap_key_data(jnp.asarray(array), impl=entry["key"])
+        return jnp.asarray(array) if entry["dtype"] else array.item()
+
+    leaves = [restore(description["leaves"][name]) for name in _leaves(template)]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def _leaves(tree: Any) -> dict[str, Any]:
+    return {keystr(path).removeprefix("."): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def _settings(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
+    """The static fields within a pytree, which decide what it computes as much as its leaves."""
+    children = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
+    if dataclasses.is_dataclass(node):
+        is_child = {keystr(path) for path, _ in children}
+        names = [x.name for x in dataclasses.fields(node) if f".{x.name}" not in is_child]
+    else:
+        names = ["scale_action_space"] * hasattr(node, "scale_action_space")
+    for name in names:
+        if prefix or name != "_class":  # the checkpoint names the outermost class itself
+            yield from _setting(getattr(node, name), f"{prefix}.{name}".removeprefix("."))
+    for path, child in children:
+        if path:
+            yield from _settings(child, prefix + keystr(path))
+
+
+def _setting(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """As text that is the same in every process. Of code, that is only its name."""
+    yield name, _text(value)
+    parts = value
+    if isinstance(value, functools.partial):
+        parts = {"func": value.func, "args": value.args} | value.keywords
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = dict(_fields(value))
+    elif isinstance(value, tuple | list):
+        parts = {i: x for i, x in enumerate(value) if callable(x) or isinstance(x, Mapping)}
+    for key, part in parts.items() if isinstance(parts, Mapping) else ():
+        yield from _setting(part, f"{name}.{key}")
+
+
+def _fields(module: Any) -> Iterator[tuple[str, Any]]:
+    """Not a Linen module's parent, nor its initialisers, which have had their effect."""
+    is_flaxs = type(module).__module__.startswith("flax.")  # whose defaults may be renamed
+    for field in dataclasses.fields(module):
+        if field.name != "parent" and not field.name.endswith("_init"):
+            value = getattr(module, field.name)
+            yield field.name, "default" if is_flaxs and value is field.default else value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, enum.Enum | np.dtype):
+        return value.name
+    if isinstance(value, str | int | float | np.generic | None):
+        return str(value)
+    return getattr(value, "__name__", type(value).__name__)

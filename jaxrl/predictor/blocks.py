@@ -1,0 +1,110 @@
+"""Runs a policy on any number of rows, in blocks of a few fixed sizes."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.batch.schema import RowError, refuse
+from jaxrl.inputs.containers import Outputs
+from jaxrl.policies import Policy
+
+_SIZES = (1, 16, 256, 4096, 32768)
+"""Rows in a compiled call. The last takes only full blocks; the others take padded ones."""
+_MOST_NUMBERS = 2**22  # in a block, which limits the rows of large observations
+_TILE = 4096  # rows whose hidden layers stay in a CPU's cache
+_AHEAD = 2  # blocks that the device may work on while the host reads the next
+
+
+def run(
+    policy: Policy,
+    observe: Callable[[int, int], Any],
+    rows: int,
+    width: int,
+    key: jax.Array | None,
+    first_row: int,
+    with_log_prob: bool,
+) -> Outputs:
+    """`observe(start, stop)` gives those rows' observations, which have `width` numbers each."""
+    act = functools.partial(_act, policy, key, with_log_prob=with_log_prob)
+    outputs: Outputs = {}
+    if not rows:
+        row = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), observe(0, 0))
+        return _allocate(jax.eval_shape(act, row, np.uint32(0)), 0)
+
+    def launch(start: int, stop: int, size: int) -> tuple[int, int, Any]:
+        try:
+            observation = observe(start, stop)
+        except RowError as error:
+            raise RowError(start + error.row, error.cause) from None
+        if stop - start < size:  # a repeated row is sure to be one that the policy can take
+            picks = np.minimum(np.arange(size), stop - start - 1)
+            observation = jax.tree.map(lambda x: x[picks], observation)
+        return start, stop, act(observation, np.uint32((first_row + start) % 2**32))
+
+    for start, stop, block in _ahead(launch(*span) for span in _spans(rows, width)):
+        outputs = outputs or _allocate(block, rows)
+        for name, array in block.items():
+            outputs[name][start:stop] = np.asarray(array)[: stop - start]
+    _check_finite(outputs["action"])
+    return outputs
+
+
+@jax.jit(static_argnames="with_log_prob")
+def _act(
+    policy: Policy, key: jax.Array | None, observations: Any, first_row: Any, with_log_prob: bool
+) -> dict[str, jax.Array]:
+    def one(row: tuple[Any, jax.Array]) -> dict[str, jax.Array]:
+        observation, number = row
+        distribution = policy.distribution(observation)
+        if key is None:
+            action = distribution.mode()
+        else:  # a row's sample does not depend on how the rows were divided
+            action = distribution.sample(jax.random.fold_in(key, number))
+        logp = {"action_logp": distribution.log_prob(action)} if with_log_prob else {}
+        return {"action": jnp.asarray(action)} | logp
+
+    size = len(jax.tree.leaves(observations)[0])
+    numbers = first_row + jnp.arange(size, dtype=jnp.uint32)
+    if size <= _TILE:
+        return jax.vmap(one)((observations, numbers))
+    return jax.lax.map(one, (observations, numbers), batch_size=_TILE)
+
+
+def _spans(rows: int, width: int) -> Iterator[tuple[int, int, int]]:
+    """Each block's first row, its end, and the size that it is padded to."""
+    sizes = [size for size in _SIZES if size == 1 or size * width <= _MOST_NUMBERS]
+    start = 0
+    while left := rows - start:
+        usable = [size for size in sizes if size < _SIZES[-1] or size <= left]
+        size = min((size for size in usable if size >= left), default=usable[-1])
+        yield start, start + min(size, left), size
+        start += min(size, left)
+
+
+def _ahead(blocks: Iterator[Any]) -> Iterator[Any]:
+    queue: collections.deque[Any] = collections.deque()
+    for block in blocks:
+        queue.append(block)
+        if len(queue) > _AHEAD:
+            yield queue.popleft()
+    yield from queue
+
+
+def _allocate(block: dict[str, Any], rows: int) -> Outputs:
+    return {name: np.empty((rows, *x.shape[1:]), x.dtype) for name, x in block.items()}
+
+
+def _check_finite(actions: np.ndarray) -> None:
+    if actions.size and not (math.isfinite(actions.min()) and math.isfinite(actions.max())):
+        is_faulty = ~np.isfinite(actions).reshape(len(actions), -1).all(axis=1)
+        refuse(
+            is_faulty, lambda row: f"the policy's action is {actions[row]}, which is not finite."
+        )

@@ -1,0 +1,65 @@
+"""Checks that a policy can act in an environment."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from dm_env import specs
+
+from jaxrl.distributions import Categorical, Distribution, Scaled, SquashedNormal
+from jaxrl.inputs.signature import Signature
+from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.spaces.bounds import bounds_of
+
+
+def check(policy: Policy, env: Any, name: str = "the environment") -> None:
+    """`env` is anything with dm_env's `observation_spec` and `action_spec`."""
+    if not hasattr(env, "observation_spec") or not hasattr(env, "action_spec"):
+        raise TypeError(f"env must have an observation_spec and an action_spec, unlike {env!r}.")
+    if fault := _fault(policy, Signature.of_spec(env.observation_spec()), env.action_spec()):
+        raise ValueError(f"The policy does not fit {name}. {fault}")
+
+
+def _fault(policy: Policy, signature: Signature, spec: Any) -> str | None:
+    shapes = {part.name: part.shape for part in signature.parts}
+    if isinstance(policy, MLPPolicy) and dict(policy.layout) != shapes:
+        return f"Its observation has the shapes {dict(policy.layout)}, not {shapes}."
+    try:
+        distribution = policy.distribution(signature.assemble(x[0] for x in signature.zeros(1)))
+    except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        return f"On an observation of {signature}, it raises {error!r}."
+    if not isinstance(spec, specs.Array):
+        return f"Its action is one array, not {spec}."
+
+    action = jax.eval_shape(distribution.mode)
+    if action.shape != spec.shape and not action.size == math.prod(spec.shape) == 1:
+        return f"Its action has the shape {action.shape}, not {spec.shape}."
+    if (action.dtype.kind in "biu") != (spec.dtype.kind in "biu"):
+        return f"Its action has the type {action.dtype}, not {spec.dtype}."
+    limits = np.array(bounds_of(spec), float).reshape(2, -1)
+    if isinstance(policy, MLPPolicy) and policy.bounds is None and np.isfinite(limits).all():
+        return f"Its actions have no bounds, and those there lie between {_between(limits)}."
+    if (given := _range(distribution)) is not None:
+        bounds = np.array([np.broadcast_to(x, action.shape).ravel() for x in given], float)
+        if not np.allclose(bounds, limits, rtol=1e-6, atol=0):
+            return f"Its actions lie between {_between(bounds)}, not {_between(limits)}."
+    return None
+
+
+def _range(distribution: Distribution) -> tuple[Any, Any] | None:
+    """The bounds that a distribution was made for, if it tells."""
+    match distribution:
+        case SquashedNormal():
+            return distribution.low, distribution.high
+        case Scaled() if distribution.space.scale_action_space:
+            return distribution.space._target()
+        case Categorical():
+            return 0, np.shape(distribution.logits)[-1] - 1
+    return None
+
+
+def _between(bounds: np.ndarray) -> str:
+    return "{} and {}".format(*bounds.astype(np.float32))

@@ -1,0 +1,145 @@
+"""Ray's `RLPredictor`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import jax
+
+from jaxrl import preprocessors
+from jaxrl.batch.schema import RowError
+from jaxrl.inputs import containers, matching
+from jaxrl.inputs.columns import Columns
+from jaxrl.inputs.signature import Signature
+from jaxrl.io import checkpoint
+from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.predictor import blocks, fit
+from jaxrl.preprocessors import SelectColumns, Step
+
+
+class RLPredictor:
+    """Gives a policy's actions, in the environment's units, for rows of observations.
+
+    Args:
+      preprocessor: one of `jaxrl.preprocessors` or a list of them. Or any function from data to
+        data with the same rows, which cannot be saved.
+      env: is checked against the policy. It also tells the names and shapes of the observation,
+        which only an `MLPPolicy` knows by itself.
+    """
+
+    def __init__(self, policy: Policy, preprocessor: Any = None, *, env: Any = None) -> None:
+        if not isinstance(policy, Policy):
+            raise TypeError(
+                f"RLPredictor takes a Policy, not a {type(policy).__name__}. For a saved one, use "
+                "RLPredictor.from_checkpoint."
+            )
+        self.policy, self.preprocessor = policy, preprocessor
+        self._steps()  # raises for what is no preprocessor
+        self._signature: Signature | None = None
+        if env is not None:
+            fit.check(policy, env)
+            self._signature = Signature.of_spec(env.observation_spec())
+
+    @classmethod
+    def from_checkpoint(
+        cls, path: str | os.PathLike[str], env: Any = None, *, template: Policy | None = None
+    ) -> Self:
+        """With the policy and preprocessor of `save_policy`. `template` is as in `load_policy`."""
+        return cls(*checkpoint.load(path, template, with_preprocessor=True), env=env)
+
+    def predict(
+        self,
+        data: Any,
+        key: jax.Array | None = None,
+        *,
+        return_log_prob: bool = False,
+        keep: Iterable[Any] = (),
+    ) -> Any:
+        """The actions, as the kind of data that `data` is.
+
+        Args:
+          data: a NumPy or JAX array, a dict of arrays, a DataFrame or an Arrow table.
+          key: to sample with. Without one, each action is the policy's mode.
+          return_log_prob: adds `action_logp`. An array becomes a pair, `(actions, log_probs)`.
+          keep: columns to pass through.
+        """
+        rows = containers.wrap(data)
+        return self._predict(rows, key, return_log_prob, [keep] if isinstance(keep, str) else keep)
+
+    __call__ = predict
+
+    def export_onnx(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> list[str]:
+        """Writes a model from `obs` to the mode, `action`. Returns the names of its features."""
+        from jaxrl.predictor import export
+
+        return export.write(self, path, overwrite)
+
+    def __repr__(self) -> str:
+        policy = self.policy
+        if isinstance(policy, MLPPolicy):
+            details = f"observes {self._known()}; hidden sizes {list(policy.hidden_sizes)}"
+            details += f"; action {list(policy.log_scale.shape)}"
+        else:
+            size = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(policy))
+            details = f"{size:,} parameters"
+        return (
+            f"{type(self).__name__}(policy=<{type(policy).__name__}: {details}>, "
+            f"preprocessor={self.preprocessor!r})"
+        )
+
+    def _predict(
+        self,
+        rows: containers.Rows,
+        key: jax.Array | None,
+        with_log_prob: bool,
+        keep: Iterable[Any],
+        first_row: int = 0,
+    ) -> Any:
+        if key is not None and not hasattr(key, "dtype"):
+            raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
+        kept, source = rows.positions(keep), self._prepare(rows)
+        spare = kept if source is rows else ()
+        signature = self._known() or self._guess(source, spare)
+
+        def observe(start: int, stop: int) -> Any:
+            columns = source.columns(start, stop, spare)
+            if not columns and not rows.size and signature.size is not None:
+                return signature.assemble(signature.zeros(0))
+            return self._observe(columns, signature)
+
+        try:
+            width = signature.size or sum(x.size for x in jax.tree.leaves(observe(0, 1)))
+            outputs = blocks.run(
+                self.policy, observe, rows.size, width, key, first_row, with_log_prob
+            )
+        except RowError as error:
+            raise ValueError(f"{rows.place(error.row)}: {error.cause}") from None
+        return rows.result(outputs, kept)
+
+    def _prepare(self, rows: containers.Rows) -> containers.Rows:
+        """Applies a preprocessor of the user's own."""
+        if not callable(self.preprocessor):
+            return rows
+        prepared = containers.wrap(self.preprocessor(rows.data))
+        if prepared.size != rows.size:
+            raise ValueError(f"The preprocessor made {prepared.size} rows of {rows.size}.")
+        return prepared
+
+    def _observe(self, columns: Columns, signature: Signature) -> Any:
+        for step in self._steps():
+            columns = step._apply(columns, signature)
+        return signature.assemble(matching.observe(columns, signature))
+
+    def _steps(self) -> list[Step]:
+        return [] if callable(self.preprocessor) else preprocessors.steps_of(self.preprocessor)
+
+    def _known(self) -> Signature | None:
+        if isinstance(self.policy, MLPPolicy):
+            return Signature.of_layout(self.policy.layout)
+        return self._signature
+
+    def _guess(self, rows: containers.Rows, kept: Sequence[int]) -> Signature:
+        selections = [step for step in self._steps() if isinstance(step, SelectColumns)]
+        return Signature.of_names(selections[-1]._names() if selections else rows.names(kept))

@@ -1,0 +1,177 @@
+"""What a predictor does to its data before the policy sees it. These are saved with a policy."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxrl.batch.schema import RowError
+from jaxrl.inputs import columns as named
+from jaxrl.inputs import containers, matching
+from jaxrl.inputs.columns import VECTOR, Column, Columns
+from jaxrl.inputs.signature import Signature
+
+__all__ = ["SelectColumns", "Standardize"]
+
+
+@dataclasses.dataclass(init=False)
+class SelectColumns:
+    """Chooses the columns that make an observation.
+
+    Args:
+      columns: their names, in the order of a flat observation. Or a dict that gives, for each
+        array that the policy observes, its column or a list of them.
+    """
+
+    columns: list[str] | dict[str, list[str] | str]
+
+    def __init__(self, columns: Iterable[Any] | Mapping[str, Any]) -> None:
+        if isinstance(columns, Mapping):
+            self.columns = {
+                str(name): str(x) if isinstance(x, str | int) else _headers(x)
+                for name, x in columns.items()
+            }
+        else:
+            self.columns = _headers(columns)
+        if not self.columns:
+            raise ValueError("SelectColumns needs at least one column.")
+
+    def _apply(self, columns: Columns, signature: Signature) -> Columns:
+        def read(source: str | list[str]) -> Any:
+            if isinstance(source, str):
+                return named.require(source, columns).read(columns)
+            return named.join([read(name) for name in source])
+
+        if isinstance(self.columns, dict):
+            return {name: Column(functools.partial(read, x)) for name, x in self.columns.items()}
+        headers = [x for name in self.columns for x in named.require(name, columns).headers]
+        return {header: columns[header]._replace(role="selected") for header in headers}
+
+    def _names(self) -> Any:
+        return {name: name for name in self.columns} if isinstance(self.columns, dict) else ""
+
+
+@dataclasses.dataclass(init=False)
+class Standardize:
+    """Gives `(x - mean) / std`, computed in float64.
+
+    Args:
+      mean, std: dicts by column, which leave other columns as they are. Or arrays, for the whole
+        flat observation.
+    """
+
+    mean: Any
+    std: Any
+
+    def __init__(self, mean: Any, std: Any) -> None:
+        means, stds = _by_column(mean), _by_column(std)
+        if means.keys() != stds.keys():
+            raise ValueError(
+                f"mean and std must be of the same columns, not {list(means)} and {list(stds)}."
+            )
+        for name in means:
+            if not np.isfinite(means[name] + stds[name]).all() or np.any(stds[name] <= 0):
+                raise ValueError(
+                    f"A mean must be finite, and a std finite and positive. Those of {name!r} are "
+                    f"{means[name]} and {stds[name]}."
+                )
+        plain = [{name: x.tolist() for name, x in moments.items()} for moments in (means, stds)]
+        self.mean, self.std = (x[VECTOR] if list(x) == [VECTOR] else x for x in plain)
+
+    @classmethod
+    def fit(cls, data: Any, columns: Iterable[Any] | None = None) -> Self:
+        """With the moments of `columns` in `data`, or of all. A constant is only centred."""
+        rows = containers.wrap(data)
+        if not rows.size:
+            raise ValueError("Standardize cannot be fitted to no rows.")
+        table, mean, std = rows.columns(0, rows.size), {}, {}
+        for name in table if columns is None else _headers(columns):
+            try:
+                x = named.require(name, table).read(table).astype(float)
+            except RowError as error:
+                raise ValueError(f"{rows.place(error.row)}: {error.cause}") from None
+            mean[name], std[name] = x.mean(0), np.where(np.ptp(x, 0) > 0, x.std(0), 1)
+        return cls(mean, std)
+
+    def _apply(self, columns: Columns, signature: Signature) -> Columns:
+        if not isinstance(self.mean, dict):
+            return self._apply_to_all(columns, signature)
+
+        def read(name: str, found: named.Found) -> Any:
+            return _standardize(name, found.read(columns), self.mean[name], self.std[name])
+
+        replaced: dict[str, tuple[str, Column]] = {}
+        for name in self.mean:
+            found = named.require(name, columns)
+            column = columns[found.headers[0]]._replace(read=functools.partial(read, name, found))
+            header = found.headers[0] if found.shape is None else name
+            replaced |= dict.fromkeys(found.headers, (header, column))
+        return dict(replaced.get(header, (header, x)) for header, x in columns.items())
+
+    def _apply_to_all(self, columns: Columns, signature: Signature) -> Columns:
+        arrays = matching.gather(columns, signature)
+        whole = arrays[0] if len(arrays) == 1 else named.join(arrays)
+        whole = _standardize("the observation", whole, self.mean, self.std)
+        parts = matching.split(named.join([whole]), [x.shape[1:] for x in arrays])
+        names = (part.name or VECTOR for part in signature.parts)
+        return {x: Column(y.copy) for x, y in zip(names, parts, strict=True)}
+
+
+Step = SelectColumns | Standardize
+_KINDS: dict[str, type[Step]] = {"SelectColumns": SelectColumns, "Standardize": Standardize}
+
+
+def steps_of(preprocessor: Any) -> list[Step]:
+    """Those of None, one of this module's preprocessors, or a list of them."""
+    steps = preprocessor if isinstance(preprocessor, list | tuple) else [preprocessor]
+    if preprocessor is not None and not all(type(step) in _KINDS.values() for step in steps):
+        raise TypeError(
+            "Only SelectColumns, Standardize and lists of them can be chained, saved or exported, "
+            f"not {preprocessor!r}."
+        )
+    return [] if preprocessor is None else list(steps)
+
+
+def describe(preprocessor: Any) -> list[dict[str, Any]]:
+    """As a checkpoint stores it."""
+    return [{"class": type(x).__name__} | dataclasses.asdict(x) for x in steps_of(preprocessor)]
+
+
+def restore(description: Sequence[dict[str, Any]]) -> Step | list[Step] | None:
+    steps = [_KINDS[x.pop("class")](**x) for x in map(dict, description)]
+    return steps[0] if len(steps) == 1 else steps or None
+
+
+def _headers(names: Iterable[Any]) -> list[str]:
+    if isinstance(names, str | set | frozenset):
+        raise TypeError(f"Columns must be given as a list, in order, and not as {names!r}.")
+    headers = [str(name) for name in names]
+    if len(set(headers)) < len(headers):
+        raise ValueError(f"The column {max(headers, key=headers.count)!r} is listed twice.")
+    return headers
+
+
+def _by_column(moments: Any) -> dict[str, np.ndarray]:
+    items = moments.items() if hasattr(moments, "items") else [(VECTOR, moments)]  # a Series too
+    return {str(name): np.asarray(x, float) for name, x in items}
+
+
+def _standardize(name: str, x: Any, mean: Any, std: Any) -> Any:
+    shape = x.shape[1:]
+
+    def fit(moment: np.ndarray) -> np.ndarray:
+        try:
+            is_flat = moment.size == math.prod(shape)
+            return (moment.reshape(shape) if is_flat else np.broadcast_to(moment, shape))[None]
+        except ValueError:
+            raise ValueError(
+                f"Standardize has moments of the shape {moment.shape} for {name}, whose rows have "
+                f"{shape}."
+            ) from None
+
+    return (x - fit(np.asarray(mean))) / fit(np.asarray(std)) if len(x) else x

@@ -1,0 +1,142 @@
+import csv
+import json
+import os
+import signal
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+import jaxrl
+from jaxrl.cli import app
+from jaxrl.predictor import sinks, sources
+from tests.serving.policies import POLICY, assert_acts_on, frame
+
+CLEAN = "id,height,velocity_0,velocity_1\n007,0.5,-1.25,2\n1e3,1.5,0,-0.75\n"
+X = np.array([[-1.25, 2, 0.5], [0, -0.75, 1.5]])
+ACTIONS = ["action0", "action1"]
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    jaxrl.save_policy(folder := tmp_path_factory.mktemp("policy"), POLICY)
+    return str(folder)
+
+
+@pytest.fixture
+def predict(policy, tmp_path, monkeypatch):
+    def run(text, *options, source="in.csv", out="out.csv"):
+        if text is not None:
+            Path(source).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return CliRunner().invoke(app, ["predict", policy, source, "--out", out, *options])
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";"),
+        "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("id,height,velocity_0", ' ID ,"Height",  VELOCITY_0').replace(",2", ", 2 "),
+        ",,,\n" + CLEAN.replace("\n", "\n\n,,,\n , \n"),
+        CLEAN.replace("\n", ",,\n").strip(),
+    ],
+)
+def test_csv_as_spreadsheets_save_it(predict, text):
+    assert (result := predict(text, "--keep", "id")).exit_code == 0, result.output
+    table = pd.read_csv("out.csv", dtype=str)
+    assert table.iloc[:, 0].tolist() == ["007", "1e3"]
+    assert_acts_on(table[ACTIONS].astype(float), X)
+
+
+def test_kept_text_stays_text(predict):
+    notes = [" padded ", 'a "b",\nc', "-1.50", "NA", "", "=1+1", "@SUM(A1)", "-2+3"]
+    frame(np.zeros((8, 3))).assign(**{"=note": notes}).to_csv("in.csv", index=False)
+    assert "apostrophe: 3" in predict(None, "--keep", "=note").stdout
+    with open("out.csv", newline="") as file:
+        written = [row[0] for row in csv.reader(file)]
+    assert written == ["'=note", *notes[:5], "'=1+1", "'@SUM(A1)", "'-2+3"]
+    predict(None, "--keep", "=note", out="out.parquet")
+    assert pq.read_table("out.parquet")["=note"].to_pylist() == notes
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_blocks_change_nothing(predict, monkeypatch, suffix):
+    monkeypatch.setattr(sources, "_CSV_BLOCK", 512)
+    monkeypatch.setattr(sources, "_MOST_ROWS", 10)
+    monkeypatch.setattr(sinks, "_GROUP_BYTES", 500)
+    table = frame(np.random.default_rng(0).normal(size=(100, 3))).assign(id=range(100))
+    getattr(table, f"to_{suffix}")(f"in.{suffix}", index=False)
+    options = "--sample", "--seed=3", "--log-prob", "--keep=id,height", "--json"
+    result = predict(None, *options, source=f"in.{suffix}", out=f"out.{suffix}")
+    assert json.loads(result.stdout)["rows"] == 100
+    expected = jaxrl.RLPredictor(POLICY).predict(
+        table, jax.random.key(3), return_log_prob=True, keep=["id", "height"]
+    )
+    written = getattr(pd, f"read_{suffix}")(f"out.{suffix}")
+    pd.testing.assert_frame_equal(written, expected, check_dtype=False, atol=1e-3)
+
+
+def test_a_log_and_a_file_with_no_rows(predict):
+    obs = {"height": X[:, 2], "velocity": X[:, :2]}
+    jaxrl.write_batch(
+        "log.parquet", jaxrl.SampleBatch({"obs": obs, "actions": X, "rewards": X[:, 0]})
+    )
+    predict(None, source="log.parquet")
+    assert_acts_on(pd.read_csv("out.csv"), X)
+    assert (
+        "CSV cannot hold" in predict(None, "--keep=obs", source="log.parquet", out="a.csv").stderr
+    )
+
+    pq.write_table(pq.read_table("log.parquet")[:0], "none.parquet")
+    for source, text in (("none.parquet", None), ("none.csv", CLEAN.split()[0])):
+        assert predict(text, "--overwrite", source=source).exit_code == 0
+        assert Path("out.csv").read_text() == '"action0","action1"\n'
+
+
+LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "message"),
+    [
+        (LONG + "1,tall,1,1", "", "in.csv, line 304: column 'height' is 'tall', not a number."),
+        (LONG + "1,1,,1", "", "in.csv, line 304: column 'velocity_0' is"),
+        (LONG + "1,1,1", "", "in.csv, line 304: It has 3 cells, and the header on line 1 has 4."),
+        ((LONG + "1,1,1,1").replace(",", ";") + ",5", "", "line 2: velocity_0 is '-1.25', and"),
+        (CLEAN.replace("height", "heigth"), "", "in.csv: There is no column 'height'"),
+        (CLEAN, "--keep=name", "There is no column 'name'"),
+        (CLEAN.encode("utf-16"), "", "not UTF-8"),
+        ("0.5,-1.25,2\n1,1,1", "", "Put a header above it"),
+        ("", "", "It is empty"),
+        (CLEAN, "--out=out.xlsx", "must end in .csv, .tsv, .parquet"),
+        (CLEAN, "--out=./in.csv", "is the input"),
+    ],
+)
+def test_a_failure_is_named_and_changes_no_file(predict, monkeypatch, text, option, message):
+    monkeypatch.setattr(sources, "_CSV_BLOCK", 128)
+    monkeypatch.setattr(sinks, "_GROUP_BYTES", 0)
+    Path("out.csv").write_text("mine")
+    result = predict(text, "--overwrite", *option.split())
+    assert (result.exit_code, message in result.stderr) == (1, True), result.output
+    assert (sorted(os.listdir()), Path("out.csv").read_text()) == (["in.csv", "out.csv"], "mine")
+
+
+def test_an_earlier_output_is_replaced_only_on_request(predict):
+    assert predict(CLEAN).exit_code == 0
+    assert "Pass --overwrite" in predict(CLEAN).stderr
+
+
+def test_a_terminated_run_leaves_nothing(predict, monkeypatch):
+    monkeypatch.setattr(sinks.Sink, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert predict(CLEAN).exit_code == 128 + signal.SIGTERM
+    assert os.listdir() == ["in.csv"]
