@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import functools
-import sys
 
 from benchmarks import ope_contenders
 from benchmarks.ope_contenders import Jaxrl, Numpy, Rllib
-from benchmarks.timing import compare, meets
+from benchmarks.timing import compare, meets, run_parts
 
 ROWS = 1_000_000
 METHODS = ("IS", "WIS", "DR")
@@ -87,15 +85,5 @@ def scaling(rounds: int) -> bool:
     return all(met)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (estimates, fitting, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    met = [parts[name](options.rounds) for name in options.parts]
-    sys.exit(not all(met))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, estimates, fitting, scaling)

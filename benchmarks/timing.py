@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import dataclasses
 import math
@@ -55,6 +56,21 @@ def meets(label: str, figure: float, *, least: float = 0, most: float = math.inf
     return least <= figure <= most
 
 
+def run_parts(description: str | None, *functions: Callable[[int], bool]) -> None:
+    """A command line for parts that take a number of rounds, and say if their targets are met."""
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    met = [parts[name](options.rounds) for name in options.parts]
+    sys.exit(not all(met))
+
+
+def peak_megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
 def _set_up(contender: Callable[[], Run], cache: str) -> float:
     global _run
     os.environ["JAXRL_CACHE_DIR"] = cache
@@ -72,7 +88,6 @@ def _rate() -> float:
 
 
 def _findings() -> tuple[float, float, float]:
-    bytes_a_unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_a_unit
+    peak = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
     buffers, value = (getattr(_run, name, math.nan) for name in ("buffer_bytes", "value"))
-    return peak / 1e6, buffers / 1e6, value
+    return peak, buffers / 1e6, value
