@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,8 @@ def pytorch(policy: Any, frame: Any) -> Callable[[], Any]:
     """From a DataFrame to a DataFrame, with no checks."""
     import pandas as pd
     import torch
+
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nor is it written
 
     def tensor(x: Any) -> Any:
         return torch.from_numpy(np.array(x, order="C"))

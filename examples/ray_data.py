@@ -24,7 +24,7 @@ def predict(policy: str, source: str, out: str, keep: list[str]) -> None:
     actions = ray.data.read_parquet(source).map_batches(
         predictor.predict,
         fn_kwargs={"keep": keep},  # Ray may reorder rows, so keep something that identifies them
-        batch_size=32768,
+        batch_size=65536,
         batch_format="pyarrow",
     )
     actions.write_parquet(out, mode="error")

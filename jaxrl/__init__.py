@@ -1,4 +1,4 @@
-"""Simulate, train, log and evaluate off-policy, as pure JAX functions over pytrees."""
+"""Simulate, train, log, evaluate off-policy and predict, as pure JAX functions over pytrees."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ app.command("render")(render.command)
 
 @app.callback()
 def _commands() -> None:
-    """Simulate, train, log and evaluate off-policy, in JAX."""
+    """Simulate, train, log, evaluate off-policy and predict, in JAX."""
 
 
 def main() -> None:

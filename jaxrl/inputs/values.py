@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ def read(header: str, values: Any) -> np.ndarray:
     except ValueError as error:  # the whole column is at fault
         raise RowError(0, str(error)) from None
     if array.dtype.kind == "f" and array.size:
-        largest = float(np.finfo(jnp.result_type(float)).max)
+        largest = float(np.finfo(jax.dtypes.canonicalize_dtype(float)).max)
         if not (-largest <= float(array.min()) and float(array.max()) <= largest):
             _blame(name, array, ~(np.abs(array.astype(float)) <= largest))
     return array

@@ -16,10 +16,10 @@ from jaxrl.batch.schema import RowError, refuse
 from jaxrl.inputs.containers import Outputs
 from jaxrl.policies import Policy
 
-_SIZES = (1, 16, 256, 4096, 32768)
+_SIZES = (1, 16, 256, 4096, 65536)
 """Rows in a compiled call. The last takes only full blocks; the others take padded ones."""
-_MOST_NUMBERS = 2**22  # in a block, which limits the rows of large observations
-_TILE = 4096  # rows whose hidden layers stay in a CPU's cache
+_MOST_NUMBERS = 2**23  # in a block, which limits the rows of large observations
+_TILE = 8192  # rows whose hidden layers stay in a CPU's cache
 _AHEAD = 2  # blocks that the device may work on while the host reads the next
 
 

@@ -16,7 +16,7 @@ from jaxrl.inputs import containers, values
 from jaxrl.io import csv_text
 
 _CSV_BLOCK = 2**20  # bytes, and so the longest line
-_MOST_ROWS, _MOST_VALUES = 32768, 2**21  # in a block of Parquet
+_MOST_ROWS, _MOST_VALUES = 65536, 2**21  # in a block of Parquet
 
 Blocks = Iterator[tuple[containers.Table, float]]
 """At least one block, each with the share of the file that is read by its end."""

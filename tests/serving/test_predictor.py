@@ -167,7 +167,7 @@ def test_any_number_of_rows_takes_few_compiles_and_little_memory():
             return Normal(observation[0], 1.0)
 
     predictor, x = RLPredictor(Echo()), np.arange(2**23, dtype=float).reshape(-1, 16)
-    for rows in [*range(1, 20), 255, 257, 4096, 4097, 32767, 32769, 70_000]:
+    for rows in [*range(1, 20), 255, 257, 4096, 4097, 65535, 65537, 70_000]:
         np.testing.assert_array_equal(predictor.predict(x[:rows]), x[:rows, 0])
     assert len(traces) <= 5
     tracemalloc.start()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import jaxrl
 from tests.serving.policies import POLICY, assert_acts_on, frame
@@ -29,6 +30,7 @@ with local_ray():
 """
 
 
+@pytest.mark.slow
 def test_the_example_and_rays_tensor_column_in_every_batch_format(tmp_path):
     x = np.random.default_rng(0).normal(size=(300, 3))
     np.save(tmp_path / "x.npy", x)
