@@ -174,4 +174,8 @@ def _standardize(name: str, x: Any, mean: Any, std: Any) -> Any:
                 f"{shape}."
             ) from None
 
-    return (x - fit(np.asarray(mean))) / fit(np.asarray(std)) if len(x) else x
+    if not len(x):
+        return x
+    centre = fit(np.asarray(mean))
+    coarse = centre.astype(np.float32).astype(float)  # two steps keep an exported model as exact
+    return (x - coarse - (centre - coarse)) / fit(np.asarray(std))

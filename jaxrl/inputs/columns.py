@@ -77,6 +77,10 @@ def missing(name: str, headers: Iterable[str]) -> ValueError:
 
 def require(name: str, columns: Columns) -> Found:
     if name in columns:
+        if rival := find(f"obs/{name}", tuple(columns)):  # which a policy would prefer
+            raise ValueError(
+                f"The columns {listed([name, *rival.headers])} could each be {name!r}."
+            )
         return Found((name,), None)
     if found := find(name, tuple(columns)):
         return found

@@ -40,6 +40,10 @@ class Rows(abc.ABC):
     def place(self, row: int) -> str:
         return f"Row {row}"
 
+    def is_reordered_in(self, other: Rows) -> bool:
+        """As far as an index tells."""
+        return False
+
     def columns(self, start: int, stop: int, kept: Collection[int] = ()) -> Columns:
         spare = {self._entries[position][0] for position in kept} | {"__index_level_0__"}
         columns: Columns = {}
@@ -118,6 +122,12 @@ class Frame(Rows):
     def place(self, row: int) -> str:
         (label,) = self.data.index[row : row + 1].tolist()
         return f"Row {row}" + f" (index {label!r})" * (repr(label) != repr(row))
+
+    def is_reordered_in(self, other: Rows) -> bool:
+        if not isinstance(other, Frame) or other.data.index.equals(self.data.index):
+            return False
+        is_fresh = other.data.index.equals(pd.RangeIndex(other.size))
+        return not is_fresh and bool(other.data.index.isin(self.data.index).all())
 
     def result(self, outputs: Outputs, kept: Sequence[int]) -> pd.DataFrame:
         flat = _flat(outputs)

@@ -28,11 +28,12 @@ def gather(columns: Columns, signature: Signature, dtype: Any = None) -> list[An
     """By name if that can be done, and by order only where no name says otherwise."""
     headers = tuple(columns)
     is_selected = any(column.role == "selected" for column in columns.values())
-    if signature.is_named and VECTOR not in columns:
+    if signature.is_named and headers != (VECTOR,):
         try:
             return _by_name(columns, signature, dtype)
         except _Unmatched as error:
-            if not is_selected and (error.is_partial or not _vector(headers)):
+            has_vector = VECTOR in columns or (not error.is_partial and _vector(headers))
+            if not is_selected and not has_vector:
                 raise ValueError(
                     f"{error} The policy observes {signature}. For columns with other names, "
                     "use the preprocessor SelectColumns."
@@ -41,8 +42,7 @@ def gather(columns: Columns, signature: Signature, dtype: Any = None) -> list[An
     if not is_selected and (found := _vector(headers)):
         headers, vector = found.headers, found.read(columns, dtype)
     else:
-        if signature.size != len(headers):
-            headers = tuple(name for name, column in columns.items() if column.role != "spare")
+        headers = tuple(name for name, column in columns.items() if column.role != "spare")
         if not headers:
             raise ValueError("There are no columns to take observations from.")
         arrays = [columns[header].read() for header in headers]
@@ -138,13 +138,17 @@ def _fit(array: Any, headers: Sequence[str], part: Part) -> Any:
 
 
 def _cast(part: Part, array: Any) -> Any:
+    name, axes = part.name or "the observation", tuple(range(1, array.ndim))
+    if isinstance(array, np.ndarray) and part.limits:
+        low, high = part.limits
+        is_outside = np.any((array < low) | (array > high), axes)
+        refuse(is_outside, lambda row: f"{name} is {array[row]}, outside {low} to {high}.")
     dtype = jax.dtypes.canonicalize_dtype(array.dtype if part.dtype is None else part.dtype)
     if dtype == array.dtype:
         return array
     with np.errstate(invalid="ignore"):
         cast = array.astype(dtype)
     if isinstance(array, np.ndarray) and dtype.kind in "biu":
-        is_changed = np.any(cast != array, tuple(range(1, array.ndim)))
-        name = part.name or "the observation"
+        is_changed = np.any(cast != array, axes)
         refuse(is_changed, lambda row: f"{name} is {array[row]}, which does not fit in {dtype}.")
     return cast

@@ -20,6 +20,7 @@ class Part(NamedTuple):
     name: str
     shape: tuple[int, ...] | None = None
     dtype: Any = None
+    limits: tuple[int, int] | None = None  # of a discrete one, which may be used as an index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Signature:
 
     @classmethod
     def of_spec(cls, spec: Any) -> Self:
-        parts = tuple(Part(k, x.shape, x.dtype) for k, x in policies.named_leaves(spec).items())
+        named = policies.named_leaves(spec)
+        parts = tuple(Part(k, x.shape, x.dtype, _limits(x)) for k, x in named.items())
         return cls(parts, jax.tree.unflatten(jax.tree.structure(spec), (x.name for x in parts)))
 
     @classmethod
@@ -69,3 +71,8 @@ class Signature:
         shapes = ("" if x.shape in (None, ()) else list(x.shape or ()) for x in self.parts)
         names = (part.name or "an array" for part in self.parts)
         return ", ".join(f"{name} {x}".strip() for name, x in zip(names, shapes, strict=True))
+
+
+def _limits(spec: Any) -> tuple[int, int] | None:
+    is_discrete = hasattr(spec, "minimum") and np.issubdtype(spec.dtype, np.integer)
+    return (int(np.min(spec.minimum)), int(np.max(spec.maximum))) if is_discrete else None

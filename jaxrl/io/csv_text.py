@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from typing import IO
@@ -13,8 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 _DELIMITERS = ",;\t|"
+_QUOTED = rb'(?<![^,;|\t\r\n\xbf])"(?:[^"]|"")*+"'  # at the start of a cell
 _START = re.compile(
-    rb"((?:\xef\xbb\xbf)?(?:(?:sep=.|[,;| \t]*)(?:\r\n|\r|\n))*)(.*?)(?:\r\n|\r|\n|$)"
+    rb"((?:\xef\xbb\xbf)?(?:(?:sep=.|[,;| \t]*)(?:\r\n|\r|\n))*)"
+    rb"((?:%b|[^\r\n])*+)(?:\r\n|\r|\n|$)" % _QUOTED
 )
 """Excel's `sep=` line and blank rows, and then the header."""
 _WITH_COMMA, _WITH_POINT = r"^([^\d.,]?\d+),(\d+(?:[eE][-+]?\d+)?)$", r"^.?\d+\.\d[\d.,]*$"
@@ -34,20 +37,26 @@ class Reader:
         assert start  # every part of the pattern may be empty
         if start.end() == longest:
             raise self._too_long()
-        header, self._header_line = start[2].decode("utf-8"), len(start[0].splitlines())
-        self._delimiter = max(_DELIMITERS, key=header.count)
+        header, self._header_line = (
+            start[2].decode("utf-8"),
+            len(re.findall(rb"\r\n?|\n", start[1])) + 1,
+        )
+        self._delimiter = max(_DELIMITERS, key=re.sub(_QUOTED, b"", start[2]).decode().count)
         names = next(csv.reader([header], delimiter=self._delimiter, skipinitialspace=True), [])
         self.names = [name.strip() for name in names]
         self.may_have_decimal_commas = self._delimiter == ";"
         self._has_rows = start.end() < len(head)
         self._has_commas = False
         self._with_point: LineError | None = None
-        stream.seek(start.end())
+        self._first_row = start.end()
+        stream.seek(self._first_row)
 
     def blocks(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """The rows that are not blank, in their named columns, and the line of each."""
         named = [number for number, name in enumerate(self.names) if name]
+        has_breaks = False
         for block, lines in self._parse() if self._has_rows and named else ():
+            has_breaks = has_breaks or any(map(_has_line_break, block.columns))
             table = pa.table(block.select(named))
             is_filled = pa.repeat(False, len(table))
             for column in table.columns:
@@ -55,6 +64,8 @@ class Reader:
                     is_filled = pc.or_(is_filled, pc.not_equal(pc.utf8_trim_whitespace(column), ""))
             if (filled := np.asarray(is_filled)).any():
                 yield table if filled.all() else table.filter(filled), lines[filled]
+        if has_breaks:
+            self._check_quotes()
 
     def tidy(self, header: str, text: pa.Array, lines: np.ndarray) -> pa.Array:
         """Cells without padding, with decimal points, and null where they are empty."""
@@ -62,6 +73,18 @@ class Reader:
         if self.may_have_decimal_commas:
             text = self._with_decimal_points(header, text, lines)
         return pc.if_else(pc.equal(text, ""), None, text)
+
+    def _check_quotes(self) -> None:
+        """Arrow lets a stray quote swallow the rows after it, as one cell of many lines."""
+        self._stream.seek(self._first_row)
+        text, line = io.TextIOWrapper(self._stream, "latin-1", newline=""), self._header_line + 1
+        try:
+            for _ in csv.reader(text, delimiter=self._delimiter, strict=True):
+                line += 1
+        except csv.Error as error:
+            raise LineError(line, f"A quoted cell does not end as it should: {error}.") from None
+        finally:
+            text.detach()
 
     def _with_decimal_points(self, header: str, text: pa.Array, lines: np.ndarray) -> pa.Array:
         """Semicolons often go with decimal commas, beside which a point may mark thousands."""
@@ -110,6 +133,8 @@ class Reader:
         except pa.ArrowInvalid as error:
             if "straddl" in str(error):
                 raise self._too_long() from None
+            if "invalid UTF8" in str(error):
+                raise ValueError("It is not UTF-8. Save it as CSV in UTF-8.") from None
             if not ragged:
                 raise
             raise LineError(
@@ -119,4 +144,11 @@ class Reader:
             ) from None
 
     def _too_long(self) -> ValueError:
-        return ValueError(f"A line is longer than {self._longest:,} bytes, the limit.")
+        return ValueError(
+            f"A line is longer than {self._longest:,} bytes, the limit, or a quote is not closed."
+        )
+
+
+def _has_line_break(cells: pa.Array) -> bool:
+    text = bytes(cells.buffers()[2] or b"")
+    return b"\n" in text or b"\r" in text

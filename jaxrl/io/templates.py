@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -109,6 +110,11 @@ def _fields(module: Any) -> Iterator[tuple[str, Any]]:
 def _text(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, Mapping):
+        return f"a mapping of {sorted(map(_text, value))}"
+    if isinstance(value, np.ndarray | jax.Array):
+        digest = hashlib.sha256(str(np.asarray(value).tolist()).encode()).hexdigest()
+        return f"the array {digest[:16]}"
     if isinstance(value, enum.Enum | np.dtype):
         return value.name
     if isinstance(value, str | int | float | np.generic | None):

@@ -37,7 +37,7 @@ def run(
     outputs: Outputs = {}
     if not rows:
         row = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), observe(0, 0))
-        return _allocate(jax.eval_shape(act, row, np.uint32(0)), 0)
+        return _finish(_allocate(jax.eval_shape(act, row, np.uint32(0)), 0), with_log_prob)
 
     def launch(start: int, stop: int, size: int) -> tuple[int, int, Any]:
         try:
@@ -53,8 +53,7 @@ def run(
         outputs = outputs or _allocate(block, rows)
         for name, array in block.items():
             outputs[name][start:stop] = np.asarray(array)[: stop - start]
-    _check_finite(outputs["action"])
-    return outputs
+    return _finish(outputs, with_log_prob)
 
 
 @jax.jit(static_argnames="with_log_prob")
@@ -68,8 +67,11 @@ def _act(
             action = distribution.mode()
         else:  # a row's sample does not depend on how the rows were divided
             action = distribution.sample(jax.random.fold_in(key, number))
-        logp = {"action_logp": distribution.log_prob(action)} if with_log_prob else {}
-        return {"action": jnp.asarray(action)} | logp
+        action = jnp.asarray(action)
+        # A discrete action from NaN logits looks sound. Only its probability tells.
+        if with_log_prob or not jnp.issubdtype(action.dtype, jnp.floating):
+            return {"action": action, "action_logp": distribution.log_prob(action)}
+        return {"action": action}
 
     size = len(jax.tree.leaves(observations)[0])
     numbers = first_row + jnp.arange(size, dtype=jnp.uint32)
@@ -100,6 +102,13 @@ def _ahead(blocks: Iterator[Any]) -> Iterator[Any]:
 
 def _allocate(block: dict[str, Any], rows: int) -> Outputs:
     return {name: np.empty((rows, *x.shape[1:]), x.dtype) for name, x in block.items()}
+
+
+def _finish(outputs: Outputs, with_log_prob: bool) -> Outputs:
+    _check_finite(outputs["action"])
+    if "action_logp" in outputs:
+        refuse(np.isnan(outputs["action_logp"]), lambda _: "the policy's probabilities are NaN.")
+    return outputs if with_log_prob else {"action": outputs["action"]}
 
 
 def _check_finite(actions: np.ndarray) -> None:

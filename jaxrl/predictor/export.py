@@ -66,9 +66,13 @@ def _features(
     standardised = [cell for k, x in means.items() for cell in named.cell_names(k, np.shape(x))]
     if selection:
         offered = _selected(selection, signature)
-    else:  # with no names to go by, the order is that of Standardize
-        is_all = not signature.is_named and len(standardised) == signature.size
-        offered = standardised if is_all else signature.features()
+    else:
+        offered = signature.features()
+        if not signature.is_named and not all(named.find(x, tuple(offered)) for x in means):
+            raise ValueError(
+                "The policy takes columns in a table's order, which a model cannot know. To export "
+                "it, add SelectColumns to the preprocessor."
+            )
     # A column that only Standardize knows may be the policy's too, under another spelling.
     known = {named.plain(name).removeprefix("obs/"): name for name in standardised}
     offered = [known.get(named.plain(name), name) for name in offered]

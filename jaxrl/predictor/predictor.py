@@ -125,6 +125,8 @@ class RLPredictor:
         prepared = containers.wrap(self.preprocessor(rows.data))
         if prepared.size != rows.size:
             raise ValueError(f"The preprocessor made {prepared.size} rows of {rows.size}.")
+        if rows.is_reordered_in(prepared):
+            raise ValueError("The preprocessor changed the order of the rows.")
         return prepared
 
     def _observe(self, columns: Columns, signature: Signature) -> Any:

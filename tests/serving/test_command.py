@@ -49,6 +49,7 @@ def predict(policy, tmp_path, monkeypatch):
         CLEAN.replace("id,height,velocity_0", ' ID ,"Height",  VELOCITY_0').replace(",2", ", 2 "),
         ",,,\n" + CLEAN.replace("\n", "\n\n,,,\n , \n"),
         CLEAN.replace("\n", ",,\n").strip(),
+        CLEAN.replace(",", ";").replace("\n", ';"a, b, c,\nd, e, f"\n'),
     ],
 )
 def test_csv_as_spreadsheets_save_it(predict, text):
@@ -115,6 +116,9 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
         ((LONG + "1,1,1,1").replace(",", ";") + ",5", "", "line 2: velocity_0 is '-1.25', and"),
         (CLEAN.replace("height", "heigth"), "", "in.csv: There is no column 'height'"),
         (CLEAN, "--keep=name", "There is no column 'name'"),
+        (CLEAN + '1,1,1,"12 inch\n1,1,1,1\n', "--keep=id", "line 4"),
+        ("note," + CLEAN.replace("\n0", '\n"a,0').replace("\n1", '\n"b,1'), "", "line 2: A quoted"),
+        (CLEAN.replace("007", "é").encode("cp1252"), "", "not UTF-8"),
         (CLEAN.encode("utf-16"), "", "not UTF-8"),
         ("0.5,-1.25,2\n1,1,1", "", "Put a header above it"),
         ("", "", "It is empty"),

@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl import RLPredictor
 from jaxrl.cli import app
 from jaxrl.io.onnx import convert
+from jaxrl.preprocessors import Standardize
 from tests.serving.policies import FEATURES, POLICY, Lookup, Specs, assert_acts_on
 from tests.serving.test_preprocessors import CASES
 
@@ -68,13 +69,24 @@ def test_the_command_exports_the_normaliser_and_the_scaling(tmp_path, bounds):
     assert "Pass --overwrite" in CliRunner().invoke(app, command).stderr
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "by column, and no names"])
 def test_a_preprocessor_is_part_of_the_model(tmp_path, name):
     policy, preprocessor, table, x = CASES[name]
     features = RLPredictor(policy, preprocessor).export_onnx(tmp_path / "model.onnx")
     actions, notes = run(tmp_path / "model.onnx", table[features].to_numpy(np.float32))
     assert json.loads(notes["features"]) == features
     assert_acts_on(actions, x, policy)
+
+
+def test_an_order_that_only_a_table_gives_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="add SelectColumns"):
+        RLPredictor(*CASES["by column, and no names"][:2]).export_onnx(tmp_path / "model.onnx")
+
+
+def test_a_large_mean_costs_no_digits(tmp_path):
+    x, mean = ROWS[:, :3] + np.float32(1e4), 1e4 + 4e-4
+    RLPredictor(POLICY, Standardize(mean, 1)).export_onnx(tmp_path / "model.onnx")
+    assert_acts_on(run(tmp_path / "model.onnx", x)[0], x.astype(float) - mean)
 
 
 def test_a_discrete_policy_of_ones_own(tmp_path):

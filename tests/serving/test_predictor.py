@@ -229,3 +229,16 @@ def test_a_saved_policy_acts_as_it_did_in_training(tmp_path):
         "RLPredictor(policy=<MLPPolicy: observes clock, x; hidden sizes [8]; action [1]>, "
         "preprocessor=None)"
     )
+
+
+def test_a_kept_column_never_stands_in_for_a_feature():
+    with pytest.raises(ValueError, match=r"'a', 'b' give rows of the shape \(2,\)"):
+        RLPredictor(UNNAMED).predict(frame(names=["id", "a", "b"]), keep=["id"])
+
+
+def test_a_discrete_policy_hides_no_fault():
+    env = Specs(specs.DiscreteArray(3), specs.DiscreteArray(3))
+    with pytest.raises(ValueError, match="Row 1: the observation is 7, outside 0 to 2"):
+        RLPredictor(Lookup(), env=env).predict(np.array([0, 7]))
+    with pytest.raises(ValueError, match="Row 0: the policy's probabilities are NaN"):
+        RLPredictor(Lookup(jnp.full((3, 3), jnp.nan))).predict(np.array([0, 1]))

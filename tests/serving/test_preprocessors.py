@@ -79,8 +79,16 @@ def test_a_function_of_ones_own_works_but_is_not_saved(tmp_path):
         (lambda: Standardize(0, 0), "positive"),
         (lambda: Standardize.fit(RENAMED), "Row 0: column 'note'"),
         (lambda: lambda table: table[:2], "made 2 rows of 5"),
+        (lambda: lambda table: table[::-1], "changed the order"),
     ],
 )
 def test_mistakes_are_named(preprocessor, message):
     with pytest.raises((TypeError, ValueError), match=re.escape(message)):
         RLPredictor(POLICY, preprocessor()).predict(RENAMED.assign(height=np.ones(5)))
+
+
+def test_no_other_spelling_gets_past_standardize():
+    predictor = RLPredictor(POLICY, Standardize.fit(frame()))
+    assert_acts_on(predictor.predict(frame().assign(__value__=list(X))), Z)
+    with pytest.raises(ValueError, match="could each be 'height'"):
+        predictor.predict(frame().assign(**{"obs/height": 1.0}))
