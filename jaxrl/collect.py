@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -10,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import TimeStep, specs
 from flax import struct
+from jax.sharding import Mesh
 
-from jaxrl import trees
+from jaxrl import meshes, trees
 from jaxrl.batch import SampleBatch, schema
-from jaxrl.control import Environment
+from jaxrl.control import Environment, foreign
 from jaxrl.control.checks import conform_action
 from jaxrl.policies import Policy
 
@@ -27,16 +29,22 @@ class Carry(struct.PyTreeNode):
     eps_id: jax.Array
 
     @classmethod
-    def start(cls, env: Environment, key: jax.Array, num_envs: int) -> Self:
+    @foreign.jit("cls", "num_envs", "mesh")
+    def start(
+        cls, env: Environment, key: jax.Array, num_envs: int, *, mesh: Mesh | None = None
+    ) -> Self:
         """`num_envs` environments, each at the start of an episode."""
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, not {num_envs}.")
+        meshes.check_divides(mesh, "num_envs", num_envs)
         reset_key, id_key = jax.random.split(key)
-        state, timestep = jax.vmap(env.reset)(jax.random.split(reset_key, num_envs))
-        return cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))
+        reset = meshes.on_each(jax.vmap(env.reset), mesh)
+        state, timestep = reset(jax.random.split(reset_key, num_envs))
+        carry = cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))
+        return meshes.divide(carry, mesh)
 
 
-@jax.jit(static_argnames=("num_envs", "num_steps", "deterministic"))
+@foreign.jit("num_envs", "num_steps", "deterministic", "mesh")
 def rollout(
     env: Environment,
     policy: Policy,
@@ -44,16 +52,19 @@ def rollout(
     num_envs: int = 1024,
     num_steps: int = 1000,
     deterministic: bool = False,
+    *,
+    mesh: Mesh | None = None,
 ) -> SampleBatch:
     """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
     start_key, id_key, key = jax.random.split(key, 3)
     # Policies are often compared on one key, and their logs should still have distinct ids.
     id_key = jax.random.fold_in(id_key, trees.checksum((deterministic, env, policy))[0])
-    carry = Carry.start(env, start_key, num_envs).replace(eps_id=_first_ids(id_key, num_envs))
-    return unroll(env, policy, carry, key, num_steps, deterministic)[1]
+    carry = Carry.start(env, start_key, num_envs, mesh=mesh)
+    carry = carry.replace(eps_id=_first_ids(id_key, num_envs))
+    return unroll(env, policy, carry, key, num_steps, deterministic, mesh=mesh)[1]
 
 
-@jax.jit(static_argnames=("num_steps", "deterministic"))
+@foreign.jit("num_steps", "deterministic", "mesh")
 def unroll(
     env: Environment,
     policy: Policy,
@@ -61,6 +72,8 @@ def unroll(
     key: jax.Array,
     num_steps: int = 32,
     deterministic: bool = False,
+    *,
+    mesh: Mesh | None = None,
 ) -> tuple[Carry, SampleBatch]:
     """Continues from `carry`, and returns the next one with a batch [num_envs, num_steps].
 
@@ -68,20 +81,38 @@ def unroll(
     transition: a reset takes none, and `new_obs` is the true last observation of an episode.
     `actions` is what the policy chose; the environment gets it clipped to the action spec.
     If `deterministic`, that is the policy's mode, and its logged probability is 1.
+    A `mesh` divides the environments among its devices, and changes no random draw.
     """
+    return run(env, policy, carry, key, num_steps, deterministic, mesh)
+
+
+def run(
+    env: Environment,
+    policy: Policy,
+    carry: Carry | tuple[Any, TimeStep],
+    key: jax.Array,
+    num_steps: int,
+    deterministic: bool,
+    mesh: Mesh | None,
+    decode: Callable[[Any], Any] = lambda action: action,
+) -> tuple[Carry, SampleBatch]:
+    """`unroll`, in which the environment gets `decode` of the action that is logged."""
     if num_steps < 1:
         raise ValueError(f"num_steps must be at least 1, not {num_steps}.")
     resume_key, key = jax.random.split(key)
     if not isinstance(carry, Carry):
         carry = _resume(env, *carry, resume_key)
     num_envs = len(carry.t)
-    transition = jax.vmap(functools.partial(_transition, env, policy, num_envs, deterministic))
+    meshes.check_divides(mesh, "num_envs", num_envs)
+    one = functools.partial(_transition, env, policy, num_envs, deterministic, decode)
+    transition = meshes.on_each(jax.vmap(one), mesh)
 
     def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, Any]]:
         return transition(carry, jax.random.split(key, num_envs))
 
     carry, columns = jax.lax.scan(step, carry, jax.random.split(key, num_steps))
-    return carry, SampleBatch._of_trees(jax.tree.map(lambda x: x.swapaxes(0, 1), columns))
+    batch = SampleBatch._of_trees(jax.tree.map(lambda x: x.swapaxes(0, 1), columns))
+    return meshes.divide((carry, batch), mesh)
 
 
 def _transition(
@@ -89,6 +120,7 @@ def _transition(
     policy: Policy,
     num_envs: int,
     deterministic: bool,
+    decode: Callable[[Any], Any],
     carry: Carry,
     key: jax.Array,
 ) -> tuple[Carry, dict[str, Any]]:
@@ -96,7 +128,7 @@ def _transition(
     action = distribution.mode() if deterministic else distribution.sample(key)
     logp = jnp.zeros(()) if deterministic else distribution.log_prob(action)
     spec = env.action_spec()
-    clipped = jax.tree.map(_clip, spec, conform_action(action, spec))
+    clipped = jax.tree.map(_clip, spec, conform_action(decode(action), spec))
 
     # A discrete action drawn from NaN logits looks sound. Only its probability tells.
     is_valid = trees.all_finite(action) & ~jnp.isnan(logp)
@@ -135,8 +167,11 @@ def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
 
 def _resume(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Carry:
     """A carry from the results of `vmap(env.reset)` or `vmap(env.step)`."""
-    state, timestep = jax.vmap(env._restart_if_ended)(state, (state, timestep))
     ids = _first_ids(key, len(timestep.reward))
+    if isinstance(env, foreign.Foreign):
+        keys = jax.random.split(jax.random.fold_in(key, 1), len(ids))
+        state, timestep = jax.vmap(env.resume)((state, timestep), keys)
+    state, timestep = jax.vmap(env._restart_if_ended)(state, (state, timestep))
     return Carry(state, timestep.observation, state.step_count, ids)
 
 

@@ -114,7 +114,7 @@ class SquashedNormal(Distribution):
         unit = space.unscale_action_values(action)
         raw = jnp.arctanh(jnp.clip(unit, _EDGE - 1, 1 - _EDGE))
 
-        inside = norm.logpdf(raw, loc, scale) - _log_tanh_slope(raw)
+        inside = norm.logpdf(raw, loc, scale) - log_tanh_slope(raw)
         at_edge = log_ndtr(jnp.sign(unit) * (loc - raw) / scale) - math.log(_EDGE)
         log_density = jnp.where(jnp.abs(unit) < 1 - _EDGE, inside, at_edge)
         is_outside = (action < low) | (action > high)
@@ -130,7 +130,7 @@ class SquashedNormal(Distribution):
         """There is no closed form, so this uses Gauss-Hermite quadrature."""
         loc, scale, _, _ = self._parameters()
         nodes, weights = jnp.asarray(_NODES, loc.dtype), jnp.asarray(_WEIGHTS / _WEIGHTS.sum())
-        slopes = jax.vmap(lambda node: _log_tanh_slope(loc + scale * node).sum())(nodes)
+        slopes = jax.vmap(lambda node: log_tanh_slope(loc + scale * node).sum())(nodes)
         stretch = self._space().log_jacobian()
         return Normal(loc, scale).entropy() + jnp.sum(weights * slopes) + stretch
 
@@ -173,7 +173,7 @@ def _over_choices(combine: Any, x: jax.Array) -> jax.Array:
     return functools.reduce(combine, jnp.unstack(x, axis=-1))
 
 
-def _log_tanh_slope(x: jax.Array) -> jax.Array:
+def log_tanh_slope(x: jax.Array) -> jax.Array:
     """log(1 - tanh(x)^2), in a form that does not cancel."""
     return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
 

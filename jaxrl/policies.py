@@ -13,12 +13,14 @@ import numpy as np
 from dm_env import specs
 from flax import linen, struct
 
-from jaxrl import trees
-from jaxrl.distributions import Distribution, Normal, SquashedNormal
+from jaxrl import messages, trees
+from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
 from jaxrl.normalizer import Normalizer
 from jaxrl.spaces.bounds import bounds_of
 
 _FEATURE_LIMIT = 10.0  # standard deviations
+_LOG_SCALES = -5.0, 2.0  # the range of an adaptive spread
+_ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
 Layout = tuple[tuple[str, tuple[int, ...]], ...]
 """The name and shape of each array in an observation, in the order of the network's inputs."""
@@ -36,6 +38,7 @@ class MLP(linen.Module):
     hidden_sizes: tuple[int, ...]
     output_size: int
     output_gain: float = 1.0
+    activation: str = "tanh"
 
     @linen.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -43,21 +46,28 @@ class MLP(linen.Module):
             init = linen.initializers.variance_scaling(gain**2, "fan_in", "normal")
             return linen.Dense(size, kernel_init=init, param_dtype=x.dtype, name=name)
 
+        if self.activation not in _ACTIVATIONS:
+            raise ValueError(messages.unknown("activation", self.activation, _ACTIVATIONS))
         for number, size in enumerate(self.hidden_sizes):
-            x = jnp.tanh(layer(f"hidden_{number}", size, 1.0)(x))
+            x = _ACTIVATIONS[self.activation](layer(f"hidden_{number}", size, 1.0)(x))
         return layer("output", self.output_size, self.output_gain)(x)
 
 
 class MLPPolicy(Policy):
-    """A tanh network on normalised observations, with a learned spread that ignores them.
+    """A dense network on normalised observations.
 
     It gives a `SquashedNormal` within the action bounds or, if any is infinite, a `Normal`.
+    For discrete actions it gives a `Categorical`.
 
     Attributes:
       params: the network's weights.
-      log_scale: the log of the normal's standard deviation, with the action's shape.
+      log_scale: the log of the normal's standard deviation, with the action's shape. For
+        discrete actions it is not used.
       normalizer: the moments of the flattened observations seen in training.
       bounds: `(low, high)`, each with the action's shape, or None.
+      activation: "tanh" or "relu".
+      adaptive_scale: whether the network adds to `log_scale`, which then depends on what it sees.
+      num_choices: for each coordinate of a discrete action, or None.
     """
 
     params: Any
@@ -66,6 +76,9 @@ class MLPPolicy(Policy):
     bounds: tuple[jax.Array, jax.Array] | None
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False)
     layout: Layout = struct.field(pytree_node=False)
+    activation: str = struct.field(pytree_node=False, default="tanh", kw_only=True)
+    adaptive_scale: bool = struct.field(pytree_node=False, default=False, kw_only=True)
+    num_choices: int | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     @classmethod
     def create(
@@ -74,30 +87,48 @@ class MLPPolicy(Policy):
         action_spec: specs.Array,
         key: jax.Array,
         hidden_sizes: Sequence[int] = (64, 64),
+        *,
+        activation: str = "tanh",
+        adaptive_scale: bool = False,
     ) -> Self:
         """An untrained policy, whose actions are spread about the middle of their range."""
-        is_array = isinstance(action_spec, specs.Array)
-        if not is_array or not jnp.issubdtype(action_spec.dtype, jnp.floating):
-            raise ValueError(f"MLPPolicy needs one array of continuous actions, not {action_spec}.")
+        if not isinstance(action_spec, specs.Array):
+            raise ValueError(f"MLPPolicy needs one array of actions, not {action_spec}.")
+        is_continuous = jnp.issubdtype(action_spec.dtype, jnp.floating)
         layout = tuple((name, spec.shape) for name, spec in named_leaves(observation_spec).items())
-        size, shape = sum(math.prod(shape) for _, shape in layout), action_spec.shape
-        network = MLP(tuple(hidden_sizes), math.prod(shape), output_gain=0.01)
-        return cls(
-            params=network.init(key, jnp.zeros(size))["params"],
-            log_scale=jnp.zeros(shape),
+        size = sum(math.prod(shape) for _, shape in layout)
+        policy = cls(
+            params=None,
+            log_scale=jnp.zeros(action_spec.shape),
             normalizer=Normalizer.create((size,)),
-            bounds=_bounds(action_spec),
+            bounds=_bounds(action_spec) if is_continuous else None,
             hidden_sizes=tuple(hidden_sizes),
             layout=layout,
+            activation=activation,
+            adaptive_scale=adaptive_scale,
+            num_choices=None if is_continuous else _num_choices(action_spec),
         )
+        return policy.replace(params=policy._network().init(key, jnp.zeros(size))["params"])
 
     def distribution(self, observation: Any) -> Distribution:
-        network = MLP(self.hidden_sizes, self.log_scale.size)
-        output: Any = network.apply({"params": self.params}, network_input(self, observation))
-        loc, scale = output.reshape(self.log_scale.shape), jnp.exp(self.log_scale)
-        return (
-            Normal(loc, scale) if self.bounds is None else SquashedNormal(loc, scale, *self.bounds)
-        )
+        raw = self._unsquashed(network_input(self, observation))
+        return raw if self.bounds is None else SquashedNormal(raw.loc, raw.scale, *self.bounds)
+
+    def _unsquashed(self, features: jax.Array) -> Any:
+        """A `Categorical`, or the `Normal` that the bounds are yet to be applied to."""
+        output: Any = self._network().apply({"params": self.params}, features)
+        shape = self.log_scale.shape
+        if self.num_choices:
+            return Categorical(output.reshape(*shape, self.num_choices))
+        if not self.adaptive_scale:
+            return Normal(output.reshape(shape), jnp.exp(self.log_scale))
+        (loc, change), (low, high) = output.reshape(2, *shape), _LOG_SCALES
+        share = jax.nn.sigmoid(self.log_scale + change + math.log(-low / high))  # 0 gives 0
+        return Normal(loc, jnp.exp(low + (high - low) * share))
+
+    def _network(self) -> MLP:
+        size = self.log_scale.size * (self.num_choices or 1 + self.adaptive_scale)
+        return MLP(self.hidden_sizes, size, output_gain=0.01, activation=self.activation)
 
 
 def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:
@@ -119,6 +150,13 @@ def flatten(layout: Layout, observation: Any) -> jax.Array:
 def named_leaves(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _num_choices(spec: specs.Array) -> int:
+    low, high = bounds_of(spec)
+    if not isinstance(spec, specs.BoundedArray) or np.any(low != 0) or np.any(high != high.max()):
+        raise ValueError(f"Discrete actions must all run from 0 to one maximum, unlike {spec}.")
+    return int(high.max()) + 1
 
 
 def _bounds(spec: specs.Array) -> tuple[jax.Array, jax.Array] | None:

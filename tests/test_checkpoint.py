@@ -198,3 +198,23 @@ def test_other_mistakes_are_named(tmp_path):
         jaxrl.save_policy(tmp_path, Constant("left"))
     with pytest.raises(ValueError, match=r"'speed': \(2,\).* but got .*'sped'"):
         make_policy().distribution({"sped": jnp.ones(2), "height": 1.0})
+
+
+def test_a_truncated_file_is_named(tmp_path):
+    jaxrl.save_policy(tmp_path, Constant())
+    (index,) = tmp_path.glob("arrays/*/manifest.ocdbt")
+    index.write_bytes(index.read_bytes()[:50])
+    with pytest.raises(ValueError, match=r"manifest\.ocdbt has 50 bytes"):
+        jaxrl.load_policy(tmp_path, Constant())
+
+
+@pytest.mark.parametrize(
+    ("saved", "given"), [(np.array([1, 2]), np.array([1, 3])), ({"a": 1, "b": 2}, {"a": 1})]
+)
+def test_static_arrays_and_mappings_must_be_those_saved(tmp_path, saved, given):
+    class Tabled(Constant):
+        table: object = struct.field(pytree_node=False, default=None)
+
+    jaxrl.save_policy(tmp_path, Tabled(table=saved))
+    with pytest.raises(ValueError, match="does not fit the template: table is"):
+        jaxrl.load_policy(tmp_path, Tabled(table=given))

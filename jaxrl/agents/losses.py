@@ -1,4 +1,4 @@
-"""The formulas of policy-gradient learning."""
+"""The formulas that the learners use."""
 
 from __future__ import annotations
 
@@ -37,6 +37,17 @@ def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, clip: ArrayLik
     """PPO's policy loss, for each row."""
     ratio = jnp.exp(jnp.minimum(log_ratio, 20))
     return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def soft_target(
+    reward: jax.Array,
+    discount: jax.Array,
+    next_values: Sequence[jax.Array],
+    next_logp: jax.Array,
+    temperature: ArrayLike,
+) -> jax.Array:
+    """SAC's target for one row, from two critics' values of an action drawn at the next step."""
+    return reward + discount * (jnp.minimum(*next_values) - temperature * next_logp)
 
 
 def masked_mean(x: jax.Array, valid: jax.Array) -> jax.Array:

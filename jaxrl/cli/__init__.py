@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import typer
 
-from jaxrl.cli import collect, demo, evaluate, export, list_tasks, ope, predict, render
+from jaxrl.cli import collect, demo, evaluate, export, list_tasks, ope, predict, render, train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("demo")(demo.command)
 app.command("list")(list_tasks.command)
+app.command("train", **train.OPTIONS)(train.command)
 app.command("collect")(collect.command)
 app.command("evaluate")(evaluate.command)
 app.command("ope")(ope.command)

@@ -27,7 +27,7 @@ def command(
     episodes: Annotated[int, typer.Option(min=1, help="How many to log.")] = 100,
     task: Task = None,
     steps: Steps = 1000,
-    action_repeat: ActionRepeat = 1,
+    action_repeat: ActionRepeat = None,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Act by the policy's mode, and do not sample.")
     ] = False,

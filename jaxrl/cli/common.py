@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +24,8 @@ Task = Annotated[
 ]
 Steps = Annotated[int, typer.Option(min=1, help="End an episode after this many steps at most.")]
 ActionRepeat = Annotated[
-    int, typer.Option(min=1, help="How many steps each action lasts, as in training.")
+    int | None,
+    typer.Option(min=1, help="How many steps each action lasts.", show_default="as saved"),
 ]
 Gamma = Annotated[float, typer.Option(min=0, max=1, help="The discount of a value.")]
 Deterministic = Annotated[
@@ -39,12 +40,20 @@ def refuse_to_replace(out: Path, overwrite: bool) -> None:
 
 @contextlib.contextmanager
 def cleaning_up_if_terminated() -> Iterator[None]:
-    """Lets `kill` unwind the stack as Ctrl-C does, so that a draft of the output is removed."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
+    """Lets `kill` or a closed terminal unwind the stack as Ctrl-C does, which removes a draft."""
+    with handling(lambda number: sys.exit(128 + number), "SIGTERM", "SIGHUP"):
         yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+
+
+@contextlib.contextmanager
+def handling(handler: Callable[[int], None], *names: str) -> Iterator[None]:
+    """Of those signals, unless they are ignored, as under `nohup`."""
+    with contextlib.ExitStack() as stack:
+        for number in (x for x in signal.Signals if x.name in names):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                before = signal.signal(number, lambda number, _: handler(number))
+                stack.callback(signal.signal, number, before)
+        yield
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ def command(
     gamma: Gamma = 0.99,
     task: Task = None,
     steps: Steps = 1000,
-    action_repeat: ActionRepeat = 1,
+    action_repeat: ActionRepeat = None,
     deterministic: Deterministic = False,
     seed: Seed = 0,
     as_json: AsJson = False,

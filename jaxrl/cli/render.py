@@ -25,7 +25,7 @@ def command(
     out: Annotated[Path, typer.Option(help="The video to write: a .gif or .mp4 file.")],
     task: Task = None,
     steps: Steps = 1000,
-    action_repeat: ActionRepeat = 1,
+    action_repeat: ActionRepeat = None,
     seed: Seed = 0,
     camera: Annotated[
         str | None, typer.Option(help="A camera's name or number.", show_default="the main one")

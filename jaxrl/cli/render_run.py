@@ -22,7 +22,7 @@ def run(
     path: Path,
     out: Path,
     task: str | None,
-    action_repeat: int,
+    action_repeat: int | None,
     steps: int,
     seed: int,
     camera: int | str | None,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from jaxrl.batch import SampleBatch
 from jaxrl.cli import tasks
 from jaxrl.cli.common import refuse_to_replace
 from jaxrl.control import Environment
-from jaxrl.io import files
+from jaxrl.io import checkpoint, files
 from jaxrl.io.logs import writing
 from jaxrl.policies import MLPPolicy
 
@@ -28,7 +27,7 @@ class Settings:
     task: str | None
     episodes: int
     steps: int
-    action_repeat: int
+    action_repeat: int | None
     deterministic: bool
     seed: int
 
@@ -55,7 +54,7 @@ def collect(
         "out": str(out),
         "episodes": settings.episodes,
         "rows": batch.count,
-        "return": float(_returns(batch, 1.0).mean()),
+        "return": float(tasks.returns(batch, 1.0).mean()),
         "diverged": int(batch["diverged"].sum()),
     }
 
@@ -73,17 +72,19 @@ def evaluate(
             for part in _run(env, policy, jax.random.key(settings.seed), settings, mode, console):
                 diverged += int(part["diverged"].sum())
                 if mode:
-                    figures["return"] += _returns(part, 1.0).tolist()
+                    figures["return"] += tasks.returns(part, 1.0).tolist()
                 if mode == settings.deterministic:
-                    figures["value"] += _returns(part, gamma).tolist()
+                    figures["value"] += tasks.returns(part, gamma).tolist()
         row: dict[str, Any] = {"policy": str(path), "fingerprint": trees.fingerprint(policy)}
         row |= {"task": task, "horizon": horizon, "diverged": diverged}
+        row["action_repeat"] = settings.action_repeat or checkpoint.saved_action_repeat(path)
         for name, values in figures.items():
-            error = np.std(values, ddof=1) / math.sqrt(len(values))
-            row |= {name: float(np.mean(values)), f"{name}_standard_error": float(error)}
+            row[name], row[f"{name}_standard_error"] = tasks.mean_and_error(values)
         rows.append(row)
     summary = {"command": "evaluate", "seed": settings.seed, "episodes": settings.episodes}
-    summary |= {"action_repeat": settings.action_repeat, "deterministic": settings.deterministic}
+    repeats = {row["action_repeat"] for row in rows}
+    shared = repeats.pop() if len(repeats) == 1 else None
+    summary |= {"action_repeat": shared, "deterministic": settings.deterministic}
     return summary | {"gamma": gamma, "policies": rows}
 
 
@@ -100,9 +101,3 @@ def _run(
         for part in tasks.episodes(env, policy, key, settings.episodes, settings.steps, mode):
             bar.advance(running, int(np.sum(part["t"] == 0)))
             yield part
-
-
-def _returns(batch: SampleBatch, gamma: float) -> np.ndarray:
-    """Of each episode, whose rows lie together."""
-    t, rewards = np.asarray(batch["t"]), np.asarray(batch["rewards"], float)
-    return np.add.reduceat(rewards * gamma**t, np.flatnonzero(t == 0))

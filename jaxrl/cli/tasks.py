@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -20,15 +21,15 @@ _AT_ONCE = 256  # episodes
 
 
 def open_policy(
-    path: Path, task: str | None, action_repeat: int
+    path: Path, task: str | None, action_repeat: int | None
 ) -> tuple[MLPPolicy, Environment, str]:
     """The policy, its environment, and the name of that: `task`, or else the saved one."""
     policy = checkpoint.load_policy(path)
     if not (task := task or checkpoint.saved_task(path)):
         raise ValueError(f"The policy at {path} names no task. Give --task one from `jaxrl list`.")
-    env = _load(task)
+    env = load(task, action_repeat or checkpoint.saved_action_repeat(path))
     fit.check(policy, env, task)
-    return policy, wrappers.repeat_action(env, action_repeat) if action_repeat > 1 else env, task
+    return policy, env, task
 
 
 def episodes(
@@ -44,8 +45,19 @@ def episodes(
         yield jax.device_get(batch).flatten()[is_wanted.ravel()]
 
 
-def _load(task: str) -> Environment:
+def returns(batch: SampleBatch, gamma: float) -> np.ndarray:
+    """Of each episode, whose rows lie together."""
+    t, rewards = np.asarray(batch["t"]), np.asarray(batch["rewards"], float)
+    return np.add.reduceat(rewards * gamma**t, np.flatnonzero(t == 0))
+
+
+def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
+    return float(np.mean(values)), float(np.std(values, ddof=1) / math.sqrt(len(values)))
+
+
+def load(task: str, action_repeat: int, engine: str = "auto") -> Environment:
     tasks = {"-".join(names): names for names in suite.ALL_TASKS}
     if task not in tasks:
         raise ValueError(messages.unknown("task", task, tasks))
-    return suite.load(*tasks[task])
+    env = suite.load(*tasks[task], engine=engine)
+    return wrappers.repeat_action(env, action_repeat) if action_repeat > 1 else env

@@ -172,7 +172,7 @@ class Environment:
 
     def _start(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         state, observation = self._begin(key)
-        first = _time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
+        first = time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
         if state.task.slow_start:
             state = state.replace(_next_start=lazy.Memo.empty(like=(state, first)))
         return state, first
@@ -230,7 +230,7 @@ class Environment:
             return (state.task, state.physics, state._stacks, timestep), state.diverged
 
         outcome, failed = without_derivative_on_failure(attempt, self, state, action)
-        last = _time_step(StepType.LAST, 0, 0, trees.zero_non_finite(self._observation(state)))
+        last = time_step(StepType.LAST, 0, 0, trees.zero_non_finite(self._observation(state)))
         undone = state.task, state.physics, state._stacks, last
         task, physics, stacks, timestep = trees.select(failed, undone, outcome)
         state = state.replace(task=task, physics=physics, _stacks=stacks)
@@ -281,7 +281,7 @@ class Environment:
         out_of_time = state.step_count + 1 >= self._step_limit
         ended = failed | out_of_time | terminated
         step_type = jnp.where(ended, StepType.LAST, StepType.MID)
-        timestep = _time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)
+        timestep = time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)
         return _counted(state.replace(task=task, physics=physics), failed, ended), timestep
 
     def _observation(self, state: EnvState) -> Any:
@@ -336,7 +336,7 @@ def _has_diverged(physics: Physics) -> jax.Array:
     return as_scalar("The result of `check_divergence`", physics.check_divergence(), bool)
 
 
-def _time_step(step_type: Any, reward: Any, discount: Any, observation: Any) -> TimeStep:
+def time_step(step_type: Any, reward: Any, discount: Any, observation: Any) -> TimeStep:
     number = jnp.result_type(float)
     return TimeStep(
         jnp.asarray(step_type, jnp.int32),

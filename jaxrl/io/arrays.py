@@ -12,17 +12,25 @@ import jax
 import numpy as np
 
 
-def write(folder: Path, arrays: dict[str, Any]) -> None:
+def write(folder: Path, arrays: dict[str, Any]) -> dict[str, int]:
+    """Returns the size of each file."""
     # Orbax uses its folder's path as a glob, and writes no index if that has square brackets.
     with tempfile.TemporaryDirectory() as plain:
         with _checkpointer() as checkpointer:
             checkpointer.save(Path(plain, "arrays").resolve(), arrays)
         shutil.copytree(Path(plain, "arrays"), folder)
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 
-def read(folder: Path) -> dict[str, Any]:
+def read(folder: Path, sizes: dict[str, int]) -> dict[str, Any]:
+    for name, size in sizes.items():  # Orbax would print a traceback, and name no cause
+        if (found := (folder / name).stat().st_size) != size:
+            raise ValueError(f"{name} has {found:,} bytes, and was saved with {size:,}")
     with _checkpointer() as checkpointer:
-        types = checkpointer.metadata(folder).item_metadata.tree
+        if (metadata := checkpointer.metadata(folder).item_metadata) is None:
+            raise ValueError("the index of its arrays cannot be read")
+        types = metadata.tree
         return checkpointer.restore(
             folder, jax.tree.map(lambda x: np.empty(x.shape, x.dtype), types)
         )

@@ -26,6 +26,8 @@ FORMAT_VERSION = 2
 _DESCRIPTION = "policy.json"
 _ARRAYS = "arrays"
 _TOKEN = re.compile("[0-9a-f]{16}")
+_OPTIONS: dict[str, Any] = {"activation": "tanh", "adaptive_scale": False, "num_choices": None}
+"""An `MLPPolicy`'s, with what it means if a description lacks them."""
 
 Own = TypeVar("Own", bound=Policy)
 
@@ -35,19 +37,23 @@ def save_policy(
     policy: Policy,
     *,
     task: str | None = None,
+    action_repeat: int = 1,
     preprocessor: Any = None,
     overwrite: bool = False,
 ) -> None:
     """Writes the folder `path`, whole or not at all. `overwrite` replaces only a saved policy.
 
-    `task` names the task that commands should run the policy on, such as "cartpole-swingup".
-    `preprocessor` is for `RLPredictor.from_checkpoint`.
+    `task` names the task that commands should run the policy on, such as "cartpole-swingup",
+    and `action_repeat` for how many of its steps an action lasts. `preprocessor` is for
+    `RLPredictor.from_checkpoint`.
     """
-    path = Path(path).resolve()
+    path = Path(path).expanduser().resolve()
     if not isinstance(policy, Policy):
         raise TypeError(f"Only a Policy can be saved, not a {type(policy).__name__}.")
     if not isinstance(task, str | None):
         raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
+    if not isinstance(action_repeat, int) or action_repeat < 1:
+        raise ValueError(f"action_repeat must be a whole number from 1, not {action_repeat!r}.")
     if isinstance(policy, MLPPolicy) and policy.normalizer.count.ndim:
         raise ValueError("This is a stack of policies. Save them one at a time.")
     is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
@@ -58,7 +64,8 @@ def save_policy(
 
     details, arrays = (_of_mlp if type(policy) is MLPPolicy else templates.take_apart)(policy)
     description = {"format_version": FORMAT_VERSION, "class": type(policy).__name__, "task": task}
-    description |= details | {"arrays": secrets.token_hex(8), "sha256": stored.checksum(arrays)}
+    description |= {"action_repeat": action_repeat} | details
+    description |= {"arrays": secrets.token_hex(8), "sha256": stored.checksum(arrays)}
     if preprocessor is not None:
         from jaxrl import preprocessors  # which imports pandas
 
@@ -82,19 +89,21 @@ def load_policy(path: str | os.PathLike[str], template: Policy | None = None) ->
 def load(
     path: str | os.PathLike[str], template: Policy | None, with_preprocessor: bool = False
 ) -> tuple[Policy, Any]:
-    path = Path(path).resolve()
+    path = Path(path).expanduser().resolve()
     if not isinstance(template, Policy | None):
         raise TypeError(f"template must be an instance of the policy's class, not {template!r}.")
     if not (path / _DESCRIPTION).is_file():
         raise FileNotFoundError(f"There is no saved policy at {path}: it has no {_DESCRIPTION}.")
     with _reading(path):
-        description = json.loads((path / _DESCRIPTION).read_bytes())
+        description = _description(path)
         refusal = _refusal(description, template)
     if refusal:
         raise ValueError(f"The policy at {path} {refusal}")
 
     with _reading(path):
-        arrays = stored.read(path / _ARRAYS / (_token(description) or ""))
+        arrays = stored.read(
+            path / _ARRAYS / (_token(description) or ""), description.get("files", {})
+        )
         if stored.checksum(arrays) != description["sha256"]:
             raise ValueError(f"its arrays do not match the checksum in {_DESCRIPTION}")
         if template is not None and "leaves" in description:
@@ -110,7 +119,15 @@ def load(
 
 def saved_task(path: str | os.PathLike[str]) -> str | None:
     """The name of the task that was saved with a policy which `load_policy` accepts, if any."""
-    return json.loads(Path(path, _DESCRIPTION).read_bytes()).get("task")
+    return _description(path).get("task")
+
+
+def saved_action_repeat(path: str | os.PathLike[str]) -> int:
+    return _description(path).get("action_repeat", 1)
+
+
+def _description(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return json.loads(Path(path, _DESCRIPTION).expanduser().read_bytes())
 
 
 def _write(path: Path, description: dict[str, Any], arrays: dict[str, Any], is_taken: bool) -> None:
@@ -118,7 +135,7 @@ def _write(path: Path, description: dict[str, Any], arrays: dict[str, Any], is_t
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
         draft, folder = Path(scratch, "new"), Path(_ARRAYS, description["arrays"])
-        stored.write(draft / folder, arrays)
+        description = description | {"files": stored.write(draft / folder, arrays)}
         (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", "utf-8")
         for file in filter(Path.is_file, draft.rglob("*")):
             files.sync(file)
@@ -127,7 +144,7 @@ def _write(path: Path, description: dict[str, Any], arrays: dict[str, Any], is_t
             return
         replaced = None
         with contextlib.suppress(ValueError, LookupError, TypeError):  # it may be damaged
-            replaced = _token(json.loads((path / _DESCRIPTION).read_bytes()))
+            replaced = _token(_description(path))
         (draft / folder).rename(path / folder)
         (draft / _DESCRIPTION).replace(path / _DESCRIPTION)
         for entry in list((path / _ARRAYS).iterdir()):  # another token may be a save in progress
@@ -183,6 +200,7 @@ def _of_mlp(policy: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     }
     observation = [{"name": name, "shape": shape} for name, shape in policy.layout]
     details = {"hidden_sizes": policy.hidden_sizes, "observation": observation}
+    details |= {name: getattr(policy, name) for name in _OPTIONS}
     return details, jax.tree.map(np.asarray, arrays)
 
 
@@ -195,6 +213,7 @@ def _to_mlp(description: dict[str, Any], arrays: dict[str, Any]) -> MLPPolicy:
         bounds=(arrays["low"], arrays["high"]) if "low" in arrays else None,
         hidden_sizes=tuple(description["hidden_sizes"]),
         layout=tuple((part["name"], tuple(part["shape"])) for part in description["observation"]),
+        **{name: description.get(name, absent) for name, absent in _OPTIONS.items()},
     )
 
 

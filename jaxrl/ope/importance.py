@@ -9,7 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.sharding import Mesh
 
+from jaxrl import meshes
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.ope import behavior, blocks, bootstrap, target
 from jaxrl.ope.behavior import FittedBehavior
@@ -47,10 +49,13 @@ class Reweighting(TermEstimator):
       max_weight: a cap on each product of ratios, which trades variance for bias.
       behavior: the policy that made the logs, or a `FittedBehavior`. Its probabilities are used,
         and not any that were logged.
+      mesh: divides the rows among its devices for the policies' probabilities. Observations stay
+        where they are, and each device gets a few numbers for every row.
     """
 
     max_weight: float | None = struct.field(default=None, kw_only=True)
     behavior: Policy | None = struct.field(default=None, kw_only=True)
+    mesh: Mesh | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     def _learners(self) -> dict[str, Learner]:
         own = {"behavior": self.behavior} if isinstance(self.behavior, FittedBehavior) else {}
@@ -71,6 +76,7 @@ class Reweighting(TermEstimator):
             raise TypeError(
                 f"behavior must be a Policy, such as FittedBehavior(), not {self.behavior}."
             )
+        meshes.check(self.mesh)
         super()._check_options()
 
     def _check_columns(self, batch: SampleBatch) -> None:
@@ -78,12 +84,21 @@ class Reweighting(TermEstimator):
             self.check_action_prob_in_batch(batch)
         super()._check_columns(batch)
 
+    def _place(self, batch: SampleBatch) -> SampleBatch:
+        if self.mesh is None:
+            return batch
+        scalars = {name: batch[name] for name in schema.SCALARS if name in batch}
+        return batch.replace(**meshes.copy(scalars, self.mesh))
+
     def _weigh_rows(self, batch: SampleBatch, rows: Rows) -> tuple[Rows, Faults]:
-        flat = batch.flatten()
-        log_ratios, placeholder, faults = blocks.each(
-            lambda row: self._log_ratio(jax.tree.map(lambda x: x[row], dict(flat))),
-            rows.episodes.order,
-        )
+        flat, order = dict(batch.flatten()), rows.episodes.order
+        if self.mesh is None:
+            log_ratios, placeholder, faults = blocks.each(
+                lambda row: self._log_ratio(jax.tree.map(lambda x: x[row], flat)), order
+            )
+        else:
+            found = meshes.gathered(lambda x: blocks.each(self._log_ratio, x), flat, self.mesh)
+            log_ratios, placeholder, faults = jax.tree.map(rows.episodes.arrange, found)
         log_weights = rows.episodes.cumsum(log_ratios)
         return rows.replace(log_weights=log_weights, placeholder=placeholder), faults
 

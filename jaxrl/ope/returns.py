@@ -94,6 +94,10 @@ class ReturnEstimator(OffPolicyEstimator):
     def _value(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Results, Faults]:
         """`v_target` with its deviation and interval. `batch` is flat, and in its own order."""
 
+    def _place(self, batch: SampleBatch) -> SampleBatch:
+        """On the devices that will need it."""
+        return batch
+
     def _weigh_rows(self, batch: SampleBatch, rows: Rows) -> tuple[Rows, Faults]:
         """`rows` with their importance weights, if the estimator has any."""
         return rows, {}
@@ -141,6 +145,7 @@ class ReturnEstimator(OffPolicyEstimator):
 
     @jax.jit
     def _estimate(self, batch: SampleBatch, key: jax.Array) -> tuple[Results, Finding]:
+        batch = self._place(batch)
         episodes = Episodes.find(batch)
         rewards, zeros = episodes.arrange(batch["rewards"].astype(float)), jnp.zeros(batch.count)
         rows = Rows(episodes, rewards, xlogy(episodes.step, self.gamma), zeros, zeros != 0)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from dm_env import specs
 
-from jaxrl.distributions import Categorical, Distribution, Scaled, SquashedNormal
+from jaxrl.distributions import Categorical, Distribution, Normal, Scaled, SquashedNormal
 from jaxrl.inputs.signature import Signature
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.spaces.bounds import bounds_of
@@ -40,7 +40,8 @@ def _fault(policy: Policy, signature: Signature, spec: Any) -> str | None:
     if (action.dtype.kind in "biu") != (spec.dtype.kind in "biu"):
         return f"Its action has the type {action.dtype}, not {spec.dtype}."
     limits = np.array(bounds_of(spec), float).reshape(2, -1)
-    if isinstance(policy, MLPPolicy) and policy.bounds is None and np.isfinite(limits).all():
+    is_unbounded = isinstance(policy, MLPPolicy) and isinstance(distribution, Normal)
+    if is_unbounded and np.isfinite(limits).all():
         return f"Its actions have no bounds, and those there lie between {_between(limits)}."
     if (given := _range(distribution)) is not None:
         bounds = np.array([np.broadcast_to(x, action.shape).ravel() for x in given], float)

@@ -131,7 +131,7 @@ def _check_fit(name: str, policy: MLPPolicy, batch: SampleBatch) -> str | None:
             f"The policy at {name} gives actions of shape {policy.log_scale.shape}, and those in "
             f"the logs have {jax.tree.map(lambda x: x.shape[1:], actions)}."
         )
-    if not jnp.issubdtype(actions.dtype, jnp.floating):
+    if not jnp.issubdtype(actions.dtype, jnp.floating) and not policy.num_choices:
         raise ValueError(
             f"The logged actions are whole numbers, as discrete ones are, and the policy at {name} "
             "is continuous."

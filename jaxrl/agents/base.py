@@ -1,0 +1,48 @@
+"""The anatomy that every learner has."""
+
+from __future__ import annotations
+
+import abc
+from typing import Any, Generic, TypeVar
+
+import jax
+
+from jaxrl import trees
+from jaxrl.control import Environment, foreign
+
+Metrics = dict[str, jax.Array]
+State = TypeVar("State")
+
+
+class Agent(trees.Base, abc.ABC, Generic[State]):
+    """Hyperparameters, and an algorithm. Floats are leaves, so they can be swept with `vmap`.
+
+    `env` is an `Environment`, or any object with the same `reset`, `step` and `action_spec`.
+    """
+
+    @abc.abstractmethod
+    def init(self, env: Environment, key: jax.Array) -> State:
+        """Everything that a run needs in order to continue. Its `policy` is the result."""
+
+    @abc.abstractmethod
+    def step(self, env: Environment, state: State) -> tuple[State, Metrics]:
+        """One iteration, which takes `num_envs * num_steps` steps of the environment.
+
+        The metrics include `policy_loss`, `value_loss` and `entropy`; the number of `episodes`
+        that ended, with their mean `episode_return` (NaN if none did); and how many `diverged`.
+        """
+
+    @foreign.jit("num_iterations")
+    def train(self, env: Environment, state: State, num_iterations: int) -> tuple[State, Metrics]:
+        """`step`, scanned. Each metric has shape [num_iterations]."""
+        return jax.lax.scan(lambda state, _: self.step(env, state), state, length=num_iterations)
+
+    @abc.abstractmethod
+    def _check(self) -> None:
+        """Raises for sizes that cannot work."""
+
+    def _check_counts(self, *names: str) -> None:
+        for name in names:
+            value: Any = getattr(self, name)
+            if value < 1:
+                raise ValueError(f"{name} must be at least 1, not {value}.")

@@ -1,0 +1,221 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with twin critics and a learned temperature."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxrl import trees
+from jaxrl.agents import experience, squashing
+from jaxrl.agents.base import Agent, Metrics
+from jaxrl.agents.losses import masked_mean, soft_target
+from jaxrl.agents.replay import Replay
+from jaxrl.collect import Carry, unroll
+from jaxrl.control import Environment, foreign
+from jaxrl.policies import MLP, MLPPolicy, network_input
+
+_WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
+
+
+class _Learned(NamedTuple):
+    actor: Any
+    critics: tuple[Any, Any]
+    log_temperature: jax.Array
+
+
+class SACState(struct.PyTreeNode):
+    """Everything that a run needs in order to continue. `policy` is its result."""
+
+    policy: MLPPolicy
+    replay: Replay
+    _critics: tuple[Any, Any]
+    _slow_critics: tuple[Any, Any]
+    _log_temperature: jax.Array
+    _optimizer: Any
+    _carry: Carry
+    _returns: jax.Array  # [num_envs], of the episodes under way
+    _key: jax.Array
+
+    def value(self, observation: Any) -> jax.Array:
+        """The critics' estimate for the policy's mode, with the entropy bonus of later steps."""
+        features = network_input(self.policy, observation)
+        action, _ = squashing.to_unit(self.policy, self.policy._unsquashed(features).mode())
+        return jnp.minimum(*_q_values(self.policy, self._critics, features, action))
+
+
+class _Rows(NamedTuple):
+    features: jax.Array
+    action: jax.Array  # in [-1, 1]
+    reward: jax.Array
+    discount: jax.Array
+    next_features: jax.Array
+    valid: jax.Array
+    noise: jax.Array  # [2, *action], for the actions that the policy would take now and next
+
+
+class SAC(Agent[SACState]):
+    """For continuous actions.
+
+    An iteration adds `num_envs * num_steps` transitions to the replay buffer and, once that holds
+    `warmup_steps`, takes `num_updates` gradient steps on `batch_size` rows each. Until then, each
+    iteration acts with a new random network.
+
+    Attributes:
+      target_rate: the share by which the slow critics follow the critics at each update.
+      target_entropy: in nats for each coordinate of an action that is scaled to [-1, 1].
+    """
+
+    learning_rate: float = 1e-3
+    gamma: float = 0.99
+    target_rate: float = 0.01
+    target_entropy: float = -1.0
+    initial_temperature: float = 0.1
+    num_envs: int = struct.field(pytree_node=False, default=4)
+    num_steps: int = struct.field(pytree_node=False, default=25)
+    num_updates: int = struct.field(pytree_node=False, default=100)
+    batch_size: int = struct.field(pytree_node=False, default=256)
+    buffer_size: int = struct.field(pytree_node=False, default=250_000)
+    warmup_steps: int = struct.field(pytree_node=False, default=2000)
+    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128))
+
+    @foreign.jit()
+    def init(self, env: Environment, key: jax.Array) -> SACState:
+        self._check()
+        policy_key, start_key, key, *critic_keys = jax.random.split(key, 5)
+        carry = Carry.start(env, start_key, self.num_envs)
+        observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
+        policy = MLPPolicy.create(
+            observation, spec, policy_key, self.hidden_sizes, activation="relu", adaptive_scale=True
+        )
+        if policy.num_choices:
+            raise ValueError(f"SAC needs continuous actions, not {spec}. PPO takes discrete ones.")
+        inputs = jnp.zeros(policy.normalizer.mean.size + policy.log_scale.size)
+        first, second = (_critic(policy).init(key, inputs) for key in critic_keys)
+        log_temperature = trees.as_arrays(jnp.log(self.initial_temperature))
+        learned = _Learned(policy.params, (first, second), log_temperature)
+        _, batch = jax.eval_shape(lambda: unroll(env, policy, carry, key, self.num_steps))
+        return SACState(
+            policy=policy,
+            replay=Replay._empty(batch, self.buffer_size),
+            _critics=learned.critics,
+            _slow_critics=learned.critics,
+            _log_temperature=log_temperature,
+            _optimizer=optax.adam(self.learning_rate).init(learned),
+            _carry=carry,
+            _returns=jnp.zeros(self.num_envs),
+            _key=key,
+        )
+
+    @foreign.jit()
+    def step(self, env: Environment, state: SACState) -> tuple[SACState, Metrics]:
+        """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
+        key, actor_key, collect_key, fit_key = jax.random.split(state._key, 4)
+        is_cold = state.replay.count < self.warmup_steps
+        actor = trees.select(is_cold, _random_like(state.policy, actor_key), state.policy)
+        carry, batch = unroll(env, actor, state._carry, collect_key, self.num_steps)
+        returns, metrics = experience.episode_metrics(state._returns, batch)
+        valid = experience.usable(batch)
+        policy = experience.normalize_by(state.policy, batch["obs"], valid)
+        replay = state.replay._add(batch, valid)
+        state = state.replace(policy=policy, replay=None, _carry=None, _returns=returns, _key=key)
+
+        rows = self._draw(policy, replay, fit_key)
+        idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
+        is_warm = replay.count >= self.warmup_steps
+        state, losses = jax.lax.cond(is_warm, self._fit, lambda x, _: (x, idle), state, rows)
+        metrics |= losses | {"temperature": jnp.exp(state._log_temperature)}
+        return state.replace(replay=replay, _carry=carry), metrics
+
+    def _check(self) -> None:
+        self._check_counts("num_envs", "num_steps", "num_updates", "batch_size", "buffer_size")
+        if self.warmup_steps > self.buffer_size:
+            raise ValueError(
+                f"warmup_steps ({self.warmup_steps}) must fit in buffer_size ({self.buffer_size})."
+            )
+
+    def _draw(self, policy: MLPPolicy, replay: Replay, key: jax.Array) -> _Rows:
+        """Every update's rows, [num_updates, batch_size]. One large gather beats many small."""
+        (rows_key, noise_key), count = jax.random.split(key), self.num_updates * self.batch_size
+        columns, valid = replay._sample(rows_key, count)
+        features = jax.vmap(functools.partial(network_input, policy))
+        rows = _Rows(
+            features(columns["obs"]),
+            squashing.space(policy).unscale_action_values(columns["actions"]),
+            jnp.where(valid, columns["rewards"], 0),
+            self.gamma * columns["discounts"],
+            features(columns["new_obs"]),
+            valid,
+            jax.random.normal(noise_key, (count, 2, *policy.log_scale.shape)),
+        )
+        shape = self.num_updates, self.batch_size
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)
+
+    def _fit(self, state: SACState, rows: _Rows) -> tuple[SACState, Metrics]:
+        def update(state: SACState, rows: _Rows) -> tuple[SACState, Metrics]:
+            learned = _Learned(state.policy.params, state._critics, state._log_temperature)
+            gradients, metrics = jax.grad(self._loss, has_aux=True)(learned, state, rows)
+            updates, optimizer = optax.adam(self.learning_rate).update(gradients, state._optimizer)
+            actor, critics, log_temperature = optax.apply_updates(learned, updates)
+            slow = optax.incremental_update(critics, state._slow_critics, self.target_rate)
+            return state.replace(
+                policy=state.policy.replace(params=actor),
+                _critics=critics,
+                _slow_critics=slow,
+                _log_temperature=log_temperature,
+                _optimizer=optimizer,
+            ), metrics
+
+        state, metrics = jax.lax.scan(update, state, rows)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def _loss(self, learned: _Learned, state: SACState, rows: _Rows) -> tuple[jax.Array, Metrics]:
+        """The three losses, as one sum: each takes what it does not train from `state`."""
+        policy, temperature = state.policy, jnp.exp(state._log_temperature)
+
+        def row_terms(row: _Rows) -> Metrics:
+            later, later_logp = _act(policy, row.next_features, row.noise[1])
+            later_values = _q_values(policy, state._slow_critics, row.next_features, later)
+            target = soft_target(row.reward, row.discount, later_values, later_logp, temperature)
+            values = _q_values(policy, learned.critics, row.features, row.action)
+
+            action, logp = _act(policy.replace(params=learned.actor), row.features, row.noise[0])
+            worth = jnp.minimum(*_q_values(policy, state._critics, row.features, action))
+            return {
+                "policy_loss": temperature * logp - worth,
+                "value_loss": jnp.mean((jnp.stack(values) - target) ** 2) / 2,
+                "entropy": -logp,
+            }
+
+        terms = {name: masked_mean(x, rows.valid) for name, x in jax.vmap(row_terms)(rows).items()}
+        surplus = terms["entropy"] - self.target_entropy * policy.log_scale.size
+        cooling = learned.log_temperature * jax.lax.stop_gradient(surplus)
+        terms["entropy"] += squashing.space(policy).log_jacobian()
+        return terms["policy_loss"] + terms["value_loss"] + cooling, terms
+
+
+def _random_like(policy: MLPPolicy, key: jax.Array) -> MLPPolicy:
+    """For the warm-up. Noise that is fresh at each step cancels out, and swings no pendulum up."""
+    network = policy._network().clone(output_gain=_WARMUP_GAIN)
+    return policy.replace(params=network.init(key, policy.normalizer.mean)["params"])
+
+
+def _act(policy: MLPPolicy, features: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A unit action that is differentiable in the policy, and its log-density."""
+    normal = policy._unsquashed(features)
+    action, log_slope = squashing.to_unit(policy, normal.loc + normal.scale * noise)
+    return action, jnp.sum(1 - noise**2) / 2 - normal.entropy() - log_slope
+
+
+def _critic(policy: MLPPolicy) -> MLP:
+    return MLP(policy.hidden_sizes, 1, activation=policy.activation)
+
+
+def _q_values(policy: MLPPolicy, critics: Any, features: jax.Array, action: jax.Array) -> Any:
+    inputs = jnp.concatenate([features, action.ravel()])
+    outputs: Any = [_critic(policy).apply(critic, inputs) for critic in critics]
+    return [output[0] for output in outputs]

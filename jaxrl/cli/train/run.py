@@ -1,0 +1,110 @@
+"""Starts or resumes a run, and keeps it going until its end or a signal."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from rich import progress
+from rich.console import Console
+
+from jaxrl.cli import tasks
+from jaxrl.cli.common import handling
+from jaxrl.cli.train import checkpoint, folder, records, settings
+from jaxrl.cli.train.checkpoint import Row, Saved
+from jaxrl.cli.train.overrides import Overrides
+from jaxrl.cli.train.training import Training
+
+
+def run(
+    out: Path, given: Overrides, resume: bool, checkpoint_seconds: float, console: Console
+) -> tuple[dict[str, Any], int | None]:
+    """A summary, and the signal that stopped the run early, if any."""
+    start, signals = time.monotonic(), list[int]()
+    is_new = not (resume and (out / folder.CHECKPOINT).exists())
+    saved = _begin(out, given, resume, console) if is_new else _reopen(out, given)
+    chosen = saved.settings
+    env = tasks.load(chosen["task"], chosen["action_repeat"], chosen["engine"])
+    chosen["engine"] = env.physics.engine  # a later `auto` may choose another
+    training = Training(out, env, saved, start)
+
+    def stop_soon(number: int) -> None:
+        signals.append(number)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
+
+    with folder.claim(out, is_new), handling(stop_soon, "SIGINT", "SIGTERM", "SIGHUP"):
+        if training.is_done and math.isnan(training.history[-1]["eval_return"]):
+            training.evaluate()  # --steps was cut to where the run had stopped
+        training.save()
+        text = yaml.safe_dump(chosen, sort_keys=False, default_flow_style=None)
+        (out / folder.CONFIG).write_text(text, "utf-8")
+        try:
+            with records.recording(out, training.history) as record:
+                _train(training, record, checkpoint_seconds, lambda: bool(signals), console)
+        finally:
+            records.plot(out / folder.PLOT, "{agent} on {task}".format(**chosen), training.history)
+
+    summary = {name: chosen[name] for name in ("task", "agent", "seed", "engine")}
+    summary |= {"steps": training.steps, "policy": str(out / folder.POLICY)}
+    if not training.is_done:
+        return summary, signals[0]
+    last = training.history[-1]
+    return summary | {
+        "return": last["eval_return"],
+        "return_standard_error": last["eval_standard_error"],
+        "episodes": chosen["eval_episodes"],
+        "diverged": sum(row["diverged"] for row in training.history),
+        "seconds": last["seconds"],
+    }, None
+
+
+def _begin(out: Path, given: Overrides, resume: bool, console: Console) -> Saved:
+    folder.check_free(out)
+    if resume and "task" not in given:
+        raise FileNotFoundError(f"There is no run to resume at {out}.")
+    if resume:
+        console.print(f"There is no run at {out} yet, so it starts.", markup=False, soft_wrap=True)
+    return Saved(settings.resolve(given), [], {}, {})
+
+
+def _reopen(out: Path, given: Overrides) -> Saved:
+    saved = checkpoint.read(out / folder.CHECKPOINT)
+    return saved._replace(settings=settings.resume(saved.settings, given))
+
+
+def _train(
+    training: Training,
+    record: Callable[[Row], None],
+    checkpoint_seconds: float,
+    is_stopped: Callable[[], bool],
+    console: Console,
+) -> None:
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}"),
+    )
+    is_hidden = not console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, disable=is_hidden) as bar:
+        task = bar.add_task("compiling", total=training.total_steps, completed=training.steps)
+        saved_at, latest = time.monotonic(), ""
+        while not training.is_done and not is_stopped():
+            record(row := training.iterate())
+            is_evaluated = not math.isnan(row["eval_return"])
+            if is_evaluated or time.monotonic() - saved_at >= checkpoint_seconds:
+                training.save()
+                saved_at = time.monotonic()
+            if is_evaluated:
+                line = "{steps:>13,} steps {seconds:6.0f} s   return {eval_return:.1f}"
+                console.print(line.format(**row), highlight=False)
+            if row["episodes"]:
+                latest = f", exploring return {row['episode_return']:.0f}"
+            rate = f"{speed:,.0f} steps/s" if (speed := bar.tasks[task].speed) else "training"
+            bar.update(task, completed=training.steps, description=rate + latest)
+        training.save()

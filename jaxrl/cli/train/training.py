@@ -1,0 +1,105 @@
+"""A run's iterations, evaluations and saves."""
+
+from __future__ import annotations
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl import trees
+from jaxrl.agents.base import Metrics
+from jaxrl.cli import tasks
+from jaxrl.cli.train import checkpoint, folder
+from jaxrl.cli.train.checkpoint import Row, Saved
+from jaxrl.cli.train.settings import make_agent
+from jaxrl.control import Environment
+from jaxrl.io import save_policy
+
+_LONGEST_EPISODE = 1000  # of the task's steps, in an evaluation
+
+
+class Training:
+    """An iteration depends on the settings and the state alone, so a resumed run is the same run.
+
+    Steps are the task's own: an action that is repeated counts each time.
+    """
+
+    def __init__(self, out: Path, env: Environment, saved: Saved, start: float) -> None:
+        self._out, self._env, self._settings = out, env, saved.settings
+        self._agent, self.history = make_agent(saved.settings), saved.history
+        self._stride = (
+            self._agent.num_envs * self._agent.num_steps * saved.settings["action_repeat"]
+        )
+        self.total_steps = math.ceil(saved.settings["steps"] / self._stride) * self._stride
+        if self.steps > self.total_steps:
+            raise ValueError(f"The run has already taken {self.steps:,} steps, more than --steps.")
+        self._start = start - (self.history[-1]["seconds"] if self.history else 0)
+        self._saved_steps = self.steps
+
+        key, self._eval_key = jax.random.split(jax.random.key(saved.settings["seed"]))
+        if self.history:
+            self._state = saved.state(jax.eval_shape(self._agent.init, env, key))
+        else:
+            self._state = self._agent.init(env, key)
+
+    @property
+    def steps(self) -> int:
+        return len(self.history) * self._stride
+
+    @property
+    def is_done(self) -> bool:
+        return self.steps == self.total_steps
+
+    def iterate(self) -> Row:
+        agent, before, every = self._agent, self.steps, self._settings["eval_every"]
+        if self._settings["anneal"]:
+            agent = agent.replace(
+                learning_rate=agent.learning_rate * (1 - before / self.total_steps)
+            )
+        self._state, metrics, is_sound = _advance(agent, self._env, self._state)
+        steps = before + self._stride
+        if not is_sound:
+            raise FloatingPointError(
+                f"A loss or a weight is not finite at step {steps:,}. The last good checkpoint, of "
+                f"step {self._saved_steps:,}, is kept. A lower --learning-rate may help."
+            )
+        row: Row = {"steps": steps, "seconds": 0, "eval_return": math.nan}
+        row |= {"eval_standard_error": math.nan}
+        row |= {name: x.item() for name, x in jax.device_get(metrics).items()}
+        self.history.append(row)
+        if steps // every > before // every or self.is_done:
+            self.evaluate()
+        row["seconds"] = round(time.monotonic() - self._start, 2)
+        return row
+
+    def evaluate(self) -> None:
+        """The mode's return, always from the same starts. The policy is saved too."""
+        settings, policy = self._settings, self._state.policy
+        length = math.ceil(_LONGEST_EPISODE / settings["action_repeat"])
+        count, row = settings["eval_episodes"], self.history[-1]
+        parts = tasks.episodes(self._env, policy, self._eval_key, count, length, mode=True)
+        returns = [x for part in parts for x in tasks.returns(part, 1.0)]
+        row["eval_return"], row["eval_standard_error"] = tasks.mean_and_error(returns)
+        origin = {name: settings[name] for name in ("task", "action_repeat")}
+        for path in (Path(folder.SNAPSHOTS, f"{self.steps:010}"), Path(folder.POLICY)):
+            save_policy(self._out / path, policy, **origin, overwrite=True)
+
+    def save(self) -> None:
+        state = self._state if self.history else None
+        checkpoint.write(self._out / folder.CHECKPOINT, self._settings, self.history, state)
+        self._saved_steps = self.steps
+
+
+@jax.jit(donate_argnames="state")  # so that a replay buffer is updated in place
+def _advance(agent: Any, env: Environment, state: Any) -> tuple[Any, Metrics, jax.Array]:
+    """Also whether the losses and all that was learned are finite."""
+    state, metrics = agent.step(env, state)
+    learned = [x for name, x in vars(state).items() if name not in ("replay", "_carry", "_key")]
+    return (
+        state,
+        metrics,
+        trees.all_finite((learned, metrics["policy_loss"], metrics["value_loss"])),
+    )

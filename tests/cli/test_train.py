@@ -1,0 +1,181 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from typer.testing import CliRunner
+
+import jaxrl
+from jaxrl.cli import app
+from jaxrl.cli.train import checkpoint, folder, training
+from tests.toys import assert_trees_equal
+
+VERSION_1 = Path(__file__).parents[1] / "data" / "training-v1"
+SMALL = "cartpole-balance --num-envs 2 --num-steps 100 --hidden-sizes 4 --action-repeat 2"
+SMALL += " --steps 2900 --eval-every 1200 --eval-episodes 2 --checkpoint-seconds 0"
+RUNS = {
+    "ppo": f"{SMALL} --agent ppo --num-minibatches 2",
+    "sac": f"{SMALL} --agent sac --num-updates 4 --buffer-size 400 --warmup-steps 300",
+}
+
+
+def train(out, arguments):
+    return CliRunner().invoke(app, ["train", "--out", str(out), *arguments.split()])
+
+
+def metrics(out):
+    return pd.read_csv(out / "metrics.csv").drop(columns="seconds")
+
+
+def assert_same_run(out, whole):
+    actual, expected = (checkpoint.read(x / "checkpoint.npz").arrays for x in (out, whole))
+    assert {k: x.tobytes() for k, x in actual.items()} == {
+        k: x.tobytes() for k, x in expected.items()
+    }
+    pd.testing.assert_frame_equal(metrics(out), metrics(whole), check_exact=True)
+    assert_trees_equal(*(jaxrl.load_policy(x / "policy") for x in (out, whole)))
+    board = EventAccumulator(str(out / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("value_loss")] == list(metrics(out)["steps"])
+    for part in (".", "snapshots"):
+        assert {x.name for x in (out / part).iterdir()} == {
+            x.name for x in (whole / part).iterdir()
+        }
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    result = train(out, RUNS["ppo"] + " --json")
+    assert result.exit_code == 0, result.output
+    return out, json.loads(result.stdout)
+
+
+def at_iteration(monkeypatch, number, act):
+    iterate = training.Training.iterate
+
+    def patched(self):
+        if len(self.history) + 1 == number:
+            act(self)
+        return iterate(self)
+
+    monkeypatch.setattr(training.Training, "iterate", patched)
+
+
+def test_what_a_run_writes(whole):
+    out, summary = whole
+    table = metrics(out)
+    assert (summary["steps"], list(table["steps"])) == (3200, list(range(400, 3600, 400)))
+    assert table["episodes"].sum() == 2  # each environment took 1,600 of the task's steps
+    evaluated = table.dropna(subset="eval_return")
+    snapshots = sorted(int(path.name) for path in (out / "snapshots").iterdir())
+    assert list(evaluated["steps"]) == snapshots == [1200, 2400, 3200]
+    events = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("eval_return")
+    np.testing.assert_allclose([x.value for x in events], evaluated["eval_return"], rtol=1e-6)
+    assert Image.open(out / "curve.png").size == (840, 480)
+
+    command = ["evaluate", str(out / "policy"), "--episodes=2", "--deterministic", "--json"]
+    (row,) = json.loads(CliRunner().invoke(app, command).stdout)["policies"]
+    assert (row["task"], row["action_repeat"], row["horizon"]) == ("cartpole-balance", 2, 500)
+
+
+def test_no_run_is_overwritten_or_changed(whole, tmp_path):
+    out, _ = whole
+    before = (out / "checkpoint.npz").read_bytes()
+    assert "already holds a run" in train(out, RUNS["ppo"]).stderr
+    assert "has gamma 0.99, and cannot be resumed" in train(out, "--resume --gamma 0.5").stderr
+    assert "already taken 3,200 steps" in train(out, "--resume --steps 400").stderr
+    with folder.claim(out, is_new=False):
+        assert "Another process" in train(out, "--resume").stderr
+    assert (out / "checkpoint.npz").read_bytes() == before
+
+    assert "no run to resume" in train(tmp_path, "--resume").stderr
+    (tmp_path / "metrics.csv").write_text("mine")
+    assert "holds metrics.csv" in train(tmp_path, RUNS["ppo"] + " --resume").stderr
+    (tmp_path / "checkpoint.npz").write_bytes(before[:-100])
+    assert "is damaged" in train(tmp_path, "--resume").stderr
+
+
+def test_ctrl_c_saves_first(whole, tmp_path, monkeypatch):
+    at_iteration(monkeypatch, 2, lambda _: signal.raise_signal(signal.SIGINT))
+    result = train(tmp_path, f"--config {whole[0] / 'config.yaml'}")
+    assert (result.exit_code, "Saved at step 800" in result.stderr) == (130, True), result.output
+    assert train(tmp_path, "--resume").exit_code == 0
+    assert_same_run(tmp_path, whole[0])
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(whole, tmp_path, monkeypatch):
+    def spoil(run):
+        targets = run._state._targets
+        run._state = run._state.replace(_targets=targets.replace(mean=targets.mean * jnp.nan))
+
+    with monkeypatch.context() as patch:
+        at_iteration(patch, 5, spoil)
+        result = train(tmp_path, RUNS["ppo"])
+    assert result.exit_code == 1
+    assert "not finite at step 2,000. The last good checkpoint, of step 1,600" in result.stderr
+    assert train(tmp_path, "--resume").exit_code == 0
+    assert_same_run(tmp_path, whole[0])
+
+
+@pytest.mark.parametrize("agent", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
+def test_format_version_1_resumes(tmp_path, agent):
+    shutil.copy(VERSION_1 / f"{agent}.npz", tmp_path / "checkpoint.npz")
+    stored = checkpoint.read(tmp_path / "checkpoint.npz").history
+    assert (result := train(tmp_path, "--resume --steps 3600")).exit_code == 0, result.output
+    assert list(metrics(tmp_path)["value_loss"][:-1]) == pytest.approx(
+        [x["value_loss"] for x in stored]
+    )
+    assert jaxrl.load_policy(tmp_path / "policy").normalizer.count == 1800
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "FORMAT_VERSION", 99)
+        checkpoint.write(tmp_path / "checkpoint.npz", {}, [], None)
+    assert "Upgrade jaxrl" in train(tmp_path, "--resume").stderr
+
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+from jaxrl.cli import main
+from jaxrl.io import files
+
+name, sync, seen = sys.argv.pop(1), files.sync, []
+
+def die_halfway(path):
+    if path.name == name and not seen.append(path) and len(seen) == 3:
+        os.truncate(path, path.stat().st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    sync(path)
+
+files.sync = die_halfway
+main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", RUNS)
+def test_a_killed_run_resumes_to_the_same_bits(tmp_path, agent):
+    whole, out = tmp_path / "whole", tmp_path / "killed"
+    assert train(whole, RUNS[agent]).exit_code == 0
+    arguments = ["train", "--out", str(out), "--resume", *RUNS[agent].split()]
+    for name in ("checkpoint.npz", "policy.json"):
+        killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, name, *arguments])
+        assert killed.returncode == -signal.SIGKILL
+
+    with subprocess.Popen([sys.executable, "-m", "jaxrl", *arguments]) as process:
+        while process.poll() is None and not (out / "snapshots" / "0000002400").exists():
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert train(out, "--resume").exit_code == 0
+    assert_same_run(out, whole)

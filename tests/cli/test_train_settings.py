@@ -1,0 +1,74 @@
+import os
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from jaxrl import suite
+from jaxrl.cli import app
+from jaxrl.cli.train import overrides, presets, settings
+
+CLEAN = "task: cheetah-run\nlearning_rate: 0.0003\nhidden_sizes: [32, 16]\nanneal: false\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("\n", "  # why\r\n\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.0003", "3e-4").replace("_", "-").replace("false", "No").encode(),
+        ("---\n" + CLEAN.replace(" [32, 16]", "\n- 32\n- 16")).encode(),
+    ],
+)
+def test_yaml_as_people_type_it_equals_flags(tmp_path, text):
+    (tmp_path / "a.yaml").write_bytes(text)
+    chosen = settings.resolve(overrides.of_file(tmp_path / "a.yaml"))
+    flags = ["--learning-rate=3e-4", "cheetah-run", "--hidden-sizes", "32,16", "--anneal", "false"]
+    assert chosen == settings.resolve(overrides.of_flags(flags))
+    agent = settings.make_agent(chosen)
+    assert (agent.learning_rate, agent.hidden_sizes, chosen["anneal"]) == (3e-4, (32, 16), False)
+
+
+@pytest.mark.parametrize(("agent", "task"), presets._TUNED)
+def test_a_preset_is_what_a_user_could_have_typed(agent, task):
+    assert tuple(task.split("-")) in suite.ALL_TASKS
+    flags = [task, "--agent", agent]
+    typed = flags + [f"--{name}={value}" for name, value in presets.of(agent, task).items()]
+    assert settings.resolve(overrides.of_flags(typed)) == settings.resolve(
+        overrides.of_flags(flags)
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "message"),
+    [
+        (
+            "",
+            "seed: 1\ngama: 0.9",
+            "a.yaml, line 2: There is no setting 'gama'. Did you mean 'gamma'?",
+        ),
+        ("--lerning-rate 1", "", "Did you mean 'learning_rate'?"),
+        ("", "seed: 1\nseed: 2", "line 2: seed was already given, by a.yaml, line 1"),
+        ("", "ppo:\n  gamma: 0.9", "not nested"),
+        ("", "gamma=0.9", "must hold lines such as"),
+        ("", "gamma: 0.9\n\tseed: 1", "not valid YAML"),
+        ("", "gamma: 0,9", "gamma must be a number, not '0,9'"),
+        ("--gamma 1.5", "gamma: 0.5", "--gamma: gamma must be between 0 and 1"),
+        ("--steps 1.5", "", "steps must be a whole number"),
+        ("--steps -5", "", "steps must be above 0"),
+        ("--steps", "", "--steps needs a value"),
+        ("--batch-size 8", "", "batch_size is a setting of sac, and the agent is ppo"),
+        ("--agent dqn", "", "There is no agent 'dqn'"),
+        ("--num-minibatches 7", "", "num_minibatches (7) must divide"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(
+    tmp_path, monkeypatch, arguments, text, message
+):
+    monkeypatch.chdir(tmp_path)
+    Path("a.yaml").write_text(text)
+    command = f"train cheetah-run --out run --config a.yaml {arguments}"
+    result = CliRunner().invoke(app, command.split())
+    assert (result.exit_code, message in result.stderr) == (1, True), result.output
+    assert os.listdir() == ["a.yaml"]

@@ -1,0 +1,71 @@
+"""The checks of test_meshes.py: `python -m tests.on_a_mesh CHECKS [PORT PROCESS]`."""
+
+import sys
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.multihost_utils import process_allgather
+
+import jaxrl
+from jaxrl import ope
+from tests.agents.probes import AGENTS, modes, probe, train
+from tests.toys import Constant, Point, Reach
+
+
+def assert_close(actual, expected):
+    actual = process_allgather(actual, tiled=True)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-5, 1e-5), actual, expected)
+
+
+def roll_out(env, mesh):
+    arguments = env, Constant(), jax.random.key(0), 8, 25
+    batch, alone = jaxrl.rollout(*arguments, mesh=mesh), jaxrl.rollout(*arguments)
+    assert {shard.data.shape for shard in batch["rewards"].addressable_shards} == {(2, 25)}
+    assert_close(batch, alone)
+    return batch, alone
+
+
+def results(mesh):
+    env = jaxrl.Environment(Point(), Reach(spread=1.0, wall=1.2), time_limit=1.0)
+    batch, alone = roll_out(env, mesh)
+    for kind in (ope.ImportanceSampling, ope.WeightedImportanceSampling):
+        one, many = (kind(Constant(0.9), 0.9, mesh=x) for x in (None, mesh))
+        assert_close(many.estimate(batch), one.estimate(alone))
+    rows = alone.flatten()[:199].shuffle(jax.random.key(1))  # which four do not divide
+    assert_close(many.estimate(rows), one.estimate(rows))
+    with pytest.raises(ValueError, match=r"4 devices must divide num_envs \(6\)"):
+        jaxrl.rollout(env, Constant(), jax.random.key(0), 6, mesh=mesh)
+
+
+def learning(mesh):
+    agent, env = AGENTS["ppo"].replace(mesh=mesh), probe(aim=1.0, lifetime=0.05)
+    state, metrics = train(env, agent)
+    assert modes(jax.device_get(state.replace(_carry=None, _returns=None, _key=None))) == (
+        pytest.approx([-0.5, 0.5], abs=0.06)
+    )
+    assert np.asarray(metrics["episodes"]).tolist() == [32 * 16] * 60
+    program = jax.jit(agent.step).lower(env, state).compile().as_text()
+    assert "all-reduce" in program
+    assert "all-gather" not in program  # rows stay on their devices
+
+
+def engines(mesh):
+    for engine in ("fused", "native"):
+        roll_out(jaxrl.suite.load("pendulum", "swingup", engine), mesh)
+
+
+if __name__ == "__main__":
+    checks, *cluster = sys.argv[1:]
+    jax.config.update("jax_num_cpu_devices", 2 if cluster else 4)
+    if cluster:
+        address = f"127.0.0.1:{cluster[0]}"
+        jax.distributed.initialize(
+            address,
+            num_processes=2,
+            process_id=int(cluster[1]),
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+        )
+    for check in checks.split(","):
+        globals()[check](jax.make_mesh((2, 2), ("hosts", "devices")))
