@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed serving
+.PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed serving training
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo
@@ -30,6 +30,9 @@ scaling workloads accelerator ope_accuracy: $(VENV)/.test
 serving: $(VENV)/.torch-peer
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
+training: $(VENV)/.sb3-peer
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
+
 ope_speed:
 	$(MAKE) VENV=$(VENV)/peers $(VENV)/peers/.ope-peers
 	$(VENV)/peers/bin/python -m benchmarks.$@ $(ARGS)
@@ -41,6 +44,6 @@ $(VENV)/.jaxrl: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps "dm-control>=1.0.54,<2"
 	touch $@
 
-$(addprefix $(VENV)/.,test dev benchmark warp ope-peers torch-peer): $(VENV)/.%: $(VENV)/.jaxrl
+$(addprefix $(VENV)/.,test dev benchmark warp ope-peers torch-peer sb3-peer): $(VENV)/.%: $(VENV)/.jaxrl
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,0 +1,39 @@
+"""The training examples, at small sizes. The others are tested beside what they show."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def numbers(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / name), run_name="__main__")
+        return [float(x) for x in re.findall(r"(?<= )\d+\.?\d*(?=\s)", capsys.readouterr().out)]
+
+    monkeypatch.chdir(tmp_path)
+    return numbers
+
+
+def test_sweep(run):
+    slow, usual, _ = run("sweep.py", "--iterations=5", "--seeds=2")
+    assert usual > slow
+    assert Image.open("sweep.png").format == "PNG"
+
+
+def test_training_loop(run):
+    _, first, last = run("training_loop.py", "--iterations=100")
+    assert last > first + 20
+
+
+def test_many_policies(run):
+    count, worst, best, again = run("many_policies.py", "--steps=200")
+    assert (count, best > 2 * worst) == (100, True)
+    assert again == pytest.approx(best, rel=0.2)
