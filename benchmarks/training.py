@@ -30,7 +30,7 @@ PATIENCE = 15  # times our time, after which the peer is stopped
 
 
 class Run(NamedTuple):
-    agent: str
+    agent: str  # with its action repeat
     steps: int
     seconds: float
     seconds_to_good: float
@@ -38,10 +38,10 @@ class Run(NamedTuple):
     policy: Path
 
 
-def train(task: str, seed: int, folder: Path, *flags: str) -> Run:
+def train(task: str, seed: int, folder: Path, *flags: str, repeat: int = 1) -> Run:
     """Times the whole process, with an empty kernel cache.
 
-    The score is of 100 new episodes of the task as it is, also if training repeated actions.
+    The score is of 100 new episodes at `repeat`, whatever the repeat in training.
     """
     out = Path(tempfile.mkdtemp(dir=folder))
     jaxrl, environment = (
@@ -58,9 +58,10 @@ def train(task: str, seed: int, folder: Path, *flags: str) -> Run:
         summary = json.loads(process.stdout.read())
     seconds = time.perf_counter() - start
     command = [*jaxrl, "evaluate", summary["policy"], "--seed=1000", "--deterministic", "--json"]
-    command.append("--action-repeat=1")
+    command.append(f"--action-repeat={repeat}")
     (row,) = json.loads(subprocess.check_output(command, env=environment))["policies"]
-    return Run(summary["agent"], summary["steps"], seconds, to_good, row["return"], out / "policy")
+    agent = "{agent}, repeat {action_repeat}".format(**summary)
+    return Run(agent, summary["steps"], seconds, to_good, row["return"], out / "policy")
 
 
 def report(task: str, runs: list[Run]) -> bool:
@@ -83,14 +84,17 @@ def race(runs: list[Run]) -> bool:
     theirs, steps, best = training_peers.stable_baselines3(GOOD, PATIENCE * ours)
     print(
         f"To {GOOD} on cartpole-swingup: {ours:.0f} s. Stable-Baselines3 had {best:.0f} after "
-        f"{theirs:.0f} s and {steps:,} steps: {theirs / ours:.1f} times as long.",
+        f"{theirs:.0f} s and {steps:,} steps: "
+        f"{'over ' * int(best < GOOD)}{theirs / ours:.1f} times as long.",
         flush=True,
     )
     return meets("Stable-Baselines3's time to ours", theirs / ours, least=SPEEDUP)
 
 
 def efficiency(folder: Path) -> bool:
-    run = train("cartpole-swingup", 0, folder, "--agent=sac", "--steps=1e5", "--action-repeat=2")
+    run = train(
+        "cartpole-swingup", 0, folder, "--agent=sac", "--steps=1e5", "--action-repeat=2", repeat=2
+    )
     print(
         f"SAC on cartpole-swingup: {run.score:.0f} after {run.steps:,} steps, {run.seconds:.0f} s."
     )

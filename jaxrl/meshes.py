@@ -15,6 +15,11 @@ Tree = TypeVar("Tree")
 def check(mesh: Mesh | None) -> None:
     if not isinstance(mesh, Mesh | None):
         raise TypeError(f"mesh must be a jax.sharding.Mesh, not {mesh!r}.")
+    if mesh is not None and jax.sharding.get_abstract_mesh().explicit_axes:
+        raise ValueError(
+            "Under jax.set_mesh, the mesh's axes must be Auto: make it with "
+            "jax.sharding.Mesh(devices, names), and not jax.make_mesh."
+        )
 
 
 def check_divides(mesh: Mesh | None, name: str, count: int) -> None:

@@ -1,6 +1,7 @@
 """The checks of test_meshes.py: `python -m tests.on_a_mesh CHECKS [PORT PROCESS]`."""
 
 import sys
+import tempfile
 
 import jax
 import numpy as np
@@ -9,8 +10,8 @@ from jax.experimental.multihost_utils import process_allgather
 
 import jaxrl
 from jaxrl import ope
-from tests.agents.probes import AGENTS, modes, probe, train
-from tests.toys import Constant, Point, Reach
+from tests.agents.probes import AGENTS, modes, probe
+from tests.toys import Constant, Point, Reach, assert_trees_equal
 
 
 def assert_close(actual, expected):
@@ -34,17 +35,27 @@ def results(mesh):
         assert_close(many.estimate(batch), one.estimate(alone))
     rows = alone.flatten()[:199].shuffle(jax.random.key(1))  # which four do not divide
     assert_close(many.estimate(rows), one.estimate(rows))
+    with jax.set_mesh(mesh), pytest.raises(ValueError, match="must be Auto"):
+        jaxrl.rollout(env, Constant(), jax.random.key(0), 4, mesh=mesh)
     with pytest.raises(ValueError, match=r"4 devices must divide num_envs \(6\)"):
         jaxrl.rollout(env, Constant(), jax.random.key(0), 6, mesh=mesh)
 
 
 def learning(mesh):
     agent, env = AGENTS["ppo"].replace(mesh=mesh), probe(aim=1.0, lifetime=0.05)
-    state, metrics = train(env, agent)
+    state, metrics = agent.train(env, agent.init(env, jax.random.key(0)), 30)
+    with tempfile.TemporaryDirectory() as folder:
+        if jax.process_index():
+            with pytest.raises(RuntimeError, match="Only process 0"):
+                jaxrl.save_policy(folder, state.policy)
+            assert jaxrl.load_policy("tests/data/policy-v1").layout
+        else:
+            jaxrl.save_policy(folder, state.policy)
+            assert_trees_equal(jaxrl.load_policy(folder), jax.device_get(state.policy))
     assert modes(jax.device_get(state.replace(_carry=None, _returns=None, _key=None))) == (
         pytest.approx([-0.5, 0.5], abs=0.06)
     )
-    assert np.asarray(metrics["episodes"]).tolist() == [32 * 16] * 60
+    assert np.asarray(metrics["episodes"]).tolist() == [32 * 16] * 30
     program = jax.jit(agent.step).lower(env, state).compile().as_text()
     assert "all-reduce" in program
     assert "all-gather" not in program  # rows stay on their devices
@@ -53,6 +64,17 @@ def learning(mesh):
 def engines(mesh):
     for engine in ("fused", "native"):
         roll_out(jaxrl.suite.load("pendulum", "swingup", engine), mesh)
+
+
+def context(mesh):
+    env, mesh = jaxrl.Environment(Point(), Reach()), jax.sharding.Mesh(jax.devices(), "envs")
+    alone = jaxrl.rollout(env, Constant(), jax.random.key(0), 8, 25)
+    expected = ope.ImportanceSampling(Constant(0.9), 0.9).estimate(alone)
+    with jax.set_mesh(mesh):
+        placed = jax.device_put(alone, jax.P("envs"))
+        batch = jaxrl.rollout(env, Constant(), jax.random.key(0), 8, 25, mesh=mesh)
+        actual = ope.ImportanceSampling(Constant(0.9), 0.9, mesh=mesh).estimate(placed)
+    assert_close((batch, actual), (alone, expected))
 
 
 if __name__ == "__main__":

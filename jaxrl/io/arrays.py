@@ -14,6 +14,8 @@ import numpy as np
 
 def write(folder: Path, arrays: dict[str, Any]) -> dict[str, int]:
     """Returns the size of each file."""
+    if jax.process_index():  # Orbax would write an index, and no arrays
+        raise RuntimeError("Only process 0 can save a policy. Check `jax.process_index()` first.")
     # Orbax uses its folder's path as a glob, and writes no index if that has square brackets.
     with tempfile.TemporaryDirectory() as plain:
         with _checkpointer() as checkpointer:
@@ -43,4 +45,6 @@ def checksum(arrays: dict[str, Any]) -> str:
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # takes a second, so only when it is needed
 
-    return ocp.StandardCheckpointer()
+    me = jax.process_index()  # by default, Orbax waits for every host of a cluster
+    alone = ocp.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"jaxrl_{me}")
+    return ocp.StandardCheckpointer(multiprocessing_options=alone)

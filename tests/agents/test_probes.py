@@ -52,6 +52,7 @@ def test_the_policy_finds_the_best_action_and_keeps_it_when_served(agent, tmp_pa
     np.testing.assert_allclose(actions.ravel(), modes(state), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_units_of_an_action_change_only_its_entropy(agent):
     env = probe(aim=1.0, lifetime=0.05)
     (_, unit), (state, wide) = train(env, agent), train(wrappers.rescale_action(env, 0, 60), agent)
@@ -67,6 +68,7 @@ def test_divergence_reaches_no_loss_or_normalizer(agent):
     assert state.value(seeing(1.0)) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_run_up_to_a_divergence_reaches_no_normalizer(agent):
     class Unstable(Point):
         def step(self, n_sub_steps=1):
@@ -82,6 +84,7 @@ def test_the_run_up_to_a_divergence_reaches_no_normalizer(agent):
     assert state.policy.normalizer.count > 100
 
 
+@pytest.mark.slow
 def test_seeds_and_hyperparameters_are_a_vmap(agent):
     def value(gamma, key):
         return train(probe(flat=1.0), agent.replace(gamma=gamma), key)[0].value(seeing(1.0))
@@ -112,6 +115,7 @@ class Guess:
         return state, TimeStep(StepType.LAST, reward, 0.0, seeing(sign))
 
 
+@pytest.mark.slow
 def test_any_object_with_reset_and_step(agent):
     state, metrics = train(Guess(), agent)
     assert modes(state) == pytest.approx([-0.5, 0.5], abs=0.06)

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -87,10 +88,14 @@ def test_what_a_run_writes(whole):
     assert (row["task"], row["action_repeat"], row["horizon"]) == ("cartpole-balance", 2, 500)
 
 
-def test_no_run_is_overwritten_or_changed(whole, tmp_path):
+def test_no_run_is_overwritten_or_changed(whole, tmp_path, monkeypatch):
     out, _ = whole
     before = (out / "checkpoint.npz").read_bytes()
     assert "already holds a run" in train(out, RUNS["ppo"]).stderr
+    monkeypatch.setenv("HOME", str(out.parent))
+    assert "already holds a run" in train(f"~/{out.name}", RUNS["ppo"]).stderr
+    with jax.enable_x64(True), pytest.raises(ValueError, match="JAX_ENABLE_X64=0"):
+        checkpoint.Saved({}, [], {}, {}).state(None)
     assert "has gamma 0.99, and cannot be resumed" in train(out, "--resume --gamma 0.5").stderr
     assert "already taken 3,200 steps" in train(out, "--resume --steps 400").stderr
     with folder.claim(out, is_new=False):

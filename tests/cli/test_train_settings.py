@@ -30,6 +30,12 @@ def test_yaml_as_people_type_it_equals_flags(tmp_path, text):
     assert (agent.learning_rate, agent.hidden_sizes, chosen["anneal"]) == (3e-4, (32, 16), False)
 
 
+def test_a_resumed_run_keeps_its_engine():
+    given = overrides.of_flags(["--engine=auto", "--steps=9"])
+    saved = {"agent": "ppo", "engine": "native", "steps": 5}
+    assert settings.resume(saved, given) == saved | {"steps": 9}
+
+
 @pytest.mark.parametrize(("agent", "task"), presets._TUNED)
 def test_a_preset_is_what_a_user_could_have_typed(agent, task):
     assert tuple(task.split("-")) in suite.ALL_TASKS
@@ -57,7 +63,9 @@ def test_a_preset_is_what_a_user_could_have_typed(agent, task):
         ("--gamma 1.5", "gamma: 0.5", "--gamma: gamma must be between 0 and 1"),
         ("--steps 1.5", "", "steps must be a whole number"),
         ("--steps -5", "", "steps must be above 0"),
-        ("--steps", "", "--steps needs a value"),
+        ("--steps", "", "steps needs a value"),
+        ("", "hidden_sizes:", "hidden_sizes needs a value"),
+        ("--resum", "", "Did you mean 'resume'?"),
         ("--batch-size 8", "", "batch_size is a setting of sac, and the agent is ppo"),
         ("--agent dqn", "", "There is no agent 'dqn'"),
         ("--num-minibatches 7", "", "num_minibatches (7) must divide"),

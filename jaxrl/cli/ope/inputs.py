@@ -18,6 +18,7 @@ from jaxrl import ope, policies, trees
 from jaxrl.batch import SampleBatch
 from jaxrl.distributions import Distribution
 from jaxrl.io import load_policy
+from jaxrl.io.checkpoint import saved_action_repeat
 from jaxrl.io.logs import read_batch
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.features import ravel
@@ -84,6 +85,12 @@ def read(
     batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
     notes += filter(None, (_check_fit(name, policy, batch) for name, policy in saved.items()))
+    notes += (
+        f"The policy at {name} holds each action for {repeat} steps. Its estimates hold only if a "
+        "row of the logs is that long too."
+        for name in saved
+        if (repeat := saved_action_repeat(name)) > 1
+    )
 
     episodes = jax.device_get(jax.jit(Episodes.find)(batch))
     is_last = np.roll(episodes.step == 0, -1)

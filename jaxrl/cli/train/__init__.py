@@ -39,10 +39,11 @@ def command(
     """Train a policy, as in: jaxrl train walker-walk --agent ppo --steps 2e7 --out runs/walker."""
     from jaxrl.cli.train import run
 
-    with reporting(OSError, ValueError, FloatingPointError):
-        given = overrides.of_file(config) if config else {}
+    with reporting(OSError, ValueError, FloatingPointError, NotImplementedError):
+        given = overrides.of_file(config.expanduser()) if config else {}
         given |= overrides.of_flags(arguments or [])
-        summary, signal = run.run(out, given, resume, checkpoint_seconds, Console(stderr=True))
+        out, console = out.expanduser(), Console(stderr=True)
+        summary, signal = run.run(out, given, resume, checkpoint_seconds, console)
     if signal:
         typer.echo(f"Saved at step {summary['steps']:,}. To go on, add --resume.", err=True)
         raise typer.Exit(128 + signal)

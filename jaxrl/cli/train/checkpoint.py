@@ -31,11 +31,10 @@ class Saved(NamedTuple):
         description = {"leaves": self.leaves, "settings": {}}
         if fault := templates.fault(template, description):
             raise ValueError(f"The checkpoint does not fit a fresh state of its task: {fault}.")
-        state = templates.fill(template, description, self.arrays)
-        for x, like in zip(jax.tree.leaves(state), jax.tree.leaves(template), strict=True):
-            if x.dtype != like.dtype:
-                raise ValueError(f"The checkpoint holds {x.dtype}, and JAX now uses {like.dtype}.")
-        return state
+        is_x64 = any(leaf["dtype"] == "float64" for leaf in self.leaves.values())
+        if is_x64 != jax.enable_x64.value:
+            raise ValueError(f"The run must be resumed as it began: JAX_ENABLE_X64={is_x64:d}.")
+        return templates.fill(template, description, self.arrays)
 
 
 def write(path: Path, settings: Settings, history: list[Row], state: Any) -> None:

@@ -13,9 +13,7 @@ from pathlib import Path
 CHECKPOINT, CONFIG, METRICS, PLOT = "checkpoint.npz", "config.yaml", "metrics.csv", "curve.png"
 POLICY, SNAPSHOTS, TENSORBOARD = "policy", "snapshots", "tensorboard"
 _NAMES = CHECKPOINT, CONFIG, METRICS, PLOT, POLICY, SNAPSHOTS, TENSORBOARD
-_DRAFTED = (
-    f"{CHECKPOINT}|{PLOT}|new|[0-9a-f]{{16}}"  # the last two are a policy's, new and replaced
-)
+_DRAFTED = f"{CHECKPOINT}|{CONFIG}|{PLOT}|new|[0-9a-f]{{16}}"  # the last two are a policy's
 
 
 def check_free(out: Path) -> None:

@@ -13,6 +13,10 @@ class Override(NamedTuple):
     text: str
     source: str  # where it was given, for messages
 
+    @property
+    def is_flag(self) -> bool:
+        return self.source.startswith("-")
+
 
 Overrides = dict[str, Override]
 
@@ -20,11 +24,12 @@ Overrides = dict[str, Override]
 def of_flags(arguments: Sequence[str]) -> Overrides:
     """`--name value` or `--name=value`. A word by itself is the task."""
     found: Overrides = {}
-    words = iter(arguments)
-    for word in words:
+    words = list(arguments)
+    while words:
+        word = words.pop(0)
         flag, equals, text = word.partition("=") if word.startswith("-") else ("task", "=", word)
-        if not equals and (text := next(words, "--")).startswith("--"):
-            raise ValueError(f"{flag} needs a value.")
+        if not equals and words and not words[0].startswith("--"):
+            text = words.pop(0)
         _add(found, flag.lstrip("-"), Override(text, word if flag == "task" else flag))
     return found
 
@@ -45,7 +50,8 @@ def of_file(path: Path) -> Overrides:
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
             raise ValueError(f"{source}: Settings are not nested. Give each a line of its own.")
-        _add(found, key.value, Override(",".join(item.value for item in items), source))
+        text = ",".join(item.value for item in items) if items else "[]"
+        _add(found, key.value, Override(text, source))
     return found
 
 

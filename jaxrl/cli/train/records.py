@@ -1,4 +1,4 @@
-"""A run's metrics as CSV, for TensorBoard and as a plot. The checkpoint's history decides all."""
+"""What a run writes for people and their tools. All of it follows from the checkpoint."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import yaml
 from tensorboardX import SummaryWriter
 
 from jaxrl.cli.train import folder
 from jaxrl.cli.train.checkpoint import Row
+from jaxrl.cli.train.settings import Settings
 from jaxrl.io import files
 
 
@@ -39,6 +41,14 @@ def recording(out: Path, history: Sequence[Row]) -> Iterator[Callable[[Row], Non
         for row in history:
             add(row)
         yield add
+
+
+def write_config(path: Path, settings: Settings) -> None:
+    text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
+    with files.drafting(path) as draft:
+        draft.write_text(
+            "# A record. It is read only if it is passed as --config.\n" + text, "utf-8"
+        )
 
 
 def plot(path: Path, title: str, history: Sequence[Row]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import signal
 import time
@@ -9,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from rich import progress
 from rich.console import Console
 
@@ -27,29 +27,34 @@ def run(
     """A summary, and the signal that stopped the run early, if any."""
     start, signals = time.monotonic(), list[int]()
     is_new = not (resume and (out / folder.CHECKPOINT).exists())
-    saved = _begin(out, given, resume, console) if is_new else _reopen(out, given)
-    chosen = saved.settings
-    env = tasks.load(chosen["task"], chosen["action_repeat"], chosen["engine"])
-    chosen["engine"] = env.physics.engine  # a later `auto` may choose another
-    training = Training(out, env, saved, start)
 
     def stop_soon(number: int) -> None:
         signals.append(number)
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
-    with folder.claim(out, is_new), handling(stop_soon, "SIGINT", "SIGTERM", "SIGHUP"):
+    with contextlib.ExitStack() as stack:
+        if not is_new:  # before reading, or its last process might still save a later checkpoint
+            stack.enter_context(folder.claim(out, is_new))
+        saved = _begin(out, given, resume, console) if is_new else _reopen(out, given)
+        chosen = saved.settings
+        env = tasks.load(chosen["task"], chosen["action_repeat"], chosen["engine"])
+        chosen["engine"] = env.physics.engine  # a later `auto` may choose another
+        training = Training(out, env, saved, start)
+        if is_new:  # only now, so that a mistake leaves no folder
+            stack.enter_context(folder.claim(out, is_new))
+        stack.enter_context(handling(stop_soon, "SIGINT", "SIGTERM", "SIGHUP"))
+
         if training.is_done and math.isnan(training.history[-1]["eval_return"]):
             training.evaluate()  # --steps was cut to where the run had stopped
         training.save()
-        text = yaml.safe_dump(chosen, sort_keys=False, default_flow_style=None)
-        (out / folder.CONFIG).write_text(text, "utf-8")
-        try:
-            with records.recording(out, training.history) as record:
-                _train(training, record, checkpoint_seconds, lambda: bool(signals), console)
-        finally:
-            records.plot(out / folder.PLOT, "{agent} on {task}".format(**chosen), training.history)
+        if "steps" in given or not (out / folder.CONFIG).exists():
+            records.write_config(out / folder.CONFIG, chosen)
+        title = "{agent} on {task}".format(**chosen)
+        stack.callback(records.plot, out / folder.PLOT, title, training.history)
+        record = stack.enter_context(records.recording(out, training.history))
+        _train(training, record, checkpoint_seconds, lambda: bool(signals), console)
 
-    summary = {name: chosen[name] for name in ("task", "agent", "seed", "engine")}
+    summary = {name: chosen[name] for name in ("task", "agent", "seed", "engine", "action_repeat")}
     summary |= {"steps": training.steps, "policy": str(out / folder.POLICY)}
     if not training.is_done:
         return summary, signals[0]

@@ -26,6 +26,7 @@ _RUN: Settings = {
     "eval_every": 0,
     "eval_episodes": 32,
 }
+_FLAGS = "config", "json", "out", "resume"  # the command's own, which may be mistyped too
 _EVALUATIONS = 10  # unless `eval_every` is given
 
 _SHARE = "between 0 and 1", lambda x: 0 <= x <= 1
@@ -65,7 +66,7 @@ def resume(saved: Settings, given: Overrides) -> Settings:
                 f"{given[name].source}: The run has {name} {saved[name]}, and cannot be resumed "
                 f"with {value}."
             )
-    return saved | values
+    return saved | {"steps": values.get("steps", saved["steps"])}
 
 
 def make_agent(settings: Settings) -> Any:
@@ -94,7 +95,7 @@ def _interpret(given: Overrides, settings: Mapping[str, Any]) -> Settings:
     values = {}
     for name, override in given.items():
         if name not in settings:
-            cause = messages.unknown("setting", name, settings)
+            cause = messages.unknown("setting", name, [*settings, *_FLAGS * override.is_flag])
             for owner in (agent for agent in _AGENTS if name in _defaults(agent)):
                 cause = f"{name} is a setting of {owner}, and the agent is {settings['agent']}."
             raise ValueError(f"{override.source}: {cause}")
@@ -108,6 +109,8 @@ def _value(name: str, override: Override, kind: type) -> Any:
     def refusal(wanted: str) -> ValueError:
         return ValueError(f"{override.source}: {name} must be {wanted}, not {override.text!r}.")
 
+    if not text:
+        raise ValueError(f"{override.source}: {name} needs a value.")
     if kind is str:
         return text.lower() if name == "agent" else text
     if kind is list:

@@ -64,7 +64,7 @@ class Training:
         if not is_sound:
             raise FloatingPointError(
                 f"A loss or a weight is not finite at step {steps:,}. The last good checkpoint, of "
-                f"step {self._saved_steps:,}, is kept. A lower --learning-rate may help."
+                f"step {self._saved_steps:,}, is kept. A new run may need a lower learning_rate."
             )
         row: Row = {"steps": steps, "seconds": 0, "eval_return": math.nan}
         row |= {"eval_standard_error": math.nan}
