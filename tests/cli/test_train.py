@@ -109,6 +109,15 @@ def test_no_run_is_overwritten_or_changed(whole, tmp_path, monkeypatch):
     assert "is damaged" in train(tmp_path, "--resume").stderr
 
 
+@pytest.fixture
+def _interruptible():
+    """A background job starts with SIGINT ignored, which the command respects."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_interruptible")
 def test_ctrl_c_saves_first(whole, tmp_path, monkeypatch):
     at_iteration(monkeypatch, 2, lambda _: signal.raise_signal(signal.SIGINT))
     result = train(tmp_path, f"--config {whole[0] / 'config.yaml'}")
