@@ -117,6 +117,8 @@ class Guess:
 
 @pytest.mark.slow
 def test_any_object_with_reset_and_step(agent):
+    if agent is AGENTS["sac"]:  # with no bounds, its critics must fit a far wider parabola
+        agent = agent.replace(hidden_sizes=(32, 32), learning_rate=1e-3)
     state, metrics = train(Guess(), agent)
     assert modes(state) == pytest.approx([-0.5, 0.5], abs=0.06)
     assert metrics["diverged"].mean() == pytest.approx(0.1 * 32 * 16, rel=0.1)
