@@ -131,6 +131,11 @@ class MLPPolicy(Policy):
         return MLP(self.hidden_sizes, size, output_gain=0.01, activation=self.activation)
 
 
+def critic_network(policy: MLPPolicy) -> MLP:
+    """With the policy's hidden layers, and one output."""
+    return MLP(policy.hidden_sizes, 1, activation=policy.activation)
+
+
 def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:
     features = policy.normalizer.normalize(flatten(policy.layout, observation))
     return jnp.clip(features, -_FEATURE_LIMIT, _FEATURE_LIMIT)

@@ -20,7 +20,7 @@ from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry
 from jaxrl.control import Environment, foreign
 from jaxrl.normalizer import Normalizer
-from jaxrl.policies import MLP, MLPPolicy, network_input
+from jaxrl.policies import MLPPolicy, critic_network, network_input
 
 
 class PPOState(struct.PyTreeNode):
@@ -79,7 +79,7 @@ class PPO(Agent[PPOState]):
         policy = MLPPolicy.create(
             observation, spec, policy_key, self.hidden_sizes, activation=self.activation
         )
-        critic = _critic(policy).init(critic_key, policy.normalizer.mean)
+        critic = critic_network(policy).init(critic_key, policy.normalizer.mean)
         optimizer = self._optimizer().init((policy.params, policy.log_scale, critic))
         returns = jnp.zeros(self.num_envs)
         state = PPOState(policy, critic, Normalizer.create(()), optimizer, carry, returns, key)
@@ -195,10 +195,6 @@ def _entropy(policy: MLPPolicy, rows: _Rows) -> jax.Array:
     return masked_mean(log_slopes - rows.logp, rows.valid) + squashing.space(policy).log_jacobian()
 
 
-def _critic(policy: MLPPolicy) -> MLP:
-    return MLP(policy.hidden_sizes, 1, activation=policy.activation)
-
-
 def _predict(critic: Any, policy: MLPPolicy, features: jax.Array) -> jax.Array:
-    output: Any = _critic(policy).apply(critic, features)
+    output: Any = critic_network(policy).apply(critic, features)
     return output[0]

@@ -17,7 +17,7 @@ from jaxrl.agents.losses import masked_mean, soft_target
 from jaxrl.agents.replay import Replay
 from jaxrl.collect import Carry, unroll
 from jaxrl.control import Environment, foreign
-from jaxrl.policies import MLP, MLPPolicy, network_input
+from jaxrl.policies import MLPPolicy, critic_network, network_input
 
 _WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
 
@@ -95,7 +95,7 @@ class SAC(Agent[SACState]):
         if policy.num_choices:
             raise ValueError(f"SAC needs continuous actions, not {spec}. PPO takes discrete ones.")
         inputs = jnp.zeros(policy.normalizer.mean.size + policy.log_scale.size)
-        first, second = (_critic(policy).init(key, inputs) for key in critic_keys)
+        first, second = (critic_network(policy).init(key, inputs) for key in critic_keys)
         log_temperature = trees.as_arrays(jnp.log(self.initial_temperature))
         learned = _Learned(policy.params, (first, second), log_temperature)
         _, batch = jax.eval_shape(lambda: unroll(env, policy, carry, key, self.num_steps))
@@ -211,11 +211,7 @@ def _act(policy: MLPPolicy, features: jax.Array, noise: jax.Array) -> tuple[jax.
     return action, jnp.sum(1 - noise**2) / 2 - normal.entropy() - log_slope
 
 
-def _critic(policy: MLPPolicy) -> MLP:
-    return MLP(policy.hidden_sizes, 1, activation=policy.activation)
-
-
 def _q_values(policy: MLPPolicy, critics: Any, features: jax.Array, action: jax.Array) -> Any:
     inputs = jnp.concatenate([features, action.ravel()])
-    outputs: Any = [_critic(policy).apply(critic, inputs) for critic in critics]
+    outputs: Any = [critic_network(policy).apply(critic, inputs) for critic in critics]
     return [output[0] for output in outputs]

@@ -37,10 +37,8 @@ class Reader:
         assert start  # every part of the pattern may be empty
         if start.end() == longest:
             raise self._too_long()
-        header, self._header_line = (
-            start[2].decode("utf-8"),
-            len(re.findall(rb"\r\n?|\n", start[1])) + 1,
-        )
+        header = start[2].decode("utf-8")
+        self._header_line = len(re.findall(rb"\r\n?|\n", start[1])) + 1
         self._delimiter = max(_DELIMITERS, key=re.sub(_QUOTED, b"", start[2]).decode().count)
         names = next(csv.reader([header], delimiter=self._delimiter, skipinitialspace=True), [])
         self.names = [name.strip() for name in names]
