@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl import agents, distributions, interop, ope, testing, wrappers
+from jaxrl import agents, distributions, interop, multi_agent, ope, testing, wrappers
 from jaxrl.batch import MultiAgentBatch, SampleBatch, concat_samples
 from jaxrl.collect import Carry, rollout, unroll
 from jaxrl.control import (
@@ -18,6 +18,7 @@ from jaxrl.control import (
     flatten_observation,
 )
 from jaxrl.io import load_policy, save_policy
+from jaxrl.multi_agent.config import MultiAgentConfig, PolicySpec, check_multi_agent
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.spaces import DiscreteActionSpace, ScalableBoxActionSpace
 
@@ -36,20 +37,24 @@ __all__ = [
     "MLPPolicy",
     "MujocoPhysics",
     "MultiAgentBatch",
+    "MultiAgentConfig",
     "Physics",
     "PhysicsError",
     "Policy",
+    "PolicySpec",
     "RLPredictor",
     "SampleBatch",
     "ScalableBoxActionSpace",
     "Task",
     "agents",
+    "check_multi_agent",
     "compute_n_steps",
     "concat_samples",
     "distributions",
     "flatten_observation",
     "interop",
     "load_policy",
+    "multi_agent",
     "ope",
     "preprocessors",
     "read_batch",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,20 @@ class Carry(struct.PyTreeNode):
         return meshes.divide(carry, mesh)
 
 
+class Actor(NamedTuple):
+    """How a rollout gets from one environment's state to its next action.
+
+    Attributes:
+      act: from an observation and a key to the action and its log-probability, as they are logged.
+      decode: from that action to the environment's.
+      observe: from a state and its observation to the one that is acted on, and logged.
+    """
+
+    act: Callable[[Any, jax.Array], tuple[Any, Any]]
+    decode: Callable[[Any], Any] = lambda action: action
+    observe: Callable[[Any, Any], Any] = lambda state, observation: observation
+
+
 @foreign.jit("num_envs", "num_steps", "deterministic", "mesh")
 def rollout(
     env: Environment,
@@ -56,11 +70,7 @@ def rollout(
     mesh: Mesh | None = None,
 ) -> SampleBatch:
     """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
-    start_key, id_key, key = jax.random.split(key, 3)
-    # Policies are often compared on one key, and their logs should still have distinct ids.
-    id_key = jax.random.fold_in(id_key, trees.checksum((deterministic, env, policy))[0])
-    carry = Carry.start(env, start_key, num_envs, mesh=mesh)
-    carry = carry.replace(eps_id=_first_ids(id_key, num_envs))
+    carry, key = begin(env, (deterministic, env, policy), key, num_envs, mesh)
     return unroll(env, policy, carry, key, num_steps, deterministic, mesh=mesh)[1]
 
 
@@ -83,20 +93,39 @@ def unroll(
     If `deterministic`, that is the policy's mode, and its logged probability is 1.
     A `mesh` divides the environments among its devices, and changes no random draw.
     """
-    return run(env, policy, carry, key, num_steps, deterministic, mesh)
+    actor = Actor(functools.partial(choose, policy, deterministic))
+    return run(env, actor, carry, key, num_steps, mesh)
+
+
+def begin(
+    env: Environment, subject: Any, key: jax.Array, num_envs: int, mesh: Mesh | None
+) -> tuple[Carry, jax.Array]:
+    """The start of a rollout of `subject`, and the key for its steps."""
+    start_key, id_key, key = jax.random.split(key, 3)
+    # Policies are often compared on one key, and their logs should still have distinct ids.
+    id_key = jax.random.fold_in(id_key, trees.checksum(subject)[0])
+    carry = Carry.start(env, start_key, num_envs, mesh=mesh)
+    return carry.replace(eps_id=_first_ids(id_key, num_envs)), key
+
+
+def choose(
+    policy: Policy, deterministic: bool, observation: Any, key: jax.Array
+) -> tuple[Any, jax.Array]:
+    """An action, and its log-probability."""
+    distribution = policy.distribution(observation)
+    action = distribution.mode() if deterministic else distribution.sample(key)
+    return action, jnp.zeros(()) if deterministic else distribution.log_prob(action)
 
 
 def run(
     env: Environment,
-    policy: Policy,
+    actor: Actor,
     carry: Carry | tuple[Any, TimeStep],
     key: jax.Array,
     num_steps: int,
-    deterministic: bool,
     mesh: Mesh | None,
-    decode: Callable[[Any], Any] = lambda action: action,
 ) -> tuple[Carry, SampleBatch]:
-    """`unroll`, in which the environment gets `decode` of the action that is logged."""
+    """`unroll`, for any actor."""
     if num_steps < 1:
         raise ValueError(f"num_steps must be at least 1, not {num_steps}.")
     resume_key, key = jax.random.split(key)
@@ -104,7 +133,7 @@ def run(
         carry = _resume(env, *carry, resume_key)
     num_envs = len(carry.t)
     meshes.check_divides(mesh, "num_envs", num_envs)
-    one = functools.partial(_transition, env, policy, num_envs, deterministic, decode)
+    one = functools.partial(_transition, env, actor, num_envs)
     transition = meshes.on_each(jax.vmap(one), mesh)
 
     def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, Any]]:
@@ -116,31 +145,24 @@ def run(
 
 
 def _transition(
-    env: Environment,
-    policy: Policy,
-    num_envs: int,
-    deterministic: bool,
-    decode: Callable[[Any], Any],
-    carry: Carry,
-    key: jax.Array,
+    env: Environment, actor: Actor, num_envs: int, carry: Carry, key: jax.Array
 ) -> tuple[Carry, dict[str, Any]]:
-    distribution = policy.distribution(carry.observation)
-    action = distribution.mode() if deterministic else distribution.sample(key)
-    logp = jnp.zeros(()) if deterministic else distribution.log_prob(action)
+    observation = actor.observe(carry.state, carry.observation)
+    action, logp = actor.act(observation, key)
     spec = env.action_spec()
-    clipped = jax.tree.map(_clip, spec, conform_action(decode(action), spec))
+    clipped = jax.tree.map(_clip, spec, conform_action(actor.decode(action), spec))
 
     # A discrete action drawn from NaN logits looks sound. Only its probability tells.
-    is_valid = trees.all_finite(action) & ~jnp.isnan(logp)
+    is_valid = trees.all_finite(action) & ~jnp.isnan(jnp.stack(jax.tree.leaves(logp))).any()
     state = carry.state.replace(diverged=carry.state.diverged | ~is_valid)
     state, timestep = env.step(state, clipped)
-    logp = jnp.where(is_valid, logp, 0)
+    logp = jax.tree.map(lambda x: jnp.where(is_valid, x, 0), logp)
     terminated = timestep.last() & (timestep.discount == 0)
     row = {
-        "obs": carry.observation,
+        "obs": observation,
         "actions": trees.zero_non_finite(action),
         "rewards": timestep.reward,
-        "new_obs": timestep.observation,
+        "new_obs": actor.observe(state, timestep.observation),
         "terminateds": terminated,
         "truncateds": timestep.last() & ~terminated,
         "discounts": timestep.discount,
@@ -148,7 +170,7 @@ def _transition(
         "eps_id": carry.eps_id,
         "t": carry.t,
         "action_logp": logp,
-        "action_prob": jnp.exp(logp),
+        "action_prob": jax.tree.map(jnp.exp, logp),
     }
 
     state, following = env._restart_if_ended(state, (state, timestep))

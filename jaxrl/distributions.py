@@ -166,6 +166,25 @@ class Scaled(Distribution):
         return self.distribution.entropy() + self.space.log_jacobian()
 
 
+class Joint(Distribution):
+    """A dict of actions by agent, each drawn independently from that agent's part."""
+
+    parts: dict[Any, Distribution]
+
+    def log_prob(self, action: Any) -> jax.Array:
+        return jnp.stack([x.log_prob(action[agent]) for agent, x in self.parts.items()]).sum()
+
+    def sample(self, key: jax.Array) -> Any:
+        keys = zip(sorted(self.parts), jax.random.split(key, len(self.parts)), strict=True)
+        return {agent: self.parts[agent].sample(key) for agent, key in keys}
+
+    def mode(self) -> Any:
+        return {agent: part.mode() for agent, part in self.parts.items()}
+
+    def entropy(self) -> jax.Array:
+        return jnp.stack([part.entropy() for part in self.parts.values()]).sum()
+
+
 def _over_choices(combine: Any, x: jax.Array) -> jax.Array:
     """Reduces the last axis. On a CPU, XLA takes three times as long if that is short."""
     if x.shape[-1] > 16:

@@ -137,8 +137,11 @@ def critic_network(policy: MLPPolicy) -> MLP:
 
 
 def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:
-    features = policy.normalizer.normalize(flatten(policy.layout, observation))
-    return jnp.clip(features, -_FEATURE_LIMIT, _FEATURE_LIMIT)
+    return standardize(policy.normalizer, flatten(policy.layout, observation))
+
+
+def standardize(normalizer: Normalizer, vector: jax.Array) -> jax.Array:
+    return jnp.clip(normalizer.normalize(vector), -_FEATURE_LIMIT, _FEATURE_LIMIT)
 
 
 def flatten(layout: Layout, observation: Any) -> jax.Array:

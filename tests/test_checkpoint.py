@@ -176,8 +176,8 @@ def test_a_failed_save_keeps_the_old_policy(saved, monkeypatch):
 
 
 def test_a_newer_format_is_refused(saved):
-    (saved / "policy.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    (saved / "policy.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         jaxrl.load_policy(saved)
 
 

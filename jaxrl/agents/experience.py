@@ -8,12 +8,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
+from jaxrl import meshes
 from jaxrl.agents.base import Metrics
 from jaxrl.batch import SampleBatch
 from jaxrl.policies import MLPPolicy, flatten
 
 _RUNAWAY = 1e10  # where MuJoCo, too, takes a value to have diverged
+
+NOT_ACTING: dict[str, Any] = {"_carry": None, "_returns": None, "_key": None}
+"""The fields of a state that has no environments of its own."""
+
+
+def place(state: Any, mesh: Mesh | None) -> Any:
+    """Each device has its own environments, and a copy of all else."""
+    carry, returns = meshes.divide((state._carry, state._returns), mesh)
+    shared = meshes.copy(state.replace(_carry=None, _returns=None), mesh)
+    return shared.replace(_carry=carry, _returns=returns)
 
 
 def usable(batch: SampleBatch) -> jax.Array:

@@ -20,7 +20,7 @@ from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry
 from jaxrl.control import Environment, foreign
 from jaxrl.normalizer import Normalizer
-from jaxrl.policies import MLPPolicy, critic_network, network_input
+from jaxrl.policies import MLPPolicy, critic_network, network_input, standardize
 
 
 class PPOState(struct.PyTreeNode):
@@ -33,15 +33,26 @@ class PPOState(struct.PyTreeNode):
     _carry: Carry
     _returns: jax.Array  # [num_envs], of the episodes under way
     _key: jax.Array
+    _global: Normalizer | None = None  # of the global state, if the critic sees that too
 
     def value(self, observation: Any) -> jax.Array:
         """The critic's estimate of the discounted return from one observation."""
-        features = network_input(self.policy, observation)
-        return self._targets.denormalize(_predict(self._critic, self.policy, features))
+        return self._value(observation, None)
+
+    def _value(self, observation: Any, global_state: jax.Array | None) -> jax.Array:
+        prediction = self._predict(network_input(self.policy, observation), global_state)
+        return self._targets.denormalize(prediction)
+
+    def _predict(self, features: jax.Array, global_state: jax.Array | None) -> jax.Array:
+        if self._global is not None and global_state is not None:
+            features = jnp.concatenate([features, standardize(self._global, global_state)])
+        output: Any = critic_network(self.policy).apply(self._critic, features)
+        return output[0]
 
 
 class _Rows(NamedTuple):
     features: jax.Array
+    global_state: jax.Array | None
     action: jax.Array
     logp: jax.Array
     advantage: jax.Array
@@ -49,7 +60,7 @@ class _Rows(NamedTuple):
     valid: jax.Array
 
 
-class PPO(Agent[PPOState]):
+class PPO(Agent[Environment, PPOState]):
     """For continuous or discrete actions.
 
     An iteration collects `num_envs * num_steps` transitions, and makes `num_epochs` passes over
@@ -76,35 +87,20 @@ class PPO(Agent[PPOState]):
         policy_key, critic_key, start_key, key = jax.random.split(key, 4)
         carry = Carry.start(env, start_key, self.num_envs, mesh=self.mesh)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
-        policy = MLPPolicy.create(
-            observation, spec, policy_key, self.hidden_sizes, activation=self.activation
-        )
-        critic = critic_network(policy).init(critic_key, policy.normalizer.mean)
-        optimizer = self._optimizer().init((policy.params, policy.log_scale, critic))
-        returns = jnp.zeros(self.num_envs)
-        state = PPOState(policy, critic, Normalizer.create(()), optimizer, carry, returns, key)
-        return self._place(state)
+        state = self._begin(self._new_policy(observation, spec, policy_key), critic_key)
+        state = state.replace(_carry=carry, _returns=jnp.zeros(self.num_envs), _key=key)
+        return experience.place(state, self.mesh)
 
     @foreign.jit()
     def step(self, env: Environment, state: PPOState) -> tuple[PPOState, Metrics]:
         key, collect_key, fit_key = jax.random.split(state._key, 3)
-        actor = state.policy.replace(bounds=None)  # the batch holds actions before squashing
-        decode = functools.partial(squashing.to_environment, state.policy)
-        carry, batch = collect.run(
-            env, actor, state._carry, collect_key, self.num_steps, False, self.mesh, decode
-        )
+        raw, decode = squashing.apart(state.policy)  # the batch holds actions before squashing
+        actor = collect.Actor(functools.partial(collect.choose, raw, False), decode)
+        carry, batch = collect.run(env, actor, state._carry, collect_key, self.num_steps, self.mesh)
         returns, metrics = experience.episode_metrics(state._returns, batch)
-
-        valid = experience.usable(batch)
-        rows = self._label(state, batch, valid)
-        metrics["entropy"] = _entropy(state.policy, rows)
-        state = state.replace(_targets=state._targets.update(rows.target, rows.valid))
-        state, losses = self._fit(state, rows, fit_key)
-
-        # Last, so that the policy that is fitted starts out as the one that acted.
-        policy = experience.normalize_by(state.policy, batch["obs"], valid)
-        state = state.replace(policy=policy, _carry=carry, _returns=returns, _key=key)
-        return self._place(state), meshes.copy(metrics | losses, self.mesh)
+        state, losses = self._learn(state, batch, experience.usable(batch), fit_key)
+        state = state.replace(_carry=carry, _returns=returns, _key=key)
+        return experience.place(state, self.mesh), meshes.copy(metrics | losses, self.mesh)
 
     def _check(self) -> None:
         self._check_counts("num_envs", "num_steps", "num_epochs", "num_minibatches")
@@ -114,22 +110,47 @@ class PPO(Agent[PPOState]):
                 f"({self.num_envs * self.num_steps})."
             )
 
-    def _place(self, state: PPOState) -> PPOState:
-        """Each device has its own environments, and a copy of all else."""
-        carry, returns = meshes.divide((state._carry, state._returns), self.mesh)
-        shared = meshes.copy(state.replace(_carry=None, _returns=None), self.mesh)
-        return shared.replace(_carry=carry, _returns=returns)
+    def _new_policy(self, observation: Any, spec: Any, key: jax.Array) -> MLPPolicy:
+        sizes = self.hidden_sizes
+        return MLPPolicy.create(observation, spec, key, sizes, activation=self.activation)
+
+    def _begin(self, policy: MLPPolicy, key: jax.Array, global_size: int = 0) -> PPOState:
+        """The part of the state that learns."""
+        inputs = jnp.zeros(policy.normalizer.mean.size + global_size)
+        critic = critic_network(policy).init(key, inputs)
+        return PPOState(
+            policy=policy,
+            _critic=critic,
+            _targets=Normalizer.create(()),
+            _optimizer=self._optimizer().init((policy.params, policy.log_scale, critic)),
+            _global=Normalizer.create((global_size,)) if global_size else None,
+            **experience.NOT_ACTING,
+        )
+
+    def _learn(
+        self, state: PPOState, batch: SampleBatch, valid: jax.Array, key: jax.Array
+    ) -> tuple[PPOState, Metrics]:
+        rows = self._label(state, batch, valid)
+        entropy = _entropy(state.policy, rows)
+        state = state.replace(_targets=state._targets.update(rows.target, rows.valid))
+        state, losses = self._fit(state, rows, key)
+
+        # Last, so that the networks that are fitted start out as those that acted and judged.
+        state = state.replace(policy=experience.normalize_by(state.policy, batch["obs"], valid))
+        if state._global is not None and rows.global_state is not None:
+            state = state.replace(_global=state._global.update(rows.global_state, rows.valid))
+        return state, losses | {"entropy": entropy}
 
     def _label(self, state: PPOState, batch: SampleBatch, valid: jax.Array) -> _Rows:
         """The batch's rows on one axis, with their advantages and value targets."""
-        value = jax.vmap(jax.vmap(state.value))
-        values = value(batch["obs"])
+        value = jax.vmap(jax.vmap(state._value))
+        values = value(batch["obs"], batch.get("global_state"))
         continues = ~(batch["terminateds"] | batch["truncateds"]) & jnp.roll(valid, -1, axis=1)
         advantages = jax.vmap(generalized_advantages, (0, 0, 0, 0, 0, None))(
             jnp.where(valid, batch["rewards"], 0),
             self.gamma * batch["discounts"],
             values,
-            value(batch["new_obs"]),
+            value(batch["new_obs"], batch.get("new_global_state")),
             continues,
             self.gae_lambda,
         )
@@ -137,7 +158,13 @@ class PPO(Agent[PPOState]):
         scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-12)
         features = jax.vmap(jax.vmap(functools.partial(network_input, state.policy)))(batch["obs"])
         rows = _Rows(
-            features, batch["actions"], batch["action_logp"], scaled, values + advantages, valid
+            features,
+            batch.get("global_state"),
+            batch["actions"],
+            batch["action_logp"],
+            scaled,
+            values + advantages,
+            valid,
         )
         return jax.tree.map(lambda x: x.reshape(batch.count, *x.shape[2:]), rows)
 
@@ -172,7 +199,7 @@ class PPO(Agent[PPOState]):
             # An unusable row's action may be one at which gradients are not finite.
             action = jnp.where(row.valid, row.action, jax.lax.stop_gradient(distribution.mode()))
             logp = distribution.log_prob(action)
-            prediction = _predict(state._critic, state.policy, row.features)
+            prediction = state._predict(row.features, row.global_state)
             return {
                 "policy_loss": clipped_surrogate(logp - row.logp, row.advantage, self.clip),
                 "value_loss": (prediction - state._targets.normalize(row.target)) ** 2 / 2,
@@ -193,8 +220,3 @@ def _entropy(policy: MLPPolicy, rows: _Rows) -> jax.Array:
     """Of the actions that the environment got."""
     _, log_slopes = jax.vmap(functools.partial(squashing.to_unit, policy))(rows.action)
     return masked_mean(log_slopes - rows.logp, rows.valid) + squashing.space(policy).log_jacobian()
-
-
-def _predict(critic: Any, policy: MLPPolicy, features: jax.Array) -> jax.Array:
-    output: Any = critic_network(policy).apply(critic, features)
-    return output[0]

@@ -55,7 +55,11 @@ class Replay(struct.PyTreeNode):
             _size=jnp.minimum(self._size + num_steps, capacity),
         )
 
-    def _sample(self, key: jax.Array, count: int) -> tuple[dict[str, Any], jax.Array]:
-        """Rows [count], drawn with replacement, and whether each is usable."""
-        places = jnp.divmod(jax.random.randint(key, (count,), 0, self.count), self._usable.shape[1])
+    def _sample(
+        self, key: jax.Array, count: int, together: int = 1
+    ) -> tuple[dict[str, Any], jax.Array]:
+        """Rows [count], drawn with replacement in runs of `together`, and which are usable."""
+        runs = jax.random.randint(key, (count // together,), 0, self.count // together)
+        rows = runs[:, None] * together + jnp.arange(together)[None]
+        places = jnp.divmod(rows.ravel(), self._usable.shape[1])
         return jax.tree.map(lambda x: x[places], (self._columns, self._usable))

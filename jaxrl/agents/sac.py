@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxrl.agents import experience, squashing
 from jaxrl.agents.base import Agent, Metrics
 from jaxrl.agents.losses import masked_mean, soft_target
 from jaxrl.agents.replay import Replay
+from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry, unroll
 from jaxrl.control import Environment, foreign
 from jaxrl.policies import MLPPolicy, critic_network, network_input
@@ -58,7 +60,7 @@ class _Rows(NamedTuple):
     noise: jax.Array  # [2, *action], for the actions that the policy would take now and next
 
 
-class SAC(Agent[SACState]):
+class SAC(Agent[Environment, SACState]):
     """For continuous actions.
 
     An iteration adds `num_envs * num_steps` transitions to the replay buffer and, once that holds
@@ -89,47 +91,21 @@ class SAC(Agent[SACState]):
         policy_key, start_key, key, *critic_keys = jax.random.split(key, 5)
         carry = Carry.start(env, start_key, self.num_envs)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
-        policy = MLPPolicy.create(
-            observation, spec, policy_key, self.hidden_sizes, activation="relu", adaptive_scale=True
-        )
-        if policy.num_choices:
-            raise ValueError(f"SAC needs continuous actions, not {spec}. PPO takes discrete ones.")
-        inputs = jnp.zeros(policy.normalizer.mean.size + policy.log_scale.size)
-        first, second = (critic_network(policy).init(key, inputs) for key in critic_keys)
-        log_temperature = trees.as_arrays(jnp.log(self.initial_temperature))
-        learned = _Learned(policy.params, (first, second), log_temperature)
+        policy = self._new_policy(observation, spec, policy_key)
         _, batch = jax.eval_shape(lambda: unroll(env, policy, carry, key, self.num_steps))
-        return SACState(
-            policy=policy,
-            replay=Replay._empty(batch, self.buffer_size),
-            _critics=learned.critics,
-            _slow_critics=learned.critics,
-            _log_temperature=log_temperature,
-            _optimizer=optax.adam(self.learning_rate).init(learned),
-            _carry=carry,
-            _returns=jnp.zeros(self.num_envs),
-            _key=key,
-        )
+        state = self._begin(policy, critic_keys, batch)
+        return state.replace(_carry=carry, _returns=jnp.zeros(self.num_envs), _key=key)
 
     @foreign.jit()
     def step(self, env: Environment, state: SACState) -> tuple[SACState, Metrics]:
         """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
         key, actor_key, collect_key, fit_key = jax.random.split(state._key, 4)
-        is_cold = state.replay.count < self.warmup_steps
-        actor = trees.select(is_cold, _random_like(state.policy, actor_key), state.policy)
+        actor = self._explorer(state, actor_key)
         carry, batch = unroll(env, actor, state._carry, collect_key, self.num_steps)
         returns, metrics = experience.episode_metrics(state._returns, batch)
-        valid = experience.usable(batch)
-        policy = experience.normalize_by(state.policy, batch["obs"], valid)
-        replay = state.replay._add(batch, valid)
-        state = state.replace(policy=policy, replay=None, _carry=None, _returns=returns, _key=key)
-
-        rows = self._draw(policy, replay, fit_key)
-        idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
-        is_warm = replay.count >= self.warmup_steps
-        state, losses = jax.lax.cond(is_warm, self._fit, lambda x, _: (x, idle), state, rows)
-        metrics |= losses | {"temperature": jnp.exp(state._log_temperature)}
-        return state.replace(replay=replay, _carry=carry), metrics
+        state, valid = state.replace(**experience.NOT_ACTING), experience.usable(batch)
+        state, losses = self._learn(state, batch, valid, *jax.random.split(fit_key))
+        return state.replace(_carry=carry, _returns=returns, _key=key), metrics | losses
 
     def _check(self) -> None:
         self._check_counts("num_envs", "num_steps", "num_updates", "batch_size", "buffer_size")
@@ -138,10 +114,59 @@ class SAC(Agent[SACState]):
                 f"warmup_steps ({self.warmup_steps}) must fit in buffer_size ({self.buffer_size})."
             )
 
-    def _draw(self, policy: MLPPolicy, replay: Replay, key: jax.Array) -> _Rows:
-        """Every update's rows, [num_updates, batch_size]. One large gather beats many small."""
-        (rows_key, noise_key), count = jax.random.split(key), self.num_updates * self.batch_size
-        columns, valid = replay._sample(rows_key, count)
+    def _new_policy(self, observation: Any, spec: Any, key: jax.Array) -> MLPPolicy:
+        return MLPPolicy.create(
+            observation, spec, key, self.hidden_sizes, activation="relu", adaptive_scale=True
+        )
+
+    def _begin(self, policy: MLPPolicy, keys: Sequence[jax.Array], like: SampleBatch) -> SACState:
+        """The part of the state that learns, from batches of the shape of `like`."""
+        if policy.num_choices:
+            raise ValueError("SAC needs continuous actions. PPO takes discrete ones.")
+        inputs = jnp.zeros(policy.normalizer.mean.size + policy.log_scale.size)
+        first, second = (critic_network(policy).init(key, inputs) for key in keys)
+        log_temperature = trees.as_arrays(jnp.log(self.initial_temperature))
+        learned = _Learned(policy.params, (first, second), log_temperature)
+        return SACState(
+            policy=policy,
+            replay=Replay._empty(like, self.buffer_size),
+            _critics=learned.critics,
+            _slow_critics=learned.critics,
+            _log_temperature=log_temperature,
+            _optimizer=optax.adam(self.learning_rate).init(learned),
+            **experience.NOT_ACTING,
+        )
+
+    def _explorer(self, state: SACState, key: jax.Array) -> MLPPolicy:
+        is_cold = state.replay.count < self.warmup_steps
+        return trees.select(is_cold, _random_like(state.policy, key), state.policy)
+
+    def _learn(
+        self,
+        state: SACState,
+        batch: SampleBatch,
+        valid: jax.Array,
+        rows_key: jax.Array,
+        noise_key: jax.Array,
+        together: int = 1,
+    ) -> tuple[SACState, Metrics]:
+        """The rows of `together` neighbouring environments are always replayed as one."""
+        policy = experience.normalize_by(state.policy, batch["obs"], valid)
+        replay = state.replay._add(batch, valid)
+        # Every update's rows at once: one large gather beats many small.
+        drawn = replay._sample(rows_key, self.num_updates * self.batch_size, together)
+        rows, state = self._label(policy, *drawn, noise_key), state.replace(policy=policy)
+
+        idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
+        is_warm, bare = replay.count >= self.warmup_steps, state.replace(replay=None)
+        state, losses = jax.lax.cond(is_warm, self._fit, lambda x, _: (x, idle), bare, rows)
+        temperature = jnp.exp(state._log_temperature)
+        return state.replace(replay=replay), losses | {"temperature": temperature}
+
+    def _label(
+        self, policy: MLPPolicy, columns: dict[str, Any], valid: jax.Array, key: jax.Array
+    ) -> _Rows:
+        """Replayed rows, with the axes [num_updates, batch_size]."""
         features = jax.vmap(functools.partial(network_input, policy))
         rows = _Rows(
             features(columns["obs"]),
@@ -150,7 +175,7 @@ class SAC(Agent[SACState]):
             self.gamma * columns["discounts"],
             features(columns["new_obs"]),
             valid,
-            jax.random.normal(noise_key, (count, 2, *policy.log_scale.shape)),
+            jax.random.normal(key, (len(valid), 2, *policy.log_scale.shape)),
         )
         shape = self.num_updates, self.batch_size
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)

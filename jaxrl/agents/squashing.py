@@ -6,6 +6,9 @@ has the same action in all three.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -23,6 +26,11 @@ def to_unit(policy: MLPPolicy, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def to_environment(policy: MLPPolicy, raw: jax.Array) -> jax.Array:
     return space(policy).scale_action_values(to_unit(policy, raw)[0])
+
+
+def apart(policy: MLPPolicy) -> tuple[MLPPolicy, Callable[[jax.Array], jax.Array]]:
+    """A policy of raw actions, and what makes the environment's of them."""
+    return policy.replace(bounds=None), functools.partial(to_environment, policy)
 
 
 def space(policy: MLPPolicy) -> ScalableBoxActionSpace:

@@ -8,12 +8,13 @@ from typing import Annotated
 
 import typer
 
-from jaxrl.cli.common import AsJson, OnePolicy, Overwrite, refuse_to_replace, reporting
+from jaxrl.cli.common import AsJson, OnePolicy, Overwrite, PolicyId, refuse_to_replace, reporting
 
 
 def command(
     policy: OnePolicy,
     out: Annotated[Path, typer.Option(help="The model to write: an .onnx file.")],
+    policy_id: PolicyId = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -24,7 +25,8 @@ def command(
         if out.suffix.lower() != ".onnx":
             raise ValueError(f"The model's name must end in .onnx, unlike {out}.")
         refuse_to_replace(out, overwrite)
-        features = RLPredictor.from_checkpoint(policy).export_onnx(out, overwrite=overwrite)
+        predictor = RLPredictor.from_checkpoint(policy, policy_id=policy_id)
+        features = predictor.export_onnx(out, overwrite=overwrite)
     if as_json:
         summary = {"command": "export", "policy": str(policy), "out": str(out)}
         typer.echo(json.dumps(summary | {"features": features}, indent=2))

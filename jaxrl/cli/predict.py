@@ -14,6 +14,7 @@ from jaxrl.cli.common import (
     AsJson,
     OnePolicy,
     Overwrite,
+    PolicyId,
     Seed,
     cleaning_up_if_terminated,
     refuse_to_replace,
@@ -38,6 +39,7 @@ def command(
         bool, typer.Option("--log-prob", help="Add the column action_logp.")
     ] = False,
     seed: Seed = 0,
+    policy_id: PolicyId = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -54,7 +56,7 @@ def command(
         refuse_to_replace(out, overwrite)
         task = bar.add_task("Predicting", total=1)
         summary = streaming.predict(
-            RLPredictor.from_checkpoint(policy),
+            RLPredictor.from_checkpoint(policy, policy_id=policy_id),
             source,
             out,
             jax.random.key(seed) if sample else None,

@@ -16,6 +16,10 @@ from jaxrl import rendering
 from jaxrl.cli import tasks
 from jaxrl.collect import Carry, unroll
 from jaxrl.io import video
+from jaxrl.multi_agent import rollouts
+from jaxrl.multi_agent.splitting import Split
+
+_unroll_team = jax.jit(rollouts.run, static_argnames=("num_steps", "deterministic"))
 
 
 def run(
@@ -32,14 +36,15 @@ def run(
     """Writes the video `out`, and returns a summary of the episode."""
     with video.writer(out, *size) as file:
         policy, env, task = tasks.open_policy(path, task, action_repeat)
-        period = env.control_timestep()
+        advance: Any = _unroll_team if isinstance(env, Split) else unroll
+        period = tasks.unsplit(env).control_timestep()
         stride = math.ceil(round(file.shortest_frame / period, 6))
         summary: dict[str, Any] = {"command": "render", "task": task, "seed": seed, "out": str(out)}
         summary |= {"return": 0.0, "steps": 0, "diverged": False}
 
         def frames() -> Iterator[video.Frame]:
             start_key, key = jax.random.split(jax.random.key(seed))
-            carry, ended = Carry.start(env, start_key, num_envs=1), False
+            carry, ended = Carry.start(tasks.unsplit(env), start_key, num_envs=1), False
             with (
                 rendering.renderer(carry.state.physics, camera, *size) as draw,
                 progress.Progress(console=console, transient=True) as bar,
@@ -47,7 +52,7 @@ def run(
                 filming = bar.add_task("Rendering", total=steps)
                 while not ended and summary["steps"] < steps:
                     (image,) = draw(carry.state.physics)
-                    carry, batch = unroll(env, policy, carry, key, stride, deterministic=True)
+                    carry, batch = advance(env, policy, carry, key, stride, deterministic=True)
                     batch = jax.device_get(batch)
                     (ends,) = np.nonzero((batch["terminateds"] | batch["truncateds"])[0])
                     count = min(stride, steps - summary["steps"], *(ends + 1).tolist())

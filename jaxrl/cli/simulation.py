@@ -13,13 +13,12 @@ from rich import progress
 from rich.console import Console
 
 from jaxrl import trees
-from jaxrl.batch import SampleBatch
+from jaxrl.batch import concat_samples
 from jaxrl.cli import tasks
 from jaxrl.cli.common import refuse_to_replace
-from jaxrl.control import Environment
 from jaxrl.io import checkpoint, files
 from jaxrl.io.logs import writing
-from jaxrl.policies import MLPPolicy
+from jaxrl.policies import Policy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +42,7 @@ def collect(
         # Episodes must be independent, also of other logs' and of the truth at the same seed.
         key = jax.random.fold_in(jax.random.key(settings.seed), trees.checksum(policy)[0])
         key = jax.random.fold_in(jax.random.fold_in(key, settings.episodes), settings.steps)
-        first, *others = _run(env, policy, key, settings, settings.deterministic, console)
-        batch = first.concat(*others)
+        batch = concat_samples(_run(env, policy, key, settings, settings.deterministic, console))
         writing.write_batch(draft, batch)
     return {
         "command": "collect",
@@ -53,9 +51,9 @@ def collect(
         "seed": settings.seed,
         "out": str(out),
         "episodes": settings.episodes,
-        "rows": batch.count,
+        "rows": batch.agent_steps(),
         "return": float(tasks.returns(batch, 1.0).mean()),
-        "diverged": int(batch["diverged"].sum()),
+        "diverged": int(tasks.steps_of(batch)["diverged"].sum()),
     }
 
 
@@ -67,10 +65,10 @@ def evaluate(
     rows = []
     for path, (policy, env, task) in zip(paths, opened, strict=True):
         figures: dict[str, list[float]] = {"return": [], "value": []}
-        diverged, horizon = 0, min(settings.steps, env._step_limit)
+        diverged, horizon = 0, min(settings.steps, tasks.unsplit(env)._step_limit)
         for mode in {True, settings.deterministic}:
             for part in _run(env, policy, jax.random.key(settings.seed), settings, mode, console):
-                diverged += int(part["diverged"].sum())
+                diverged += int(tasks.steps_of(part)["diverged"].sum())
                 if mode:
                     figures["return"] += tasks.returns(part, 1.0).tolist()
                 if mode == settings.deterministic:
@@ -89,15 +87,15 @@ def evaluate(
 
 
 def _run(
-    env: Environment,
-    policy: MLPPolicy,
+    env: tasks.Simulation,
+    policy: Policy,
     key: jax.Array,
     settings: Settings,
     mode: bool,
     console: Console,
-) -> Iterator[SampleBatch]:
+) -> Iterator[tasks.Batch]:
     with progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         running = bar.add_task("Simulating", total=settings.episodes)
         for part in tasks.episodes(env, policy, key, settings.episodes, settings.steps, mode):
-            bar.advance(running, int(np.sum(part["t"] == 0)))
+            bar.advance(running, int(np.sum(tasks.steps_of(part)["t"] == 0)))
             yield part

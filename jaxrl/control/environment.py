@@ -340,7 +340,7 @@ def time_step(step_type: Any, reward: Any, discount: Any, observation: Any) -> T
     number = jnp.result_type(float)
     return TimeStep(
         jnp.asarray(step_type, jnp.int32),
-        jnp.asarray(reward, number),
+        jax.tree.map(lambda x: jnp.asarray(x, number), reward),  # it may be by agent
         jnp.asarray(discount, number),
         observation,
     )

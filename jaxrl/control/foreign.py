@@ -62,8 +62,9 @@ class Foreign(struct.PyTreeNode):
         """Within an episode. As in an `Environment`, a result that is not finite ends it."""
         stepped = self.inner.step(state.inner, trees.zero_non_finite(action))
         after, timestep = self.resume(stepped, state._next_key)
-        failed = state.diverged | after.diverged
-        last = time_step(StepType.LAST, 0, 0, timestep.observation)
+        failed = state.diverged | after.diverged | ~trees.all_finite(action)
+        nothing = jax.tree.map(jnp.zeros_like, timestep.reward)
+        last = time_step(StepType.LAST, nothing, 0, timestep.observation)
         timestep = trees.select(failed, last, timestep)
         count = state.step_count + 1
         return after.replace(step_count=count, diverged=failed, _ended=timestep.last()), timestep
@@ -103,6 +104,11 @@ class _Jitted:
 def _adopt(env: Any) -> Environment | Foreign:
     if isinstance(env, Environment | Foreign):
         return env
+    if getattr(env, "_has_agents", False):
+        raise TypeError(
+            "A MultiAgentEnvironment takes `multi_agent.rollout`, and the learners IndependentPPO, "
+            "MAPPO and IndependentSAC."
+        )
     if missing := [name for name in ("reset", "step", "action_spec") if not hasattr(env, name)]:
         raise TypeError(f"env must be an environment, and {env!r} has no {', '.join(missing)}.")
     return Foreign(None, env) if jax.tree_util.all_leaves([env]) else Foreign(env, None)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from jaxrl.control import Environment
 from jaxrl.interop.dm import DmEnvironment
+from jaxrl.multi_agent.environment import MultiAgentEnvironment
 
 if TYPE_CHECKING:
     import dm_env
     import gymnasium
+    import pettingzoo
 
-__all__ = ["to_dm_env", "to_gymnasium", "to_gymnasium_vector"]
+__all__ = ["to_dm_env", "to_gymnasium", "to_gymnasium_vector", "to_pettingzoo"]
 
 
 def to_dm_env(env: Environment, seed: int | None = None) -> dm_env.Environment:
@@ -27,7 +29,7 @@ def to_gymnasium(
     env: Environment, render_mode: str | None = None, **render_options: Any
 ) -> gymnasium.Env[Any, Any]:
     """A `gymnasium.Env`. With `render_mode="rgb_array"`, the options go to `jaxrl.render`."""
-    _require_gymnasium()
+    _require("Gymnasium")
     from jaxrl.interop.gym import GymnasiumEnv
 
     return GymnasiumEnv(env, render_mode, render_options)
@@ -37,15 +39,24 @@ def to_gymnasium_vector(
     env: Environment, num_envs: int, render_mode: str | None = None, **render_options: Any
 ) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
     """A `VectorEnv` that steps under `vmap`, and acts as a `SyncVectorEnv` of `to_gymnasium`."""
-    _require_gymnasium()
+    _require("Gymnasium")
     from jaxrl.interop.gym import GymnasiumVectorEnv
 
     return GymnasiumVectorEnv(env, num_envs, render_mode, render_options)
 
 
-def _require_gymnasium() -> None:
-    if importlib.util.find_spec("gymnasium") is None:
+def to_pettingzoo(
+    env: MultiAgentEnvironment, render_mode: str | None = None, **render_options: Any
+) -> pettingzoo.ParallelEnv:
+    """A `pettingzoo.ParallelEnv`. A split environment renders as `to_gymnasium`'s does."""
+    _require("PettingZoo")
+    from jaxrl.interop.zoo import PettingZooEnv
+
+    return PettingZooEnv(env, render_mode, render_options)
+
+
+def _require(library: str) -> None:
+    if importlib.util.find_spec(name := library.lower()) is None:
         raise ModuleNotFoundError(
-            "This adapter needs Gymnasium. Install it with: pip install gymnasium",
-            name="gymnasium",
+            f"This adapter needs {library}. Install it with: pip install {name}", name=name
         )

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,12 +17,9 @@ from gymnasium.vector.utils import batch_space
 
 from jaxrl import messages
 from jaxrl.control import Environment, EnvState
-from jaxrl.interop import calls
+from jaxrl.interop import calls, reports
+from jaxrl.interop.reports import Info
 from jaxrl.interop.spaces import to_action, to_element, to_space
-
-Info = dict[str, Any]
-
-_RENDER_OPTIONS = ("camera", "width", "height")
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
@@ -34,7 +29,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self._env, self._action_spec = calls.on_device(env), env.action_spec()
         self.action_space = to_space(self._action_spec)
         self.observation_space = to_space(env.observation_spec())
-        self.metadata = _metadata(env, render_mode, render_options)
+        self.metadata = reports.metadata(env, render_mode, render_options)
         self.render_mode, self._render_options = render_mode, render_options
         self._needs_reset = True
         self.state: EnvState | None = None
@@ -54,11 +49,11 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return self._accept(*calls.step(self._env, self.state, action))
 
     def render(self) -> Any:
-        return _render(self.state, self._render_options) if self.render_mode else None
+        return reports.render(self.state, self._render_options) if self.render_mode else None
 
     def _accept(self, state: EnvState, timestep: TimeStep) -> tuple[Any, float, bool, bool, Info]:
         self.state, self._needs_reset = state, int(timestep.step_type) == StepType.LAST
-        reward, terminated, truncated, info = _outcome(state, timestep)
+        reward, terminated, truncated, info = reports.outcome(state, timestep)
         observation = to_element(self.observation_space, timestep.observation)
         info = {name: value.item() for name, value in info.items()}
         return observation, float(reward), bool(terminated), bool(truncated), info
@@ -78,7 +73,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self.single_observation_space = to_space(env.observation_spec())
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.metadata = _metadata(env, render_mode, render_options)
+        self.metadata = reports.metadata(env, render_mode, render_options)
         self.metadata["autoreset_mode"] = AutoresetMode.NEXT_STEP
         self.render_mode, self._render_options = render_mode, render_options
 
@@ -116,7 +111,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         return self._accept(state, timestep, reported=np.ones(self.num_envs, bool))
 
     def render(self) -> tuple[Any, ...] | None:
-        return tuple(_render(self.state, self._render_options)) if self.render_mode else None
+        return tuple(reports.render(self.state, self._render_options)) if self.render_mode else None
 
     def _mask(self, given: Any) -> np.ndarray:
         mask = np.ones(self.num_envs, bool) if given is None else np.asarray(given)
@@ -155,50 +150,13 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self, state: EnvState, timestep: TimeStep, reported: np.ndarray
     ) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
         self.state, self._timestep = state, timestep
-        rewards, terminated, truncated, info = _outcome(state, timestep)
+        rewards, terminated, truncated, info = reports.outcome(state, timestep)
         info |= {f"_{name}": reported.copy() for name in info}
         observations = to_element(self.observation_space, timestep.observation)
         return observations, rewards, terminated, truncated, info
-
-
-def _outcome(
-    state: EnvState, timestep: TimeStep
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Info]:
-    """The reward, whether it is terminated, whether it is truncated, and the info."""
-    discount, diverged = np.array(timestep.discount, float), np.array(state.diverged)
-    if diverged.any():
-        warnings.warn(
-            "An episode diverged: the simulation is unstable, or an action, observation or reward "
-            'is not finite. info["diverged"] marks it.',
-            RuntimeWarning,
-            stacklevel=4,
-        )
-    is_last = np.asarray(timestep.step_type) == StepType.LAST
-    info = {"discount": discount, "diverged": diverged}
-    reward = np.array(timestep.reward, float)
-    return reward, is_last & (discount == 0), is_last & (discount != 0), info
 
 
 def _check_options(options: Info | None, *known: str) -> None:
     for name in options or ():
         if name not in known:
             raise ValueError(messages.unknown("reset option", name, known))
-
-
-def _metadata(env: Environment, render_mode: str | None, render_options: Info) -> Info:
-    modes = ["rgb_array"] if hasattr(env.physics, "model") else []  # only MuJoCo can be drawn
-    if render_mode is not None and render_mode not in modes:
-        kind = f"{type(env.physics).__name__} render mode"
-        raise ValueError(messages.unknown(kind, render_mode, modes))
-    for name in render_options:
-        if name not in _RENDER_OPTIONS:
-            raise TypeError(messages.unknown("render option", name, _RENDER_OPTIONS))
-    if render_options and render_mode is None:
-        raise TypeError(f'The options {list(render_options)} need render_mode="rgb_array".')
-    return {"render_modes": modes, "render_fps": 1 / env.control_timestep()}
-
-
-def _render(state: EnvState | None, options: Info) -> np.ndarray:
-    if state is None:
-        raise ResetNeeded("Call `reset` before `render`.")
-    return np.asarray(importlib.import_module("jaxrl").render(state, **options))

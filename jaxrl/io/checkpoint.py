@@ -9,25 +9,19 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
 from jaxrl.io import arrays as stored
-from jaxrl.io import files, templates
-from jaxrl.normalizer import Normalizer
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.io import descriptions, files
+from jaxrl.policies import Policy
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_SINGLE_VERSION = 2  # holds all but a joint policy, and older releases read it
 _DESCRIPTION = "policy.json"
 _ARRAYS = "arrays"
 _TOKEN = re.compile("[0-9a-f]{16}")
-_OPTIONS: dict[str, Any] = {"activation": "tanh", "adaptive_scale": False, "num_choices": None}
-"""An `MLPPolicy`'s, with what it means if a description lacks them."""
 
 Own = TypeVar("Own", bound=Policy)
 
@@ -38,14 +32,16 @@ def save_policy(
     *,
     task: str | None = None,
     action_repeat: int = 1,
+    split: Mapping[str, Any] | None = None,
     preprocessor: Any = None,
     overwrite: bool = False,
 ) -> None:
     """Writes the folder `path`, whole or not at all. `overwrite` replaces only a saved policy.
 
     `task` names the task that commands should run the policy on, such as "cartpole-swingup",
-    and `action_repeat` for how many of its steps an action lasts. `preprocessor` is for
-    `RLPredictor.from_checkpoint`.
+    and `action_repeat` for how many of its steps an action lasts. For a `JointPolicy`, `split`
+    has the other arguments of `multi_agent.split`, as in `{"agents": "2x3"}`. `preprocessor` is
+    for `RLPredictor.from_checkpoint`.
     """
     path = Path(path).expanduser().resolve()
     if not isinstance(policy, Policy):
@@ -54,17 +50,23 @@ def save_policy(
         raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
     if not isinstance(action_repeat, int) or action_repeat < 1:
         raise ValueError(f"action_repeat must be a whole number from 1, not {action_repeat!r}.")
-    if isinstance(policy, MLPPolicy) and policy.normalizer.count.ndim:
-        raise ValueError("This is a stack of policies. Save them one at a time.")
+    details, arrays = descriptions.take_apart(policy)
+    if "policies" in details:
+        details["split"] = _checked_split(split)
+    elif split is not None:
+        raise ValueError(f"Only a JointPolicy has a split, and this is a {details['class']}.")
     is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
     if is_taken and not _holds_only_a_policy(path):
         raise FileExistsError(f"{path} exists, and holds something other than a saved policy.")
     if is_taken and not overwrite:
         raise FileExistsError(f"{path} already holds a policy. Pass overwrite=True to replace it.")
 
-    details, arrays = (_of_mlp if type(policy) is MLPPolicy else templates.take_apart)(policy)
-    description = {"format_version": FORMAT_VERSION, "class": type(policy).__name__, "task": task}
-    description |= {"action_repeat": action_repeat} | details
+    version = FORMAT_VERSION if "policies" in details else _SINGLE_VERSION
+    description = {
+        "format_version": version,
+        "task": task,
+        "action_repeat": action_repeat,
+    } | details
     description |= {"arrays": secrets.token_hex(8), "sha256": stored.checksum(arrays)}
     if preprocessor is not None:
         from jaxrl import preprocessors  # which imports pandas
@@ -74,7 +76,7 @@ def save_policy(
 
 
 @overload
-def load_policy(path: str | os.PathLike[str], template: None = None) -> MLPPolicy: ...
+def load_policy(path: str | os.PathLike[str], template: None = None) -> Any: ...
 @overload
 def load_policy(path: str | os.PathLike[str], template: Own) -> Own: ...
 def load_policy(path: str | os.PathLike[str], template: Policy | None = None) -> Policy:
@@ -87,7 +89,10 @@ def load_policy(path: str | os.PathLike[str], template: Policy | None = None) ->
 
 
 def load(
-    path: str | os.PathLike[str], template: Policy | None, with_preprocessor: bool = False
+    path: str | os.PathLike[str],
+    template: Policy | None,
+    with_preprocessor: bool = False,
+    policy_id: str | None = None,
 ) -> tuple[Policy, Any]:
     path = Path(path).expanduser().resolve()
     if not isinstance(template, Policy | None):
@@ -96,7 +101,7 @@ def load(
         raise FileNotFoundError(f"There is no saved policy at {path}: it has no {_DESCRIPTION}.")
     with _reading(path):
         description = _description(path)
-        refusal = _refusal(description, template)
+        refusal = _refusal(description) or descriptions.refusal(description, template, policy_id)
     if refusal:
         raise ValueError(f"The policy at {path} {refusal}")
 
@@ -106,10 +111,7 @@ def load(
         )
         if stored.checksum(arrays) != description["sha256"]:
             raise ValueError(f"its arrays do not match the checksum in {_DESCRIPTION}")
-        if template is not None and "leaves" in description:
-            policy = templates.fill(template, description, arrays)
-        else:
-            policy = _to_mlp(description, arrays)
+        policy = descriptions.put_together(description, arrays, template, policy_id)
         if not with_preprocessor:
             return policy, None
         from jaxrl import preprocessors
@@ -124,6 +126,24 @@ def saved_task(path: str | os.PathLike[str]) -> str | None:
 
 def saved_action_repeat(path: str | os.PathLike[str]) -> int:
     return _description(path).get("action_repeat", 1)
+
+
+def saved_split(path: str | os.PathLike[str]) -> dict[str, Any] | None:
+    return _description(path).get("split")
+
+
+def saved_agents(path: str | os.PathLike[str]) -> tuple[dict[Any, str], str | None]:
+    """A joint policy's mapping, and the name of any `observation_fn`. Another has neither."""
+    description = _description(path)
+    return dict(description.get("mapping", ())), description.get("observation_fn")
+
+
+def _checked_split(split: Any) -> dict[str, Any] | None:
+    if split is None:
+        return None
+    if not isinstance(split, Mapping) or split.keys() - {"observation"} != {"agents"}:
+        raise ValueError(f'split must have "agents", and may have "observation", unlike {split!r}.')
+    return dict(split)
 
 
 def _description(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -161,23 +181,13 @@ def _reading(path: Path) -> Iterator[None]:
         raise ValueError(f"The policy at {path} is damaged: {cause}") from error
 
 
-def _refusal(description: dict[str, Any], template: Policy | None) -> str | None:
-    if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
-        return (
-            f"has format version {version!r}, and this jaxrl reads versions up to "
-            f"{FORMAT_VERSION}. Upgrade jaxrl to load it."
-        )
-    name, is_own = description["class"], "leaves" in description
-    if template is None:
-        advice = "It loads only in Python, with `template=`, a policy of that class."
-        return f"is a {name}, whose code is not saved. {advice}" if is_own else None
-    if type(template).__name__ != name:
-        return (
-            f"is a {name}, and the template a {type(template).__name__}. If the class was renamed, "
-            f"rename it in {_DESCRIPTION} too."
-        )
-    fault = templates.fault(template, description) if is_own else None
-    return fault and f"does not fit the template: {fault}."
+def _refusal(description: dict[str, Any]) -> str | None:
+    if (version := description["format_version"]) in range(1, FORMAT_VERSION + 1):
+        return None
+    return (
+        f"has format version {version!r}, and this jaxrl reads versions up to {FORMAT_VERSION}. "
+        "Upgrade jaxrl to load it."
+    )
 
 
 def _token(description: dict[str, Any]) -> str | None:
@@ -187,34 +197,6 @@ def _token(description: dict[str, Any]) -> str | None:
     if not _TOKEN.fullmatch(token := description["arrays"]):
         raise ValueError(f"{token!r} is not the name of a folder of arrays")
     return token
-
-
-def _of_mlp(policy: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Spelled out, so that a change to the class cannot change the format unnoticed."""
-    moments = policy.normalizer
-    arrays = {
-        "params": policy.params,
-        "log_scale": policy.log_scale,
-        "normalizer": {"mean": moments.mean, "variance": moments.variance, "count": moments.count},
-        **dict(zip(("low", "high"), policy.bounds or (), strict=False)),
-    }
-    observation = [{"name": name, "shape": shape} for name, shape in policy.layout]
-    details = {"hidden_sizes": policy.hidden_sizes, "observation": observation}
-    details |= {name: getattr(policy, name) for name in _OPTIONS}
-    return details, jax.tree.map(np.asarray, arrays)
-
-
-def _to_mlp(description: dict[str, Any], arrays: dict[str, Any]) -> MLPPolicy:
-    arrays = jax.tree.map(jnp.asarray, arrays)
-    return MLPPolicy(
-        params=arrays["params"],
-        log_scale=arrays["log_scale"],
-        normalizer=Normalizer(**arrays["normalizer"]),
-        bounds=(arrays["low"], arrays["high"]) if "low" in arrays else None,
-        hidden_sizes=tuple(description["hidden_sizes"]),
-        layout=tuple((part["name"], tuple(part["shape"])) for part in description["observation"]),
-        **{name: description.get(name, absent) for name, absent in _OPTIONS.items()},
-    )
 
 
 def _holds_only_a_policy(path: Path) -> bool:

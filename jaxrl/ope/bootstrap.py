@@ -46,7 +46,7 @@ def interval(
     unbounded = jnp.array([-jnp.inf, jnp.inf])
     sides = jnp.where(jnp.isnan(values), unbounded[:, None], values)
     ends = jax.vmap(jnp.quantile)(sides, jnp.stack([1 - confidence, 1 + confidence]) / 2)
-    has_spread = (episodes.count > 1) & (terms.last_weights(episodes).max() > -jnp.inf)
+    has_spread = (episodes.trials()[1] > 1) & (terms.last_weights(episodes).max() > -jnp.inf)
     return jnp.where(jnp.isfinite(ends) & has_spread, ends, unbounded)
 
 
@@ -54,7 +54,8 @@ def _draw(episodes: Episodes, key: jax.Array, num_resamples: int) -> tuple[jax.A
     """Each row's group, and [num_resamples, groups]: how often each resample takes each."""
     group_key, key = jax.random.split(key)
     most = min(_GROUPS, len(episodes.step))
-    numbers, used = episodes.number, jnp.minimum(episodes.count, most)
+    numbers, count = episodes.trials()
+    used = jnp.minimum(count, most)
     # The first episodes fill every group. The rest go at random, as logs may be sorted by return.
     chosen = jax.random.randint(group_key, numbers.shape, 0, most)
     groups = jnp.where(numbers < most, numbers, chosen[numbers])

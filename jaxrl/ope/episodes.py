@@ -20,11 +20,14 @@ class Episodes(struct.PyTreeNode):
       order: for each arranged row, its number in the flattened batch.
       step: how many rows of its episode come before it.
       number: which episode it belongs to, counting from 0.
+      trial: where agents share a policy, each has an episode of its own. This then numbers the
+        environment's episodes, as only those are independent.
     """
 
     order: jax.Array
     step: jax.Array
     number: jax.Array
+    trial: jax.Array | None = None
 
     @classmethod
     def find(cls, batch: SampleBatch) -> Self:
@@ -32,7 +35,10 @@ class Episodes(struct.PyTreeNode):
         rows, order = batch.flatten(), ordering.row_numbers(batch.count)
         if "eps_id" in rows:
             order = ordering.by_id_and_time(rows["eps_id"], rows.get("t", order))
-            is_first = jnp.append(True, rows["eps_id"][order[1:]] != rows["eps_id"][order[:-1]])
+            is_first = _changes(rows["eps_id"][order])
+            if "agent_index" in rows and "t" in rows:
+                order, is_agents_first = _apart_by_agent(rows, order, is_first)
+                return cls(order, *segments.count(is_agents_first), segments.count(is_first)[1])
         elif rows.keys() & {"t", *schema.ENDS} or len(batch.shape) > 1:
             is_first = (order % batch.shape[-1] == 0) | jnp.roll(_ended(batch), 1)
             if "t" in rows:
@@ -57,12 +63,16 @@ class Episodes(struct.PyTreeNode):
         """The length of the longest episode."""
         return self.step.max() + 1
 
+    def trials(self) -> tuple[jax.Array, jax.Array]:
+        """Which of the independent episodes each row belongs to, and how many there are."""
+        numbers = self.number if self.trial is None else self.trial
+        return numbers, numbers[-1] + 1
+
     def resample(self, key: jax.Array) -> jax.Array:
         """How often each row comes up, when as many episodes are drawn with replacement."""
-        size = len(self.step)
-        picks = jax.random.randint(key, (size,), 0, self.count)
-        counts = jax.ops.segment_sum((jnp.arange(size) < self.count).astype(int), picks, size)
-        return counts[self.number]
+        size, (numbers, count) = len(self.step), self.trials()
+        picks = jax.random.randint(key, (size,), 0, count)
+        return jax.ops.segment_sum((jnp.arange(size) < count).astype(int), picks, size)[numbers]
 
     def arrange(self, column: jax.Array) -> jax.Array:
         return column.reshape(-1)[self.order]
@@ -73,9 +83,8 @@ class Episodes(struct.PyTreeNode):
         follows, ended, advance = self.step > 0, _ended(batch)[before], jnp.array(1)
         if "t" in batch:
             advance = self.arrange(batch["t"]) - batch["t"].ravel()[before]
-        agents = ", as agents that share a policy do" * ("agent_index" in batch)
         return {
-            f"repeats the eps_id and t of another{agents}": follows & (advance <= 0),
+            "repeats the eps_id and t of another": follows & (advance <= 0),
             "comes after a gap in its episode's t": follows & (advance > 1),
             "shares its eps_id with an episode that has ended": follows & ended,
         }
@@ -96,6 +105,25 @@ class Episodes(struct.PyTreeNode):
             return statistic(sums, jnp.arange(room) < self.count)
 
         return segments.with_room(self.count, len(x), padded)
+
+
+def _apart_by_agent(
+    rows: SampleBatch, order: jax.Array, is_first: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`order` and `is_first`, by agent within each `eps_id`, if any agents act at the same time."""
+
+    def by_agent() -> tuple[jax.Array, jax.Array]:
+        keys = *rows.columns(["eps_id", "agent_index", "t"]), ordering.row_numbers(rows.count)
+        ids, agents, _, order = jax.lax.sort(keys, num_keys=3)
+        return order, _changes(ids) | _changes(agents)
+
+    times = rows["t"][order]
+    is_shared = (~is_first & (times <= jnp.roll(times, 1))).any()
+    return jax.lax.cond(is_shared, by_agent, lambda: (order, is_first))
+
+
+def _changes(x: jax.Array) -> jax.Array:
+    return jnp.append(True, x[1:] != x[:-1])
 
 
 def _ended(batch: SampleBatch) -> jax.Array:

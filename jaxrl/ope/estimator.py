@@ -47,7 +47,8 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
         if (policies := list(batch.policy_batches)) != [schema.DEFAULT_POLICY_ID]:
             raise ValueError(
                 f"Off-policy estimation takes a multi-agent batch only if its one policy is "
-                f"{schema.DEFAULT_POLICY_ID!r}, and this one has {policies}."
+                f"{schema.DEFAULT_POLICY_ID!r}, and this one has {policies}. To evaluate all the "
+                "agents together, use a JointPolicy and its `joint_batch`."
             )
         return batch.policy_batches[schema.DEFAULT_POLICY_ID]
 

@@ -62,7 +62,7 @@ class ModelBased(ReturnEstimator):
         value = returns.mean()
         results = {"v_target": value, "v_target_std": returns.std(), "novelty": novelty.mean()}
         if self.num_resamples:
-            reach = _half_width(returns, episodes.count, self.confidence)
+            reach = _half_width(returns, episodes.trials()[1], self.confidence)
             results |= {"v_target_low": value - reach, "v_target_high": value + reach}
         is_lost = jnp.zeros(batch.count, bool).at[firsts].max(~jnp.isfinite(returns))
         return results, {"starts a simulated episode whose return is not finite": is_lost}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
+from jaxrl.distributions import Categorical, Distribution, Joint, Normal, SquashedNormal
 
 NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
 
@@ -36,6 +37,8 @@ class Certain(Distribution):
 
 def adjust(distribution: Distribution, deterministic: bool, epsilon: float | None) -> Distribution:
     """Takes the mode if `deterministic`, and then a uniform action with the chance `epsilon`."""
+    if isinstance(distribution, Joint):
+        return Joint({k: adjust(x, deterministic, epsilon) for k, x in distribution.parts.items()})
     if not isinstance(distribution, Categorical):
         if epsilon is not None:
             raise ValueError(
@@ -56,8 +59,10 @@ def adjust(distribution: Distribution, deterministic: bool, epsilon: float | Non
     return Categorical(logits)
 
 
-def allows(distribution: Distribution, action: jax.Array) -> jax.Array:
+def allows(distribution: Distribution, action: Any) -> jax.Array:
     """Whether a discrete action is among the choices, however unlikely. Any other is allowed."""
+    if isinstance(distribution, Joint):
+        return jnp.stack([allows(x, action[k]) for k, x in distribution.parts.items()]).all()
     if not isinstance(distribution, Categorical):
         return jnp.array(True)
     return jnp.isfinite(Categorical(jnp.zeros(jnp.shape(distribution.logits))).log_prob(action))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import types
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,6 +13,7 @@ from dm_env import specs
 
 from jaxrl.distributions import Categorical, Distribution, Normal, Scaled, SquashedNormal
 from jaxrl.inputs.signature import Signature
+from jaxrl.multi_agent.environment import MultiAgentEnvironment
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.spaces.bounds import bounds_of
 
@@ -21,6 +24,24 @@ def check(policy: Policy, env: Any, name: str = "the environment") -> None:
         raise TypeError(f"env must have an observation_spec and an action_spec, unlike {env!r}.")
     if fault := _fault(policy, Signature.of_spec(env.observation_spec()), env.action_spec()):
         raise ValueError(f"The policy does not fit {name}. {fault}")
+
+
+def seat(
+    env: MultiAgentEnvironment,
+    policy_id: str | None,
+    mapping: Mapping[Any, str],
+    observation_fn: str | None,
+) -> Any:
+    """The specs of an agent of `env` that follows this policy, for `check`."""
+    if observation_fn:
+        raise ValueError(
+            f"The policy sees what its observation_fn gives, {observation_fn}, so it cannot be "
+            "checked against env. Leave env out."
+        )
+    if not (agents := [x for x in env.agents if x in mapping and mapping[x] == policy_id]):
+        raise ValueError(f"None of the agents {list(env.agents)} was saved with this policy.")
+    observation, action = env.observation_spec()[agents[0]], env.action_spec()[agents[0]]
+    return types.SimpleNamespace(observation_spec=lambda: observation, action_spec=lambda: action)
 
 
 def _fault(policy: Policy, signature: Signature, spec: Any) -> str | None:

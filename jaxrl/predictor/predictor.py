@@ -14,6 +14,8 @@ from jaxrl.inputs import containers, matching
 from jaxrl.inputs.columns import Columns
 from jaxrl.inputs.signature import Signature
 from jaxrl.io import checkpoint
+from jaxrl.multi_agent.environment import MultiAgentEnvironment
+from jaxrl.multi_agent.policy import JointPolicy
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.predictor import blocks, fit
 from jaxrl.preprocessors import SelectColumns, Step
@@ -35,6 +37,8 @@ class RLPredictor:
                 f"RLPredictor takes a Policy, not a {type(policy).__name__}. For a saved one, use "
                 "RLPredictor.from_checkpoint."
             )
+        if isinstance(policy, JointPolicy):
+            raise TypeError(f"Pass one of the JointPolicy's `policies`: {list(policy.policies)}.")
         self.policy, self.preprocessor = policy, preprocessor
         self._steps()  # raises for what is no preprocessor
         self._signature: Signature | None = None
@@ -44,10 +48,28 @@ class RLPredictor:
 
     @classmethod
     def from_checkpoint(
-        cls, path: str | os.PathLike[str], env: Any = None, *, template: Policy | None = None
+        cls,
+        path: str | os.PathLike[str],
+        env: Any = None,
+        *,
+        template: Policy | None = None,
+        policy_id: str | None = None,
     ) -> Self:
-        """With the policy and preprocessor of `save_policy`. `template` is as in `load_policy`."""
-        return cls(*checkpoint.load(path, template, with_preprocessor=True), env=env)
+        """With the policy and preprocessor of `save_policy`. `template` is as in `load_policy`.
+
+        `policy_id` picks one of a `JointPolicy`'s policies, and `template` is then that one's.
+        """
+        policy, preprocessor = checkpoint.load(path, template, True, policy_id)
+        if isinstance(policy, JointPolicy):
+            if len(policy.policies) > 1:
+                raise ValueError(
+                    f"{path} holds the policies {', '.join(policy.policies)}. Choose one with "
+                    "policy_id=, or --policy-id."
+                )
+            ((policy_id, policy),) = policy.policies.items()
+        if isinstance(env, MultiAgentEnvironment):
+            env = fit.seat(env, policy_id, *checkpoint.saved_agents(path))
+        return cls(policy, preprocessor, env=env)
 
     def predict(
         self,

@@ -115,6 +115,8 @@ def _why_no_weights(study: Study, wrong_ratios: dict[str, float]) -> str | None:
     if study.deterministic:
         return "A policy's mode never repeats a logged continuous action, so it has no weights."
     if not study.has_probabilities:
+        if isinstance(study.batch["actions"], dict):
+            return "The logs have no probabilities, and no joint policy can be fitted to them."
         actions = np.asarray(study.batch["actions"]).reshape(study.batch.count, -1)
         for name, reader in study.policies.items():
             low, high = (np.ravel(x) for x in reader.policy.bounds or (-np.inf, np.inf))

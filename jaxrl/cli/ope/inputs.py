@@ -20,6 +20,7 @@ from jaxrl.distributions import Distribution
 from jaxrl.io import load_policy
 from jaxrl.io.checkpoint import saved_action_repeat
 from jaxrl.io.logs import read_batch
+from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.features import ravel
 from jaxrl.policies import MLPPolicy, Policy
@@ -56,7 +57,7 @@ class Study:
     lengths: np.ndarray
     unfinished: int
     unexplained: int
-    policies: dict[str, Reader]
+    policies: dict[str, Any]  # each a Reader, or a JointPolicy of them
     truths: dict[str, float] | None
     gamma: float
     deterministic: bool
@@ -79,12 +80,11 @@ def read(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         logs = read_batch(source, dict(map(_column, columns)))
-    readers = {name: Reader(policy) for name, policy in saved.items()}
-    first = ope.ImportanceSampling(next(iter(readers.values())), gamma)
-    batch = first.convert_ma_batch_to_sample_batch(logs).flatten()
+    readers = {name: _reader(policy) for name, policy in saved.items()}
+    batch = _rows(logs, list(readers.values()))
     batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
-    notes += filter(None, (_check_fit(name, policy, batch) for name, policy in saved.items()))
+    notes += filter(None, (x for name in saved for x in _check_each(name, saved[name], batch)))
     notes += (
         f"The policy at {name} holds each action for {repeat} steps. Its estimates hold only if a "
         "row of the logs is that long too."
@@ -93,6 +93,11 @@ def read(
     )
 
     episodes = jax.device_get(jax.jit(Episodes.find)(batch))
+    if episodes.trial is not None and episodes.trial[-1] != episodes.number[-1]:
+        notes.append(
+            "Several agents share the logged policy, and each one's rows count as an episode. So a "
+            "value is that of one agent taking up a policy, while the others act as logged."
+        )
     is_last = np.roll(episodes.step == 0, -1)
     lengths, last_rows = episodes.step[is_last] + 1, episodes.order[is_last]
     terminated, diverged, truncated = (
@@ -114,6 +119,31 @@ def read(
     )
 
 
+def _reader(policy: Any) -> Policy:
+    if isinstance(policy, JointPolicy):
+        return policy.replace(policies={k: _reader(x) for k, x in policy.policies.items()})
+    return Reader(policy)
+
+
+def _rows(logs: Any, readers: Sequence[Any]) -> SampleBatch:
+    """A table of the rows of one policy or, for joint policies, of the environment's steps."""
+    first = readers[0]
+    if len({tuple(agent for agent, _ in getattr(x, "mapping", ())) for x in readers}) > 1:
+        raise ValueError("The policies must all be one agent's, or all be of the same agents.")
+    if isinstance(first, JointPolicy):
+        return first.joint_batch(logs)
+    return ope.ImportanceSampling(first, 1.0).convert_ma_batch_to_sample_batch(logs).flatten()
+
+
+def _check_each(name: str, policy: Any, batch: SampleBatch) -> list[str | None]:
+    if not isinstance(policy, JointPolicy):
+        return [_check_fit(name, policy, batch["obs"], batch["actions"])]
+    obs, actions, members = batch["obs"], batch["actions"], dict[str, Any](policy.policies)
+    return [
+        _check_fit(f"{name} ({x})", members[id_], obs[x], actions[x]) for x, id_ in policy.mapping
+    ]
+
+
 def _column(option: str) -> tuple[str, Any]:
     name, _, headers = (part.strip() for part in option.partition("="))
     if not name or not headers:
@@ -122,17 +152,16 @@ def _column(option: str) -> tuple[str, Any]:
     return name, headers.split(",") if "," in headers else constants.get(headers.lower(), headers)
 
 
-def _check_fit(name: str, policy: MLPPolicy, batch: SampleBatch) -> str | None:
+def _check_fit(name: str, policy: MLPPolicy, obs: Any, actions: Any) -> str | None:
     """Raises unless the policy can read the logs. If that takes an assumption, it says which."""
     taken = {part: math.prod(shape) for part, shape in policy.layout}
-    logged = {part: x[0].size for part, x in policies.named_leaves(batch["obs"]).items()}
+    logged = {part: x[0].size for part, x in policies.named_leaves(obs).items()}
     is_flat = len(logged) == 1
     if logged != taken and not (is_flat and sum(logged.values()) == sum(taken.values())):
         raise ValueError(
             f"The policy at {name} takes observations of {_sizes(taken)}, and those in the logs "
             f"have {_sizes(logged)}."
         )
-    actions = batch["actions"]
     if not isinstance(actions, jax.Array) or actions.shape[1:] not in _action_shapes(policy):
         raise ValueError(
             f"The policy at {name} gives actions of shape {policy.log_scale.shape}, and those in "
@@ -159,7 +188,7 @@ def _sizes(sizes: dict[str, int]) -> str:
 
 
 def _truths(
-    path: Path, saved: dict[str, MLPPolicy], gamma: float, deterministic: bool, horizon: int
+    path: Path, saved: dict[str, Policy], gamma: float, deterministic: bool, horizon: int
 ) -> dict[str, float]:
     try:
         record = json.loads(path.read_bytes())

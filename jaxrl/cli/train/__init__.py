@@ -54,3 +54,5 @@ def command(
             "Return {return:.1f} ± {return_standard_error:.1f} after {steps:,} steps and "
             "{seconds:.0f} s. The policy is at {policy}".format(**summary)
         )
+        if "policies" in summary:
+            typer.echo(f"It holds the policies {', '.join(summary['policies'])}.")

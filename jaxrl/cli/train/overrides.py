@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
+
+from jaxrl.multi_agent import config
+
+NESTED = ("split", "multiagent")
+"""The settings whose text is YAML."""
 
 
 class Override(NamedTuple):
@@ -47,12 +53,42 @@ def of_file(path: Path) -> Overrides:
     found: Overrides = {}
     for key, value in root.value:
         source = f"{path}, line {key.start_mark.line + 1}"
+        if key.value in NESTED:
+            _add(found, key.value, Override(yaml.serialize(value), source))
+            continue
+        if key.value in config.KEYS:
+            raise ValueError(f"{source}: {key.value} belongs under `multiagent:`, indented.")
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
-            raise ValueError(f"{source}: Settings are not nested. Give each a line of its own.")
+            raise ValueError(
+                f"{source}: Settings are not nested, but for {' and '.join(NESTED)}. Give each a "
+                "line of its own."
+            )
         text = ",".join(item.value for item in items) if items else "[]"
         _add(found, key.value, Override(text, source))
     return found
+
+
+def structure(name: str, override: Override) -> Any:
+    """A nested setting's value, in the types that a checkpoint's JSON can hold."""
+    try:
+        value = yaml.load(override.text, _StrictLoader)
+        return json.loads(json.dumps(value, default=sorted))  # a set becomes a list
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        cause = getattr(error, "problem", error)
+        raise ValueError(f"{override.source}: {name} cannot be read: {cause}.") from None
+
+
+class _StrictLoader(yaml.SafeLoader):  # type: ignore[misc]
+    """Takes every key for text, as JSON does, and refuses a repeated one."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        for key in (key for key in keys if key.value != "<<"):
+            if sum(other.value == key.value for other in keys) > 1:
+                raise ValueError(f"{key.value} is given twice")
+            key.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
 
 
 def _add(found: Overrides, key: str, override: Override) -> None:

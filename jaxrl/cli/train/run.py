@@ -15,7 +15,7 @@ from rich.console import Console
 
 from jaxrl.cli import tasks
 from jaxrl.cli.common import handling
-from jaxrl.cli.train import checkpoint, folder, records, settings
+from jaxrl.cli.train import checkpoint, folder, records, settings, teams
 from jaxrl.cli.train.checkpoint import Row, Saved
 from jaxrl.cli.train.overrides import Overrides
 from jaxrl.cli.train.training import Training
@@ -37,8 +37,11 @@ def run(
             stack.enter_context(folder.claim(out, is_new))
         saved = _begin(out, given, resume, console) if is_new else _reopen(out, given)
         chosen = saved.settings
-        env = tasks.load(chosen["task"], chosen["action_repeat"], chosen["engine"])
-        chosen["engine"] = env.physics.engine  # a later `auto` may choose another
+        split = teams.split_of(chosen)
+        env = tasks.load(chosen["task"], chosen["action_repeat"], chosen["engine"], split)
+        chosen["engine"] = tasks.unsplit(env).physics.engine  # a later `auto` may choose another
+        if split and chosen["multiagent"] is None:
+            chosen["multiagent"] = teams.policy_for_each(list(env.action_spec()))
         training = Training(out, env, saved, start)
         if is_new:  # only now, so that a mistake leaves no folder
             stack.enter_context(folder.claim(out, is_new))
@@ -56,6 +59,8 @@ def run(
 
     summary = {name: chosen[name] for name in ("task", "agent", "seed", "engine", "action_repeat")}
     summary |= {"steps": training.steps, "policy": str(out / folder.POLICY)}
+    if split:
+        summary |= {"split": chosen["split"], "policies": training.policy_ids}
     if not training.is_done:
         return summary, signals[0]
     last = training.history[-1]

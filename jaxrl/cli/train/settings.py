@@ -9,12 +9,13 @@ from typing import Any
 
 from jaxrl import messages
 from jaxrl.agents import PPO, SAC
-from jaxrl.cli.train import presets
+from jaxrl.cli.train import overrides, presets, teams
 from jaxrl.cli.train.overrides import Override, Overrides
 
 Settings = dict[str, Any]
 
 _AGENTS: dict[str, Any] = {"ppo": PPO, "sac": SAC}
+_LEARNER_OF = {"ppo": "ppo", "mappo": "ppo", "sac": "sac"}
 _RUN: Settings = {
     "task": "",
     "agent": "ppo",
@@ -27,6 +28,7 @@ _RUN: Settings = {
     "eval_episodes": 32,
 }
 _FLAGS = "config", "json", "out", "resume"  # the command's own, which may be mistyped too
+_NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
 _EVALUATIONS = 10  # unless `eval_every` is given
 
 _SHARE = "between 0 and 1", lambda x: 0 <= x <= 1
@@ -47,11 +49,17 @@ def resolve(given: Overrides) -> Settings:
     if "task" not in given:
         raise ValueError("Name a task from `jaxrl list`.")
     task = given["task"].text
-    agent = given["agent"].text.lower() if "agent" in given else presets.agent_for(task)
-    if agent not in _AGENTS:
-        raise ValueError(messages.unknown("agent", agent, _AGENTS))
-    settings: Settings = _RUN | _defaults(agent) | presets.of(agent, task) | {"agent": agent}
-    settings |= _interpret(given, settings)
+    agent = presets.agent_for(task)
+    agent = "mappo" if "split" in given and agent == "ppo" else agent
+    agent = given["agent"].text.lower() if "agent" in given else agent
+    if agent not in _LEARNER_OF:
+        raise ValueError(messages.unknown("agent", agent, _LEARNER_OF))
+    if agent == "mappo" and "split" not in given:
+        raise ValueError(f"{given['agent'].source}: mappo {_NEEDS_SPLIT}")
+    preset = presets.of(_LEARNER_OF[agent], task)
+    settings: Settings = _RUN | _defaults(agent) | preset | {"agent": agent}
+    settings |= teams.DEFAULTS if "split" in given else {}
+    settings |= _interpret(given, settings, agent)
     settings["eval_every"] = settings["eval_every"] or math.ceil(settings["steps"] / _EVALUATIONS)
     make_agent(settings)._check()
     return settings
@@ -59,7 +67,12 @@ def resolve(given: Overrides) -> Settings:
 
 def resume(saved: Settings, given: Overrides) -> Settings:
     """Those of a run that goes on. Only its length may change."""
-    values = _interpret(given, saved)
+    values = _interpret(given, saved, saved["agent"])
+    if teams.names_code(saved.get("multiagent")) and "multiagent" not in given:
+        raise ValueError(
+            "The run's multiagent block names code to import, which is never done on a "
+            "checkpoint's word. Pass its --config again."
+        )
     for name, value in values.items():
         if value != saved[name] and name != "steps" and (name, value) != ("engine", "auto"):
             raise ValueError(
@@ -70,9 +83,11 @@ def resume(saved: Settings, given: Overrides) -> Settings:
 
 
 def make_agent(settings: Settings) -> Any:
+    """For a run with a split, that is the learner of each policy."""
     defaults = _defaults(settings["agent"])
     values = defaults | {name: x for name, x in settings.items() if name in defaults}
-    return _AGENTS[settings["agent"]](**values | {"hidden_sizes": tuple(values["hidden_sizes"])})
+    kind = _AGENTS[_LEARNER_OF[settings["agent"]]]
+    return kind(**values | {"hidden_sizes": tuple(values["hidden_sizes"])})
 
 
 def flags() -> str:
@@ -82,25 +97,48 @@ def flags() -> str:
         return ", ".join(f"--{name.replace('_', '-')}" for name in names if name != "task")
 
     of_agents = (f"Of {name}: {listed(_defaults(name))}." for name in _AGENTS)
-    return "\n\n".join([f"Settings: {listed(_RUN)}.", *of_agents])
+    for_teams = f"For several agents: {listed(teams.DEFAULTS)}, and --agent mappo."
+    return "\n\n".join([f"Settings: {listed(_RUN)}.", *of_agents, for_teams])
 
 
 def _defaults(agent: str) -> Settings:
-    fields = dataclasses.fields(_AGENTS[agent])
+    fields = dataclasses.fields(_AGENTS[_LEARNER_OF[agent]])
     values: Settings = {x.name: x.default for x in fields if x.name not in ("_class", "mesh")}
     return values | {"hidden_sizes": list(values["hidden_sizes"])}
 
 
-def _interpret(given: Overrides, settings: Mapping[str, Any]) -> Settings:
+def _interpret(given: Overrides, settings: Mapping[str, Any], agent: str) -> Settings:
     values = {}
     for name, override in given.items():
         if name not in settings:
             cause = messages.unknown("setting", name, [*settings, *_FLAGS * override.is_flag])
-            for owner in (agent for agent in _AGENTS if name in _defaults(agent)):
-                cause = f"{name} is a setting of {owner}, and the agent is {settings['agent']}."
+            for owner in (x for x in _AGENTS if name in _defaults(x)):
+                cause = f"{name} is a setting of {owner}, and the agent is {agent}."
+            cause = f"{name} {_NEEDS_SPLIT}" if name in teams.DEFAULTS else cause
+            cause = "The run has no split, and cannot be given one." if name == "split" else cause
             raise ValueError(f"{override.source}: {cause}")
-        values[name] = _value(name, override, type(settings[name]))
+        if name in overrides.NESTED:
+            values[name] = _nested(name, override, agent)
+        else:
+            values[name] = _value(name, override, type(settings[name]))
     return values
+
+
+def _nested(name: str, override: Override, agent: str) -> Any:
+    """A policy's own hyperparameters are read as the run's are. The rest is checked when used."""
+    value = overrides.structure(name, override)
+    if value is None:
+        raise ValueError(f"{override.source}: {name} needs a value.")
+    match value:
+        case {"policies": dict(policies)} if name == "multiagent":
+            for policy, spec in policies.items():
+                if isinstance(spec, list) and len(spec) == 4 and isinstance(spec[3], dict):
+                    source = f"{override.source}, policy {policy}"
+                    own = {
+                        k.replace("-", "_"): Override(str(x), source) for k, x in spec[3].items()
+                    }
+                    spec[3] = _interpret(own, _defaults(agent), agent)
+    return value
 
 
 def _value(name: str, override: Override, kind: type) -> Any:

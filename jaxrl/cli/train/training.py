@@ -11,11 +11,11 @@ import jax
 
 from jaxrl import trees
 from jaxrl.agents.base import Metrics
+from jaxrl.agents.replay import Replay
 from jaxrl.cli import tasks
-from jaxrl.cli.train import checkpoint, folder
+from jaxrl.cli.train import checkpoint, folder, teams
 from jaxrl.cli.train.checkpoint import Row, Saved
 from jaxrl.cli.train.settings import make_agent
-from jaxrl.control import Environment
 from jaxrl.io import save_policy
 
 _LONGEST_EPISODE = 1000  # of the task's steps, in an evaluation
@@ -27,12 +27,15 @@ class Training:
     Steps are the task's own: an action that is repeated counts each time.
     """
 
-    def __init__(self, out: Path, env: Environment, saved: Saved, start: float) -> None:
+    def __init__(self, out: Path, env: tasks.Simulation, saved: Saved, start: float) -> None:
         self._out, self._env, self._settings = out, env, saved.settings
         self._agent, self.history = make_agent(saved.settings), saved.history
-        self._stride = (
-            self._agent.num_envs * self._agent.num_steps * saved.settings["action_repeat"]
-        )
+        self._split = teams.split_of(saved.settings)
+        actions = self._agent.num_envs * self._agent.num_steps
+        if self._split:
+            self._agent = teams.make_agent(saved.settings, self._agent)
+            actions = self._agent.steps_per_iteration(env)
+        self._stride = actions * saved.settings["action_repeat"]
         self.total_steps = math.ceil(saved.settings["steps"] / self._stride) * self._stride
         if self.steps > self.total_steps:
             raise ValueError(f"The run has already taken {self.steps:,} steps, more than --steps.")
@@ -53,12 +56,15 @@ class Training:
     def is_done(self) -> bool:
         return self.steps == self.total_steps
 
+    @property
+    def policy_ids(self) -> list[str]:
+        return list(self._agent.config.policies)
+
     def iterate(self) -> Row:
         agent, before, every = self._agent, self.steps, self._settings["eval_every"]
         if self._settings["anneal"]:
-            agent = agent.replace(
-                learning_rate=agent.learning_rate * (1 - before / self.total_steps)
-            )
+            name = "_pace" if self._split else "learning_rate"
+            agent = agent.replace(**{name: getattr(agent, name) * (1 - before / self.total_steps)})
         self._state, metrics, is_sound = _advance(agent, self._env, self._state)
         steps = before + self._stride
         if not is_sound:
@@ -85,7 +91,7 @@ class Training:
         row["eval_return"], row["eval_standard_error"] = tasks.mean_and_error(returns)
         origin = {name: settings[name] for name in ("task", "action_repeat")}
         for path in (Path(folder.SNAPSHOTS, f"{self.steps:010}"), Path(folder.POLICY)):
-            save_policy(self._out / path, policy, **origin, overwrite=True)
+            save_policy(self._out / path, policy, **origin, split=self._split, overwrite=True)
 
     def save(self) -> None:
         state = self._state if self.history else None
@@ -94,10 +100,11 @@ class Training:
 
 
 @jax.jit(donate_argnames="state")  # so that a replay buffer is updated in place
-def _advance(agent: Any, env: Environment, state: Any) -> tuple[Any, Metrics, jax.Array]:
+def _advance(agent: Any, env: tasks.Simulation, state: Any) -> tuple[Any, Metrics, jax.Array]:
     """Also whether the losses and all that was learned are finite."""
     state, metrics = agent.step(env, state)
-    learned = [x for name, x in vars(state).items() if name not in ("replay", "_carry", "_key")]
+    parts = jax.tree.leaves(state.replace(_carry=None, _key=None), lambda x: isinstance(x, Replay))
+    learned = [x for x in parts if not isinstance(x, Replay)]
     return (
         state,
         metrics,
