@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+import itertools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ class JaxrlSteps:
 
     Actions are "random", "drawn" before the clock starts and then reused, or sampled from the
     policy saved at that path. If `staggered`, each environment's episodes end at their own time.
+    A `split` divides the task among agents, with local observations and drawn actions.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class JaxrlSteps:
         *,
         actions: str = "random",
         staggered: bool = False,
+        split: str | None = None,
     ) -> None:
         import jax
 
@@ -43,7 +46,8 @@ class JaxrlSteps:
 
         env = jaxrl.suite.load(domain, task, engine)
         env = env.replace(time_limit=(steps - 0.5) * env.control_timestep())
-        act = _actor(actions, (num_envs, *env.action_spec().shape))
+        env = jaxrl.multi_agent.split(env, split) if split else env
+        act = _actor(actions, env.action_spec(), num_envs)
 
         def step(carry: Any, key: jax.Array) -> tuple[Any, None]:
             state, timestep, count = carry  # the whole time step, so that none of it is dead code
@@ -73,20 +77,23 @@ class JaxrlSteps:
         return int(transitions)
 
 
-def _actor(actions: str, shape: tuple[int, ...]) -> Callable[[Any, Any], Any]:
+def _actor(actions: str, spec: Any, num_envs: int) -> Callable[[Any, Any], Any]:
     """A function from a batch of observations and a key to a batch of actions."""
     import jax
 
     import jaxrl
 
     if actions == "random":
-        return lambda _, key: jax.random.uniform(key, shape, minval=-1)
+        return lambda _, key: jax.random.uniform(key, (num_envs, *spec.shape), minval=-1)
     if actions == "drawn":
-        table = jax.random.uniform(jax.random.key(1), (16, *shape), minval=-1)
-        return lambda _, key: table[jax.random.key_data(key)[0] % len(table)]
+        keys = map(jax.random.key, itertools.count(1))
+        tables = jax.tree.map(
+            lambda x: jax.random.uniform(next(keys), (16, num_envs, *x.shape), minval=-1), spec
+        )
+        return lambda _, key: jax.tree.map(lambda x: x[jax.random.key_data(key)[0] % 16], tables)
     policy = jaxrl.load_policy(actions)
     sample = jax.vmap(lambda observation, key: policy.distribution(observation).sample(key))
-    return lambda observations, key: sample(observations, jax.random.split(key, shape[0]))
+    return lambda observations, key: sample(observations, jax.random.split(key, num_envs))
 
 
 def envpool_steps(domain: str, task: str, num_envs: int) -> Run:

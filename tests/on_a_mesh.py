@@ -11,6 +11,7 @@ from jax.experimental.multihost_utils import process_allgather
 import jaxrl
 from jaxrl import ope
 from tests.agents.probes import AGENTS, modes, probe
+from tests.multi_agent import games
 from tests.toys import Constant, Point, Reach, assert_trees_equal
 
 
@@ -59,6 +60,19 @@ def learning(mesh):
     program = jax.jit(agent.step).lower(env, state).compile().as_text()
     assert "all-reduce" in program
     assert "all-gather" not in program  # rows stay on their devices
+
+
+def agents(mesh):
+    env, key = games.Signs(length=3), jax.random.key(0)
+    agent = jaxrl.agents.MAPPO(games.config(), AGENTS["ppo"].replace(mesh=mesh))
+    state = agent.init(env, key)
+    arguments = env, jax.device_get(state.policy), key, 8, 25
+    batch, alone = (jaxrl.multi_agent.rollout(*arguments, mesh=x) for x in (mesh, None))
+    assert {shard.data.shape for shard in batch["up"]["rewards"].addressable_shards} == {(4, 25)}
+    assert_close(batch, alone)
+    step = jax.jit(agent.step).lower(env, state).compile()
+    assert "all-gather" not in step.as_text()
+    assert step(env, state)[1]["episodes"] == 32 * 5
 
 
 def engines(mesh):

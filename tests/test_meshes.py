@@ -25,7 +25,7 @@ def finish(*processes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("check", ["results", "learning", "engines", "context"])
+@pytest.mark.parametrize("check", ["results", "learning", "engines", "context", "agents"])
 def test_four_devices(check):
     finish(start(check))
 

@@ -191,9 +191,10 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         policy_key, start_key, critic_key, key = jax.random.split(key, 4)
         policy: Any = JointPolicy._create(env, self.config, policy_key, given, network)
         carry = Carry.start(env._simulated(), start_key, self.learner.num_envs, mesh=self._mesh)
+        seats = self._seats(env, policy)
         _, like, _ = jax.eval_shape(lambda: self._collect(env, policy, carry, key, {}))
         learners = {}
-        for name, seat in self._seats(env, policy).items():
+        for name, seat in seats.items():
             own_key = jax.random.fold_in(critic_key, seat.number)
             own = self._begin(seat, policy.policies[name], own_key, like[name])
             learners[name] = own.replace(policy=None)
