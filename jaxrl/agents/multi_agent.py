@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,6 +27,7 @@ from jaxrl.multi_agent.policy import JointPolicy, check_config
 from jaxrl.policies import MLPPolicy, Policy
 
 _LOSSES = ("policy_loss", "value_loss", "entropy")
+_logger = logging.getLogger(__name__)
 
 
 class MultiAgentState(struct.PyTreeNode):
@@ -50,7 +52,10 @@ class MultiAgentState(struct.PyTreeNode):
         if not isinstance(state, PPOState) or state._global is None:
             return state.value(observation)
         if global_state is None:
-            raise ValueError("A central critic needs the global_state too.")
+            raise ValueError(
+                "A central critic needs the global_state too or, where the environment has none, "
+                "all the agents' observations."
+            )
         return state._value(observation, rollouts.as_vector(global_state))
 
     def _of(self, name: str) -> Any:
@@ -85,7 +90,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         """A state whose policies are `policies`, where it has them, and otherwise untrained."""
         check_environment(env)
         self._check()
-        return self._init(env, key, dict(policies or {}))
+        return self._init(env, key, policies or {})
 
     @jax.jit
     def step(
@@ -97,6 +102,8 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         seats, policy = self._seats(env, state.policy), state.policy
         if seats.keys() != state._learners.keys():
             raise ValueError(f"The state trains {list(state._learners)}, and not {list(seats)}.")
+        if (mapping := {x: self.config._policy_of(x) for x in env.agents}) != dict(policy.mapping):
+            raise ValueError(f"The state maps {dict(policy.mapping)}, and the config {mapping}.")
         actors = {x: self._actor(seat, state._of(x), actor_key) for x, seat in seats.items()}
         acting = policy.replace(policies=policy.policies | {x: actors[x][0] for x in actors})
         decoders = {name: decode for name, (_, decode) in actors.items()}
@@ -165,6 +172,8 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
                 raise ValueError(f"In the config of policy {name!r}: {cause}")
             if key in self._SHARED:
                 raise ValueError(f"Policy {name!r} cannot have its own {key}: all share one.")
+            if isinstance(changes[key], str) and not isinstance(getattr(self.learner, key), str):
+                raise ValueError(f"The {key} of policy {name!r} is text: {changes[key]!r}.")
         learner = self.learner.replace(**changes)
         return learner.replace(learning_rate=learner.learning_rate * self._pace)
 
@@ -183,7 +192,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
 
     @jax.jit
     def _init(
-        self, env: MultiAgentEnvironment, key: jax.Array, given: dict[str, Policy]
+        self, env: MultiAgentEnvironment, key: jax.Array, given: Mapping[str, Policy]
     ) -> MultiAgentState:
         def network(name: str, spaces: Any, key: jax.Array) -> MLPPolicy:
             return self._learner_of(name)._new_policy(*spaces, key)
@@ -191,7 +200,8 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         policy_key, start_key, critic_key, key = jax.random.split(key, 4)
         policy: Any = JointPolicy._create(env, self.config, policy_key, given, network)
         carry = Carry.start(env._simulated(), start_key, self.learner.num_envs, mesh=self._mesh)
-        seats = self._seats(env, policy)
+        if not (seats := self._seats(env, policy)) and self.config.policies_to_train:
+            _logger.warning("No agent follows any of policies_to_train, so no policy will learn.")
         _, like, _ = jax.eval_shape(lambda: self._collect(env, policy, carry, key, {}))
         learners = {}
         for name, seat in seats.items():

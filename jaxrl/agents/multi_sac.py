@@ -51,6 +51,11 @@ class IndependentSAC(MultiAgentLearner):
         return {name: in_rows(seat) for name, seat in super()._seats(env, policy).items()}
 
     def _begin(self, seat: Seat, policy: MLPPolicy, key: jax.Array, like: SampleBatch) -> SACState:
+        if not policy.adaptive_scale and not policy.num_choices:
+            raise ValueError(
+                f"SAC cannot learn how the policy of {seat.agents} explores. Make it with "
+                "adaptive_scale=True, or leave it out of policies_to_train."
+            )
         return seat.learner._begin(policy, jax.random.split(key), like)
 
     def _actor(

@@ -37,7 +37,7 @@ def open_policy(
     env = load(task, action_repeat or checkpoint.saved_action_repeat(path), split=split)
     if isinstance(env, Split):
         rollouts.check(env, policy)
-        policy.observe({})  # raises if that takes code
+        policy.observe(dict.fromkeys(env.agents))  # raises if that takes code
         for name in policy._groups():
             fit.check(policy.policies[name], fit.seat(env, name, dict(policy.mapping), None), task)
     else:

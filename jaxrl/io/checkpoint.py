@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+import numpy as np
+
 from jaxrl.io import arrays as stored
 from jaxrl.io import descriptions, files
 from jaxrl.policies import Policy
@@ -143,7 +145,7 @@ def _checked_split(split: Any) -> dict[str, Any] | None:
         return None
     if not isinstance(split, Mapping) or split.keys() - {"observation"} != {"agents"}:
         raise ValueError(f'split must have "agents", and may have "observation", unlike {split!r}.')
-    return dict(split)
+    return json.loads(json.dumps(dict(split), default=lambda x: np.asarray(x, int).tolist()))
 
 
 def _description(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -30,7 +30,8 @@ def build(key: str, value: Any) -> Function:
             f"{key} names {name!r}, which cannot be imported: {error}. Give it as package.Name, "
             "from a package that is installed or on PYTHONPATH."
         ) from error
-    if inspect.isfunction(target) and any(x.name not in arguments for x in _required(target)):
+    is_function = callable(target) and not inspect.isclass(target)
+    if is_function and any(x.name not in arguments for x in _required(target)):
         return functools.partial(target, **arguments) if arguments else target
     try:
         built = target(**arguments)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Collection, Mapping, Sequence, Set
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 from jaxrl import messages
@@ -86,6 +87,12 @@ class MultiAgentConfig:
         """False if the only policy is `default_policy`, however many agents share it."""
         return list(self.policies) != [DEFAULT_POLICY_ID]
 
+    def __eq__(self, other: object) -> bool:
+        try:
+            return isinstance(other, MultiAgentConfig) and vars(self) == vars(other)
+        except (TypeError, ValueError):  # specs hold different arrays, which costs only a trace
+            return False
+
     def __hash__(self) -> int:  # it is static under `jit`, and specs do not hash
         return hash((*sorted(self.policies), self.replay_mode, self.count_steps_by))
 
@@ -123,6 +130,15 @@ def check_multi_agent(config: Mapping[str, Any]) -> tuple[dict[str, PolicySpec],
         raise KeyError("The configuration has no key 'multiagent'.")
     checked = MultiAgentConfig.from_dict(config)
     return checked.policies, checked.is_multi_agent
+
+
+def in_order(agents: Iterable[AgentID]) -> tuple[AgentID, ...]:
+    """Sorted, with numbers by their value. So logs, policies and environments agree on places."""
+
+    def key(agent: AgentID) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda number: number[0].zfill(20), str(agent)), str(agent)
+
+    return tuple(sorted(agents, key=key))
 
 
 def check_target(agent: AgentID, policy: Any, policies: Collection[str]) -> None:
@@ -217,6 +233,8 @@ def _to_train(given: Any, policies: Collection[str]) -> tuple[str, ...] | Functi
         return tuple(policies)
     if callable(given):
         return callables.of_one_argument(given)
+    if isinstance(given, Mapping) and any(isinstance(x, bool) for x in given.values()):
+        raise ValueError(f"policies_to_train must list the ids to train, unlike {given!r}.")
     names = _ids("policies_to_train", given, "a list of ids or a function")
     if not names:
         _logger.warning("policies_to_train is empty, so no policy will learn.")

@@ -15,7 +15,7 @@ from jaxrl import trees
 from jaxrl.control.checks import as_pair, as_scalar, conform_action
 from jaxrl.control.foreign import Foreign
 from jaxrl.control.observation import infer_spec
-from jaxrl.multi_agent.config import AgentID
+from jaxrl.multi_agent.config import AgentID, in_order
 
 ByAgent = dict[AgentID, Any]
 
@@ -39,11 +39,12 @@ class MultiAgentEnvironment(trees.Base, abc.ABC):
 
     @abc.abstractmethod
     def action_spec(self) -> ByAgent:
-        """Each agent's. Its keys are the agents' ids, in their order."""
+        """Each agent's. Its keys are the agents' ids."""
 
     @property
     def agents(self) -> tuple[AgentID, ...]:
-        return tuple(self.action_spec())
+        """Sorted, with agent_2 before agent_10."""
+        return in_order(self.action_spec())
 
     def observation_spec(self) -> ByAgent:
         """Each agent's. By default, that of a first observation."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,24 +10,36 @@ import numpy as np
 
 from jaxrl import messages
 from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
-from jaxrl.multi_agent.config import AgentID
+from jaxrl.multi_agent.config import AgentID, in_order
 
 _FLAGS = (*schema.ENDS, "diverged")
 
 
 def join(
-    batch: MultiAgentBatch, mapping: Mapping[AgentID, str], reward_of: AgentID | None
+    batch: MultiAgentBatch,
+    mapping: Mapping[AgentID, str],
+    reward_of: AgentID | None,
+    agents: Sequence[AgentID] | None,
 ) -> SampleBatch:
     """The logs may have mapped agents to other policies than `mapping` does."""
     if not isinstance(batch, MultiAgentBatch):
         raise ValueError(f"A joint policy needs a MultiAgentBatch, not a {type(batch).__name__}.")
     if reward_of is not None and reward_of not in mapping:
         raise ValueError(messages.unknown("agent", reward_of, map(str, mapping)))
-    found = list(_by_agent(batch, mapping))
+    if agents is not None and in_order(agents) != in_order(mapping):
+        raise ValueError(f"agents must be an order of {list(mapping)}, unlike {agents!r}.")
+    places = list(agents or in_order(mapping))
+    found = list(_by_agent(batch, {agent: mapping[agent] for agent in places}))
     for agent in mapping:
-        if (count := [x for x, _ in found].count(agent)) != 1:
+        if (count := [x for x, _, _ in found].count(agent)) != 1:
             raise ValueError(f"Agent {agent!r} must have rows under one policy, not {count}.")
-    rows = dict(found)
+    logged = {agent: policy for agent, policy, _ in found}
+    if agents is None and logged != mapping and sorted(logged.values()) == sorted(mapping.values()):
+        raise ValueError(
+            f"Read with agent_index counting {places}, the logs map {logged}, and the policy maps "
+            f"{dict(mapping)}. Pass `agents=`, in the order of the logs' agent_index."
+        )
+    rows = {agent: columns for agent, _, columns in found}
 
     (leader, first), *others = rows.items()
     for agent, own in others:
@@ -54,8 +66,8 @@ def join(
 
 def _by_agent(
     batch: MultiAgentBatch, mapping: Mapping[AgentID, str]
-) -> Iterator[tuple[AgentID, dict[str, Any]]]:
-    """Each agent's columns, in order of episode and step."""
+) -> Iterator[tuple[AgentID, str, dict[str, Any]]]:
+    """Each agent's policy in the logs, and its columns in order of episode and step."""
     agents = list(mapping)
     for policy, rows in batch.policy_batches.items():
         if not rows.count:
@@ -77,4 +89,4 @@ def _by_agent(
             if "action_prob" in columns and "action_logp" not in columns:
                 with np.errstate(divide="ignore", invalid="ignore"):  # an estimator reports it
                     columns["action_logp"] = np.log(columns["action_prob"])
-            yield agents[int(number)], columns
+            yield agents[int(number)], policy, columns

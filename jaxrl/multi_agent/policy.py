@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import jax
@@ -15,7 +16,7 @@ from jaxrl.control.observation import infer_spec
 from jaxrl.distributions import Joint
 from jaxrl.multi_agent import callables, joining, spaces
 from jaxrl.multi_agent.callables import Function
-from jaxrl.multi_agent.config import AgentID, MultiAgentConfig, PolicySpec, check_target
+from jaxrl.multi_agent.config import AgentID, MultiAgentConfig, PolicySpec, check_target, in_order
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment, check_environment
 from jaxrl.multi_agent.spaces import Spaces
 from jaxrl.policies import MLPPolicy, Policy
@@ -27,7 +28,7 @@ class JointPolicy(Policy):
     """Policies by id, and which agent follows which. Agents act independently.
 
     Attributes:
-      mapping: pairs of an agent and a policy's id, in the environment's order. A dict will do.
+      mapping: pairs of an agent and a policy's id. A dict will do.
       observation_fn: what rollouts pass the environment's observations through.
     """
 
@@ -64,8 +65,9 @@ class JointPolicy(Policy):
         """What the policies see of the environment's observations."""
         if self.observation_fn is None:
             return observations
-        seen = callables.call(self.observation_fn, dict(observations), global_state=global_state)
-        agents = [agent for agent, _ in self.mapping]
+        agents = list(self._agents)
+        ordered = {agent: observations[agent] for agent in agents}
+        seen = callables.call(self.observation_fn, ordered, global_state=global_state)
         if not isinstance(seen, Mapping) or not seen.keys() >= set(agents):
             raise ValueError(f"observation_fn must return a dict with each of the agents {agents}.")
         return trees.as_arrays({agent: seen[agent] for agent in agents})
@@ -81,13 +83,20 @@ class JointPolicy(Policy):
             {x: self.policies[id_].distribution(observation[x]) for x, id_ in self.mapping}
         )
 
-    def joint_batch(self, batch: MultiAgentBatch, reward_of: AgentID | None = None) -> SampleBatch:
+    def joint_batch(
+        self,
+        batch: MultiAgentBatch,
+        *,
+        reward_of: AgentID | None = None,
+        agents: Sequence[AgentID] | None = None,
+    ) -> SampleBatch:
         """A row for each step of the environment, on which any estimator can evaluate this policy.
 
         Observations and actions are dicts by agent, and the probability is the product of the
-        agents'. The reward is their mean, or that of the agent `reward_of`. Not under `jit`.
+        agents'. The reward is their mean, or that of the agent `reward_of`. `agents` says whom
+        each `agent_index` stands for, in logs that jaxrl did not make. Not under `jit`.
         """
-        return joining.join(batch, dict(self.mapping), reward_of)
+        return joining.join(batch, dict(self.mapping), reward_of, agents)
 
     @classmethod
     def _create(
@@ -100,6 +109,8 @@ class JointPolicy(Policy):
     ) -> Self:
         check_environment(env)
         check_config(config)
+        if not isinstance(given, Mapping):
+            raise TypeError("policies must be a dict by id, such as a JointPolicy's `policies`.")
         for name in given.keys() - config.policies.keys():
             raise ValueError(messages.unknown("policy", name, config.policies))
         mapping = tuple((agent, config._policy_of(agent)) for agent in env.agents)
@@ -117,7 +128,13 @@ class JointPolicy(Policy):
                 policies[name] = _of_own_class(name, spec, found, own_key)
         joint = joint.replace(policies={name: policies[name] for name in config.policies})
         joint._check()
+        for agent, name in mapping:
+            _check_fit(name, joint.policies[name], agent, by_agent[agent])
         return joint
+
+    @property
+    def _agents(self) -> tuple[AgentID, ...]:
+        return in_order(dict(self.mapping))
 
     def _check(self) -> None:
         for agent, name in self.mapping:
@@ -129,8 +146,8 @@ class JointPolicy(Policy):
     def _groups(self) -> dict[str, list[AgentID]]:
         """The agents of each policy that has any."""
         groups: dict[str, list[AgentID]] = {}
-        for agent, name in self.mapping:
-            groups.setdefault(name, []).append(agent)
+        for agent in self._agents:
+            groups.setdefault(dict(self.mapping)[agent], []).append(agent)
         return groups
 
     def _spaces(self, env: MultiAgentEnvironment) -> dict[AgentID, Spaces]:
@@ -158,6 +175,20 @@ class Unsaved:
 def check_config(config: Any) -> None:
     if not isinstance(config, MultiAgentConfig):
         raise TypeError(f"config must come from MultiAgentConfig.from_dict, unlike {config!r}.")
+
+
+def _check_fit(name: str, policy: Policy, agent: AgentID, spaces: Spaces) -> None:
+    def sizes(tree: Any) -> list[int]:
+        return [math.prod(x.shape) for x in jax.tree.leaves(tree)]
+
+    misfit = f"Policy {name!r} does not fit agent {agent!r}."
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), spaces.observation)
+    try:
+        action = jax.eval_shape(lambda seen: policy.distribution(seen).mode(), like)
+    except ValueError as error:
+        raise ValueError(f"{misfit} {error}") from error
+    if sizes(action) != sizes(spaces.action):
+        raise ValueError(f"{misfit} It gives {action}, and the action's spec is {spaces.action}.")
 
 
 def _any_of(name: str, agents: dict[AgentID, Spaces]) -> dict[AgentID, Spaces]:

@@ -61,10 +61,10 @@ def check(env: MultiAgentEnvironment, policy: JointPolicy) -> None:
     if not isinstance(policy, JointPolicy):
         raise TypeError(f"policy must be a JointPolicy, not a {type(policy).__name__}.")
     policy._check()
-    if (mapped := tuple(agent for agent, _ in policy.mapping)) != env.agents:
+    if policy._agents != env.agents:
         raise ValueError(
-            f"The policy maps the agents {list(mapped)}, and the environment has "
-            f"{list(env.agents)}. They must be the same, in the same order."
+            f"The policy maps the agents {list(policy._agents)}, and the environment has "
+            f"{list(env.agents)}."
         )
 
 

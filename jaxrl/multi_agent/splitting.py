@@ -87,7 +87,9 @@ class Split(MultiAgentEnvironment):
     def _join(self, actions: ByAgent) -> jax.Array:
         actions = super()._join(actions)
         places = np.argsort([x for _, group in self._groups for x in group])
-        return _pick(jnp.concatenate([actions[agent] for agent in self.agents]), places.tolist())
+        return _pick(
+            jnp.concatenate([actions[agent] for agent, _ in self._groups]), places.tolist()
+        )
 
     def _views(self, state: EnvState, observation: Any) -> tuple[ByAgent, Any]:
         if self._local is None:
@@ -97,7 +99,7 @@ class Split(MultiAgentEnvironment):
             OrderedDict((name, _pick(getattr(data, field), places)) for name, field, places in view)
             for view in self._local
         ]
-        return trees.zero_non_finite(dict(zip(self.agents, views, strict=True))), observation
+        return trees.zero_non_finite(dict(zip(dict(self._groups), views, strict=True))), observation
 
 
 def _pick(vector: jax.Array, places: Sequence[int]) -> jax.Array:

@@ -36,7 +36,7 @@ class Episodes(struct.PyTreeNode):
         if "eps_id" in rows:
             order = ordering.by_id_and_time(rows["eps_id"], rows.get("t", order))
             is_first = _changes(rows["eps_id"][order])
-            if "agent_index" in rows and "t" in rows:
+            if "t" in rows and getattr(rows.get("agent_index"), "size", 0) == rows.count:
                 order, is_agents_first = _apart_by_agent(rows, order, is_first)
                 return cls(order, *segments.count(is_agents_first), segments.count(is_first)[1])
         elif rows.keys() & {"t", *schema.ENDS} or len(batch.shape) > 1:
@@ -113,8 +113,8 @@ def _apart_by_agent(
     """`order` and `is_first`, by agent within each `eps_id`, if any agents act at the same time."""
 
     def by_agent() -> tuple[jax.Array, jax.Array]:
-        keys = *rows.columns(["eps_id", "agent_index", "t"]), ordering.row_numbers(rows.count)
-        ids, agents, _, order = jax.lax.sort(keys, num_keys=3)
+        keys = rows["eps_id"], rows["agent_index"].ravel(), rows["t"]
+        ids, agents, _, order = jax.lax.sort((*keys, ordering.row_numbers(rows.count)), num_keys=3)
         return order, _changes(ids) | _changes(agents)
 
     times = rows["t"][order]

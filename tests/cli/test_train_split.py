@@ -63,6 +63,12 @@ def test_its_record_starts_the_same_run_which_resumes_to_the_same_bits(out, tmp_
     assert "cannot be resumed with 6x1" in run(f"train --resume --split 6x1 --out {out}").stderr
 
 
+def test_annealing_slows_a_policys_own_rate(out, tmp_path):
+    result(f"train --config {out}/config.yaml --steps 400 --anneal yes --out {tmp_path}")
+    steady, annealed = (pd.read_csv(x / "metrics.csv")["policy_loss"][:2] for x in (out, tmp_path))
+    assert list(steady == annealed) == [True, False]
+
+
 def test_the_other_commands_take_its_policy(out, tmp_path):
     policy, short = out / "policy", "--episodes 3 --steps 20"
     summary = result(f"collect {policy} {short} --out {tmp_path}/log.parquet")

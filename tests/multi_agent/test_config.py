@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 import yaml
 
@@ -85,6 +86,16 @@ def test_the_result_shares_no_dict_with_the_input():
     assert (config, hash(config)) == (again, hash(again))
 
 
+def test_configs_with_arrays_can_be_compared():
+    first, second = ({"policies": {"a": PolicySpec(config={"x": np.full(3, x)})}} for x in (0, 1))
+    assert MultiAgentConfig.from_dict(first) != MultiAgentConfig.from_dict(second)
+
+
+def test_a_type_may_be_a_jitted_function():
+    jitted = jax.jit(games.with_identity)
+    assert MultiAgentConfig.from_dict({"observation_fn": {"type": jitted}}).observation_fn is jitted
+
+
 def test_training_nothing_is_warned_of(caplog):
     with caplog.at_level(logging.WARNING):
         check_multi_agent({"multiagent": {}})
@@ -100,6 +111,7 @@ def test_training_nothing_is_warned_of(caplog):
         ({"policies": "ab"}, ValueError, r"not a string. Write \['ab'\]"),
         ({"policies_to_train": "default_policy"}, ValueError, "not a string"),
         ({"policies_to_train": ["defualt_policy"]}, ValueError, "Did you mean 'default_policy'"),
+        ({"policies_to_train": {"default_policy": False}}, ValueError, "must list the ids"),
         ({"policies_to_train": 1}, ValueError, "must be a list of ids or a function"),
         ({"policy_mapping_fn": "a.b"}, ValueError, "a function, a table"),
         ({"policy_mapping_fn": {"x": "p"}}, ValueError, "'x' is mapped to an unknown policy"),

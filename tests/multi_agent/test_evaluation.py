@@ -30,7 +30,9 @@ def assert_finds(estimate, truth):
 @pytest.mark.parametrize("agent", [None, 1])
 def test_a_joint_policys_value(logs, kind, agent):
     policy, truths = tables(*TARGET), values(*TARGET, GAMMA)
-    estimate = kind(policy, GAMMA, confidence=0.999).estimate(policy.joint_batch(logs, agent))
+    estimate = kind(policy, GAMMA, confidence=0.999).estimate(
+        policy.joint_batch(logs, reward_of=agent)
+    )
     assert_finds(estimate, truths.mean() if agent is None else truths[agent])
     alone = values(TARGET[0], LOGGED, GAMMA), values(LOGGED, TARGET[1], GAMMA)
     assert min(abs(x.mean() / truths.mean() - 1) for x in alone) > 0.05  # so one ratio would miss
@@ -63,7 +65,7 @@ def test_with_a_shared_default_policy_one_agent_switches_at_a_time(logs):
 def test_agents_of_one_episode_are_not_taken_for_independent_evidence(logs):
     rows = logs["default_policy"].flatten()[:400]
     one = rows[rows["agent_index"] == 0]
-    copies = [one.replace(agent_index=one["agent_index"] + i) for i in range(9)]
+    copies = [one.replace(agent_index=one["agent_index"][:, None] + i) for i in range(9)]
     clones = jax.tree.map(lambda *x: jnp.concatenate(x), *copies).shuffle(KEY)
     estimator = ope.WeightedImportanceSampling(Table(jnp.array(TARGET[0])), GAMMA)
     alone, cloned = (estimator.estimate(x) for x in (one, clones))
@@ -75,6 +77,14 @@ def test_agents_of_one_episode_are_not_taken_for_independent_evidence(logs):
 def test_rows_are_matched_by_episode_and_step_and_not_by_place(logs):
     rows, policy = logs["default_policy"].flatten()[:40], tables(*TARGET)
     expected = policy.joint_batch(jaxrl.MultiAgentBatch({"any": rows}, 20))
+    backwards = JointPolicy(policy.policies, policy.mapping[::-1])
+    assert_trees_equal(backwards.joint_batch(jaxrl.MultiAgentBatch({"any": rows}, 20)), expected)
+    theirs = rows.replace(agent_index=1 - rows["agent_index"])
+    theirs = jaxrl.MultiAgentBatch({f"p{i}": theirs[rows["agent_index"] == i] for i in (0, 1)}, 20)
+    with pytest.raises(ValueError, match="Pass `agents=`"):
+        policy.joint_batch(theirs)
+    assert_trees_equal(policy.joint_batch(theirs, agents=[1, 0]), expected)
+
     apart = {
         f"p{i}": rows[rows["agent_index"] == i].shuffle(jax.random.key(i)).replace(agent_index=None)
         for i in (0, 1)

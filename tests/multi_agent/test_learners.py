@@ -9,7 +9,7 @@ from jaxrl.agents.replay import Replay
 from jaxrl.multi_agent import JointPolicy
 from tests.agents.probes import AGENTS
 from tests.multi_agent.games import MAPPING, PAYOFFS, Signs, Table, TwoRooms, config
-from tests.toys import assert_trees_equal, is_finite, keys
+from tests.toys import Constant, assert_trees_equal, is_finite, keys
 
 KEY = jax.random.key(0)
 LEARNERS = {"ppo": IndependentPPO, "mappo": MAPPO, "sac": IndependentSAC}
@@ -116,10 +116,10 @@ def test_replay_mode_and_the_unit_of_steps(mode, unit, first_update, monkeypatch
     assert np.flatnonzero(metrics["value_loss"])[0] == first_update
     assert state.replay["up"].to_batch().shape == (8, 5 * (first_update + 1))
     up, down = drawn["up"], drawn["down"]
-    assert set(up[:, 2]) == {0, 2}
+    assert set(up[:, 2]) == {1, 2}
     if mode == "lockstep":
         np.testing.assert_array_equal(up[:, :2], np.repeat(down[:, :2], 2, axis=0))
-        assert up[:, 2].tolist() == [0, 2] * 32
+        assert up[:, 2].tolist() == [1, 2] * 32
     else:
         assert up.shape == down.shape == (32, 3)
         assert (up[:, :2] == down[:, :2]).all(axis=1).mean() < 0.3
@@ -129,14 +129,31 @@ def test_replay_mode_and_the_unit_of_steps(mode, unit, first_update, monkeypatch
     ("spec", "message"),
     [
         (PolicySpec(config={"gama": 0.5}), "policy 'up': .* Did you mean 'gamma'"),
+        (PolicySpec(config={"learning_rate": "3e-4"}), "learning_rate of policy 'up' is text"),
         (PolicySpec(config={"num_envs": 2}), "cannot have its own num_envs"),
         (PolicySpec(config={"num_minibatches": 7}), r"num_minibatches \(7\) must divide"),
-        (PolicySpec(Table, config={"chances": 0.5}), "Leave it out of policies_to_train"),
+        (PolicySpec(Constant), "Leave it out of policies_to_train"),
     ],
 )
 def test_a_policy_that_cannot_be_trained_is_named(spec, message):
     with pytest.raises(ValueError, match=message):
         make("ppo", policies={"up": spec, "down": PolicySpec()}).init(Signs(), KEY)
+
+
+def test_a_run_that_would_not_do_as_configured_says_so(caplog):
+    def start(agent, policies=None):
+        return jax.eval_shape(agent.init, Signs(), KEY, policies)
+
+    state = start(make("ppo"))
+    swapped = make("ppo", policy_mapping_fn={"z": "down", "a": "up", "m": "up"})
+    with pytest.raises(ValueError, match="The state maps"):
+        jax.eval_shape(swapped.step, Signs(), state)
+    with pytest.raises(ValueError, match="adaptive_scale=True"):
+        start(make("sac"), state.policy.policies)
+    with pytest.raises(TypeError, match="a dict by id"):
+        start(make("ppo"), state.policy)
+    start(make("ppo", policies=["up", "down", "idle"], policies_to_train=["idle"]))
+    assert "no policy will learn" in caplog.text
 
 
 def test_arguments_of_the_wrong_kind_are_named():

@@ -25,8 +25,8 @@ def batch():
 def test_each_row_is_its_own_agents(batch):
     assert (batch.env_steps(), batch.agent_steps()) == (1400, 4200)
     assert (batch["up"].shape, batch["down"].shape) == ((400, 7), (200, 7))
-    assert batch["up"]["agent_index"][:4, 0].tolist() == [0, 2, 0, 2]
-    assert (batch["down"]["agent_index"] == 1).all()
+    assert batch["up"]["agent_index"][:4, 0].tolist() == [1, 2, 1, 2]
+    assert (batch["down"]["agent_index"] == 0).all()
     for name, gain in (("up", 0.5), ("down", -0.5)):
         rows, policy = batch[name], CONSTANTS[name]
         actions = rows["actions"][..., 0]
@@ -75,10 +75,12 @@ def test_a_shared_policy_is_called_once_and_the_mapping_not_at_run_time():
 
     @jax.jit
     def run(key):
-        return rollout(Signs(), JointPolicy.create(Signs(), block, key), key, 2, 4, True)
+        policy = JointPolicy.create(Signs(), block, key)
+        calls[:] = [x for x in calls if x != "policy"]  # which was tried on each agent's spaces
+        return rollout(Signs(), policy, key, 2, 4, True)
 
     assert all((run(jax.random.key(seed))["up"]["actions"] == 0.3).all() for seed in range(2))
-    assert calls == ["z", "a", "m", "policy"]
+    assert calls == ["a", "m", "z", "policy"]
 
 
 def test_observation_fn_is_what_policies_see_and_logs_hold():
@@ -125,7 +127,7 @@ def uneven(observations):
 @pytest.mark.parametrize(
     ("block", "message"),
     [
-        ({"policy_mapping_fn": None}, "'z' is not mapped .* no policy_mapping_fn"),
+        ({"policy_mapping_fn": None}, "'a' is not mapped .* no policy_mapping_fn"),
         ({"policy_mapping_fn": {"z": "up", "a": "up"}}, "does not map agent 'm'"),
         ({"policy_mapping_fn": lambda agent: "upp"}, "unknown policy.* Did you mean 'up'"),
         ({"policy_mapping_fn": lambda agent, episode: episode.id}, "any episode, .* is None"),
@@ -148,12 +150,22 @@ def test_a_mistake_raises_before_anything_runs(block, message):
         jax.eval_shape(lambda: JointPolicy.create(Signs(), config(**block), KEY))
 
 
+def test_agents_have_one_order():
+    gains = (("a10", 0), ("b", 0), ("a2", 0))
+    assert Signs(gains=gains).agents == ("a2", "a10", "b")
+
+
 def test_a_policy_must_fit_its_environment():
     table = Table(jnp.full(3, 0.5))
     with pytest.raises(ValueError, match=r"maps the agents \[0\], and the environment has \[0, 1"):
         rollout(TwoRooms(), JointPolicy({"p": table}, {0: "p"}), KEY)
     with pytest.raises(ValueError, match="Agent 1 is mapped to an unknown policy"):
         JointPolicy({"p": table}, {0: "p", 1: "q"})
+    wide = jax.eval_shape(
+        lambda: jaxrl.MLPPolicy.create({"sign": KEY}, specs.Array((2,), float), KEY)
+    )
+    with pytest.raises(ValueError, match="Policy 'down' does not fit agent 'a'"):
+        jax.eval_shape(lambda x: JointPolicy.create(Signs(), config(), KEY, {"down": x}), wide)
     with pytest.raises(TypeError, match="must be a JointPolicy"):
         rollout(TwoRooms(), {"p": table}, KEY)
     with pytest.raises(ValueError, match="There is no policy 'p'"):

@@ -128,7 +128,7 @@ def _reader(policy: Any) -> Policy:
 def _rows(logs: Any, readers: Sequence[Any]) -> SampleBatch:
     """A table of the rows of one policy or, for joint policies, of the environment's steps."""
     first = readers[0]
-    if len({tuple(agent for agent, _ in getattr(x, "mapping", ())) for x in readers}) > 1:
+    if len({getattr(x, "_agents", ()) for x in readers}) > 1:
         raise ValueError("The policies must all be one agent's, or all be of the same agents.")
     if isinstance(first, JointPolicy):
         return first.joint_batch(logs)
