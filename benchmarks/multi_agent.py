@@ -52,4 +52,4 @@ def returns(rounds: int) -> bool:
 
 if __name__ == "__main__":
     os.environ["JAX_PLATFORMS"] = "cpu"
-    run_parts(__doc__, rates, returns)
+    run_parts(__doc__, rates, returns, rounds=11)

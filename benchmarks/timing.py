@@ -56,12 +56,12 @@ def meets(label: str, figure: float, *, least: float = 0, most: float = math.inf
     return least <= figure <= most
 
 
-def run_parts(description: str | None, *functions: Callable[[int], bool]) -> None:
+def run_parts(description: str | None, *functions: Callable[[int], bool], rounds: int = 5) -> None:
     """A command line for parts that take a number of rounds, and say if their targets are met."""
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=rounds)
     options = parser.parse_args()
     met = [parts[name](options.rounds) for name in options.parts]
     sys.exit(not all(met))
