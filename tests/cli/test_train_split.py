@@ -48,6 +48,7 @@ def out(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_the_block_has_its_effect(out):
     table = pd.read_csv(out / "metrics.csv")
     assert list(table["steps"]) == list(range(200, 2200, 200))  # of two agents
@@ -56,6 +57,7 @@ def test_the_block_has_its_effect(out):
     assert (early["back"].normalizer.count, late["back"].normalizer.count) == (500, 1000)
 
 
+@pytest.mark.slow
 def test_its_record_starts_the_same_run_which_resumes_to_the_same_bits(out, tmp_path):
     result(f"train --config {out}/config.yaml --steps 1000 --out {tmp_path}")
     result(f"train --resume --steps 2000 --out {tmp_path}")
@@ -63,12 +65,14 @@ def test_its_record_starts_the_same_run_which_resumes_to_the_same_bits(out, tmp_
     assert "cannot be resumed with 6x1" in run(f"train --resume --split 6x1 --out {out}").stderr
 
 
+@pytest.mark.slow
 def test_annealing_slows_a_policys_own_rate(out, tmp_path):
     result(f"train --config {out}/config.yaml --steps 400 --anneal yes --out {tmp_path}")
     steady, annealed = (pd.read_csv(x / "metrics.csv")["policy_loss"][:2] for x in (out, tmp_path))
     assert list(steady == annealed) == [True, False]
 
 
+@pytest.mark.slow
 def test_the_other_commands_take_its_policy(out, tmp_path):
     policy, short = out / "policy", "--episodes 3 --steps 20"
     summary = result(f"collect {policy} {short} --out {tmp_path}/log.parquet")

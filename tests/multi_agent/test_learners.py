@@ -28,7 +28,14 @@ def modes(state, name):
     return np.ravel([policy.distribution({"sign": jnp.array(x)}).mode() for x in (-1.0, 1.0)])
 
 
-@pytest.mark.parametrize("name", [pytest.param("ppo", marks=pytest.mark.slow), "mappo", "sac"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("ppo", marks=pytest.mark.slow),
+        "mappo",
+        pytest.param("sac", marks=pytest.mark.slow),
+    ],
+)
 def test_each_policy_finds_its_own_best_action_despite_divergence(name):
     state, metrics = train(make(name), Signs(failure_rate=0.2))
     assert modes(state, "up") == pytest.approx([-0.5, 0.5], abs=0.07)
@@ -92,6 +99,7 @@ def test_a_policys_own_hyperparameters_hold_in_a_sweep():
     assert (found["up"].tolist(), found["down"].tolist()) == ([False, True], [False, False])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "unit", "first_update"),
     [("lockstep", "env_steps", 5), ("independent", "agent_steps", 1)],
