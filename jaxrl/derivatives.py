@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
 
 Result = TypeVar("Result")
 
@@ -39,6 +40,7 @@ def without_derivative_on_failure(
 
 def jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """`jax.jvp` with respect to only those leaves that have a tangent."""
+    function = _without_conds(function, *primals)
     leaves, tree = jax.tree.flatten(primals)
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
 
@@ -46,6 +48,24 @@ def jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
         return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+
+
+def _without_conds(function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """`function`, with each `lax.cond` on these arguments as the select that `vmap` makes of it.
+
+    If `vmap` only meets one inside a custom derivative, it puts `stop_gradient` on the tangents,
+    and reverse mode cannot transpose that.
+    """
+
+    def has_cond(jaxpr: Any) -> bool:
+        is_here = any(eqn.primitive is jax.lax.cond_p for eqn in jaxpr.eqns)
+        return is_here or any(map(has_cond, core.subjaxprs(jaxpr)))
+
+    def as_a_batch_of_one(*args: Any) -> Any:
+        results = jax.vmap(function)(*jax.tree.map(lambda x: jnp.asarray(x)[None], args))
+        return jax.tree.map(lambda x: x[0], results)
+
+    return as_a_batch_of_one if has_cond(jax.make_jaxpr(function)(*args).jaxpr) else function
 
 
 def all_zero(tangents: Any) -> bool:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from jaxrl import devices, fuse
+from jaxrl import fuse
 from jaxrl.physics import support
 from jaxrl.physics.data import POSE, STORED, Data, Deferred, Fields, is_wild
 from jaxrl.physics.engine import Engine
@@ -26,10 +26,9 @@ Function = Callable[[Fields, Fields], Fields]
 
 
 class CompiledEngine(Engine):
-    def __init__(self, model: Model, dtype: Any, *, sparse: bool) -> None:
+    def __init__(self, model: Model, dtype: Any) -> None:
         super().__init__(model, dtype)
         support.check_mjx_is_faithful(model.mj)
-        self._sparse = sparse
         self._functions: dict[str, Function] = {}
         self._variants: dict[Model, Dynamics] = {}
         # Trace now, so that `auto` can still choose another engine if this one fails.
@@ -108,17 +107,12 @@ class CompiledEngine(Engine):
         from jaxrl.physics.dynamics import Dynamics  # with a warm cache, MJX is never imported
 
         if model not in self._variants:
-            self._variants[model] = Dynamics(model, self.dtype, sparse=self._sparse)
+            self._variants[model] = Dynamics(model, self.dtype)
         return self._variants[model]
 
 
 class MjxEngine(CompiledEngine):
     name = "mjx"
-
-    def __init__(self, model: Model, dtype: Any) -> None:
-        # Batched LAPACK calls wait for XLA's threads while holding one, so concurrent ones can
-        # deadlock. MJX factors a sparse mass matrix without LAPACK, which leaves only the solver's.
-        super().__init__(model, dtype, sparse=devices.platform() == "cpu")
 
     def _compile(self, name: str, function: Function) -> Function:
         return jax.jit(function)
@@ -126,9 +120,6 @@ class MjxEngine(CompiledEngine):
 
 class FusedEngine(CompiledEngine):
     name = "fused"
-
-    def __init__(self, model: Model, dtype: Any) -> None:
-        super().__init__(model, dtype, sparse=True)
 
     def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
         return fuse.enclose(function, *args)

@@ -66,13 +66,19 @@ def has(types: np.ndarray, *kinds: int) -> bool:
     return bool(np.isin(types, [int(kind) for kind in kinds]).any())
 
 
-def _senses_a_tracking_camera(model: mujoco.MjModel) -> bool:
-    camera, mode = int(mujoco.mjtObj.mjOBJ_CAMERA), mujoco.mjtCamLight
-    sensed = np.r_[
+def sensed_cameras(model: mujoco.MjModel) -> np.ndarray:
+    camera = int(mujoco.mjtObj.mjOBJ_CAMERA)
+    return np.r_[
         model.sensor_objid[model.sensor_objtype == camera],
         model.sensor_refid[model.sensor_reftype == camera],
     ]
-    return has(model.cam_mode[sensed], mode.mjCAMLIGHT_TRACK, mode.mjCAMLIGHT_TRACKCOM)
+
+
+def _senses_a_tracking_camera(model: mujoco.MjModel) -> bool:
+    mode = mujoco.mjtCamLight
+    return has(
+        model.cam_mode[sensed_cameras(model)], mode.mjCAMLIGHT_TRACK, mode.mjCAMLIGHT_TRACKCOM
+    )
 
 
 def _if(condition: object, names: Iterable[str]) -> set[str]:

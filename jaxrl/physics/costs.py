@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxrl.physics.linalg import dot
+
 
 class Rows(struct.PyTreeNode, abc.ABC):
     """Constraints of one kind. A residual has the shape of `stiffness`."""
@@ -17,7 +19,7 @@ class Rows(struct.PyTreeNode, abc.ABC):
     stiffness: jax.Array  # D, (...)
 
     def residual(self, acceleration: jax.Array) -> jax.Array:
-        return self.jacobian @ acceleration - self.reference
+        return dot(self.jacobian, acceleration) - self.reference
 
     @abc.abstractmethod
     def gradient(self, residual: jax.Array) -> jax.Array:
@@ -33,7 +35,7 @@ class Rows(struct.PyTreeNode, abc.ABC):
 
     def generalised_gradient(self, residual: jax.Array, weighted: jax.Array) -> jax.Array:
         """J' times the gradient, (nv,). `weighted` is the Hessian times J."""
-        return jnp.tensordot(self.gradient(residual), self.jacobian, residual.ndim)
+        return dot(self.gradient(residual), self.jacobian, residual.ndim)
 
     def excess(
         self, residual: jax.Array, change: jax.Array, length: jax.Array
@@ -41,7 +43,8 @@ class Rows(struct.PyTreeNode, abc.ABC):
         """The slope and curvature at `length` along `change`, beyond the quadratic model's."""
         moved, modelled = residual + length * change, self.curve(residual, change)
         surplus = self.gradient(moved) - self.gradient(residual) - length * modelled
-        return jnp.vdot(surplus, change), jnp.vdot(self.curve(moved, change) - modelled, change)
+        sharper = self.curve(moved, change) - modelled
+        return dot(surplus, change, change.ndim), dot(sharper, change, change.ndim)
 
 
 class Springs(Rows):
@@ -61,14 +64,14 @@ class Springs(Rows):
     # Most rows are of this kind, so these two take shorter ways to the same results.
 
     def generalised_gradient(self, residual: jax.Array, weighted: jax.Array) -> jax.Array:
-        return residual @ weighted
+        return dot(residual, weighted)
 
     def excess(
         self, residual: jax.Array, change: jax.Array, length: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         moved = residual + length * change
         pull = (self._weights(moved) - self._weights(residual)) * change
-        return pull @ moved, pull @ change
+        return dot(pull, moved), dot(pull, change)
 
     def _active(self, residual: jax.Array) -> jax.Array:
         return self.is_equality | (residual < 0)

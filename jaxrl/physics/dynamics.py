@@ -6,6 +6,7 @@ Each takes some fields of the state, and the overrides of the model.
 from __future__ import annotations
 
 import copy
+import dataclasses
 from typing import Any
 
 import jax
@@ -13,27 +14,33 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import integrators, set_const, stages, support
+from jaxrl.physics import integrators, pairs, sensors, set_const, stages, support
 from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_wild
+from jaxrl.physics.layout import Layout, make_data
 from jaxrl.physics.model import Model, path
-from jaxrl.physics.stages import mjx
+from jaxrl.physics.quiet import mjx
 
 _FLOAT32_TOLERANCE = 1e-5  # MJX's solver cannot get closer in float32, and would only keep trying
 
 
 class Dynamics:
-    def __init__(self, model: Model, dtype: Any, *, sparse: bool) -> None:
+    def __init__(self, model: Model, dtype: Any) -> None:
         mj = copy.copy(model.mj)
         mj.opt.enableflags &= ~support.DIAGNOSTIC_FLAGS
-        if not support.has_contacts(mj):  # MJX refuses pairs that it lacks even then
+        if not pairs.has_contacts(mj):  # MJX refuses pairs that it lacks even then
             mj.geom_contype[:] = mj.geom_conaffinity[:] = 0
-        if sparse:
-            mj.opt.jacobian = mjx.JacobianType.SPARSE
+        # Only then does MJX keep to the entries that C MuJoCo has, and do without LAPACK.
+        mj.opt.jacobian = mjx.JacobianType.SPARSE
+        sensors.hide_from_mjx(mj)
         if dtype == np.float32:
             mj.opt.tolerance = max(mj.opt.tolerance, _FLOAT32_TOLERANCE)
         with jax.ensure_compile_time_eval():
             self._model = mjx.put_model(mj, impl="jax")
-            self._blank = mjx.make_data(mj, impl="jax")
+            blank = make_data(mj)
+            self._layout = Layout.of(model.mj, self._model, blank)
+            self._blank = self._layout.resize(blank)
+        # Friction that is a leaf may turn out to be ice.
+        self._layout_for_ice = dataclasses.replace(self._layout, is_stiff=True)
         self._rest, self._is_damped = model.rest, mj.dof_damping.any()
 
     def substep(self, state: Fields, overrides: Fields) -> Fields:
@@ -63,20 +70,23 @@ class Dynamics:
 
     def derive(self, state: Fields, overrides: Fields) -> Fields:
         """The model's constants. `state` has the poses of mocap bodies, if they were moved."""
-        return set_const.derive(*self._load(state, overrides))
+        return set_const.derive(*self._load(state, overrides)[:2])
 
     def _locate(self, state: Fields, overrides: Fields) -> mjx.Data:
         return stages.position_and_velocity(*self._load(state, overrides))
 
-    def _load(self, state: Fields, overrides: Fields) -> tuple[mjx.Model, mjx.Data]:
+    def _load(self, state: Fields, overrides: Fields) -> tuple[mjx.Model, mjx.Data, Layout]:
         paths = {path(name): x for name, x in overrides.items()}
         if "dof_frictionloss" in paths:  # a row without any would be taken for another kind
             paths["dof_frictionloss"] += mujoco.mjMINVAL
         model = self._model.tree_replace(paths)
-        if not (self._is_damped or "dof_damping" in overrides):
+        is_damped = self._is_damped or "dof_damping" in overrides
+        if not is_damped or model.opt.disableflags & mjx.DisableBit.DAMPER:
             # As in C MuJoCo. MJX would solve for `qacc` a second time, which only adds rounding.
             model = stages.disable(model, mjx.DisableBit.EULERDAMP)
-        return model, self._blank.replace(**state)
+        may_be_ice = overrides.keys() & {"geom_friction", "pair_friction"}
+        layout = self._layout_for_ice if may_be_ice else self._layout
+        return model, self._blank.replace(**state), layout
 
     def _read(self, d: mjx.Data, *names: str) -> Fields:
         return {name: jnp.reshape(getattr(d, name), self._rest[name].shape) for name in names}

@@ -9,10 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxrl import trees
+
 _HALVINGS = 12
+_PARALLEL = 1e-4  # the sine below which C MuJoCo takes two axes to be so
 
 _Projection = Callable[[jax.Array, jax.Array], jax.Array]
 """From a point and a solid's size to the nearest point of that solid, in the solid's frame."""
+
+_Surface = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+"""From those to the outward normal nearest the point, and its distance, negative inside."""
 
 
 class Geom(NamedTuple):
@@ -41,7 +47,28 @@ def between(
 ) -> Touch:
     """The contact of two balls."""
     normal, length = direction(other - centre, jnp.eye(3)[0])
-    dist = length - radius - other_radius
+    return _along(normal, length - radius - other_radius, centre, radius)
+
+
+def capsules(a: Geom, b: Geom, end: ArrayLike = -1) -> Touch:
+    """The contact of two spheres or capsules. If their axes cross, they part at right angles."""
+    near, far = nearest_on_axes(a, b, end)
+    normal, length = direction(far - near, jnp.eye(3)[0])
+    rounding = (
+        8 * jnp.finfo(length.dtype).eps * (jnp.abs(near).sum() + a.half_length + b.half_length)
+    )
+    across, _ = direction(jnp.cross(a.axis, b.axis), jnp.eye(3)[0])
+    normal = jnp.where(length > rounding, normal, across)
+    return _along(normal, length - a.radius - b.radius, near, a.radius)
+
+
+def ball_on(ball: Geom, solid: Geom, surface: _Surface) -> Touch:
+    """The contact of a ball and a convex solid, however deep."""
+    outward, height = surface((ball.centre - solid.centre) @ solid.axes, solid.size)
+    return _along(-solid.axes @ outward, height - ball.radius, ball.centre, ball.radius)
+
+
+def _along(normal: jax.Array, dist: jax.Array, centre: jax.Array, radius: ArrayLike) -> Touch:
     guide = jnp.where(jnp.abs(normal[1]) < 0.5, jnp.eye(3)[1], jnp.eye(3)[2])
     tangent = guide - normal * (normal @ guide)
     tangent /= jnp.sqrt(tangent @ tangent)
@@ -49,18 +76,21 @@ def between(
     return Touch(dist, centre + normal * (radius + dist / 2), frame)
 
 
-def nearest_on_axes(a: Geom, b: Geom) -> tuple[jax.Array, jax.Array]:
-    """The closest points of two geoms' axes. Parallel axes meet in the middle of their overlap."""
+def nearest_on_axes(a: Geom, b: Geom, end: ArrayLike = -1) -> tuple[jax.Array, jax.Array]:
+    """The closest points of two axes. Parallel ones meet towards that `end` of `a`, 1 or -1."""
     apart, cosine, across = b.centre - a.centre, a.axis @ b.axis, jnp.cross(a.axis, b.axis)
-    on_a, on_b, sine_squared = apart @ a.axis, apart @ b.axis, across @ across
-    is_skew = sine_squared > jnp.finfo(apart.dtype).eps ** 1.5
-    ends = jnp.clip(on_a + jnp.array([-1, 1]) * b.half_length, -a.half_length, a.half_length)
-    crossing = jnp.cross(apart, b.axis) @ across / jnp.where(is_skew, sine_squared, 1)
+    on_a, on_b, is_skew = apart @ a.axis, apart @ b.axis, ~are_parallel(a, b)
+    crossing = jnp.cross(apart, b.axis) @ across / jnp.where(is_skew, across @ across, 1)
 
-    s = jnp.clip(jnp.where(is_skew, crossing, ends.mean()), -a.half_length, a.half_length)
+    s = jnp.clip(jnp.where(is_skew, crossing, end * a.half_length), -a.half_length, a.half_length)
     t = jnp.clip(s * cosine - on_b, -b.half_length, b.half_length)
     s = jnp.clip(t * cosine + on_a, -a.half_length, a.half_length)
     return a.centre + s * a.axis, b.centre + t * b.axis
+
+
+def are_parallel(a: Geom, b: Geom) -> jax.Array:
+    across = jnp.cross(a.axis, b.axis)
+    return across @ across <= _PARALLEL**2
 
 
 def nearest_on_solid(a: Geom, solid: Geom, project: _Projection) -> tuple[jax.Array, jax.Array]:
@@ -89,18 +119,38 @@ def onto_cylinder(point: jax.Array, size: jax.Array) -> jax.Array:
 
 
 def onto_ellipsoid(point: jax.Array, size: jax.Array) -> jax.Array:
-    """Finds the Lagrange multiplier by Newton's method on 1 / |x|, which is nearly linear in it."""
+    outward, height = from_ellipsoid(point, size, steps=5)
+    return point - outward * jnp.maximum(height, 0)
 
-    def improve(multiplier: jax.Array, _: None) -> tuple[jax.Array, None]:
-        x = size * point / (size**2 + multiplier)
-        square, fall = (
-            jnp.maximum(x @ x, 1e-12),
-            jnp.maximum(x @ (x / (size**2 + multiplier)), 1e-12),
-        )
-        return jnp.maximum(multiplier + (jnp.sqrt(square) - 1) * square / fall, 0), None
 
-    multiplier, _ = jax.lax.scan(improve, jnp.zeros_like(size[0]), length=5, unroll=True)
-    return size**2 * point / (size**2 + multiplier)
+def from_cylinder(point: jax.Array, size: jax.Array) -> tuple[jax.Array, jax.Array]:
+    radial, reach = direction(point.at[2].set(0), -jnp.eye(3)[0])
+    axial = jnp.where(point[2] > 0, 1, -1) * jnp.eye(3)[2]
+    side, cap = reach - size[0], jnp.abs(point[2]) - size[1]
+    face = trees.select(cap > side, (axial, cap), (radial, side))
+    return trees.select((side > 0) & (cap > 0), direction(side * radial + cap * axial, axial), face)
+
+
+def from_ellipsoid(
+    point: jax.Array, size: jax.Array, steps: int = 12
+) -> tuple[jax.Array, jax.Array]:
+    """Finds the Lagrange multiplier by Newton's method on 1 / |x|, which is nearly linear in it.
+
+    The multiplier is counted from its pole, at minus the least squared radius.
+    """
+    least = jnp.min(size)
+    gaps = size**2 - least**2
+    # Deep inside, a point on a plane of symmetry has two nearest points. This picks one.
+    point = jnp.where(jnp.abs(point) < 1e-9 * least, 1e-9 * least, point)
+
+    def improve(shift: jax.Array, _: None) -> tuple[jax.Array, None]:
+        x = size * point / (gaps + shift)
+        return shift + (jnp.sqrt(x @ x) - 1) * (x @ x) / (x @ (x / (gaps + shift))), None
+
+    start = jnp.max(size * jnp.abs(point) - gaps)  # below the root, where no step overshoots
+    shift, _ = jax.lax.scan(improve, start, length=steps, unroll=True)
+    outward, length = direction(point / (gaps + shift), point)
+    return outward, (shift - least**2) * length
 
 
 def direction(vector: jax.Array, otherwise: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -8,20 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.physics import stages
-from jaxrl.physics.stages import mjx
+from jaxrl.physics import implicit, stages
+from jaxrl.physics.layout import Layout
+from jaxrl.physics.quiet import mjx
 
 
-def step(m: mjx.Model, d: mjx.Data) -> tuple[mjx.Data, jax.Array, jax.Array]:
+def step(m: mjx.Model, d: mjx.Data, layout: Layout) -> tuple[mjx.Data, jax.Array, jax.Array]:
     """The next state, and the `qpos` and `qvel` that its derived fields describe."""
-    d = stages.forward(m, d)
+    d = stages.forward(m, d, layout)
     if m.opt.integrator == mjx.IntegratorType.RK4:
-        return _runge_kutta(m, d)
-    is_euler = m.opt.integrator == mjx.IntegratorType.EULER
-    return (mjx.euler if is_euler else mjx.implicit)(m, d), d.qpos, d.qvel
+        return _runge_kutta(m, d, layout)
+    if m.opt.integrator == mjx.IntegratorType.EULER:
+        return mjx.euler(m, d), d.qpos, d.qvel
+    undamped = stages.disable(m, mjx.DisableBit.EULERDAMP)
+    moved = mjx.euler(undamped, d.replace(qacc=implicit.acceleration(m, d, layout.mj)))
+    return moved.replace(qacc=d.qacc, qacc_warmstart=d.qacc), d.qpos, d.qvel
 
 
-def _runge_kutta(m: mjx.Model, start: mjx.Data) -> tuple[mjx.Data, jax.Array, jax.Array]:
+def _runge_kutta(
+    m: mjx.Model, start: mjx.Data, layout: Layout
+) -> tuple[mjx.Data, jax.Array, jax.Array]:
     """The classical fourth-order method, with rotations integrated as rotation vectors."""
     dt, undamped = m.opt.timestep, stages.disable(m, mjx.DisableBit.EULERDAMP)
 
@@ -33,7 +39,7 @@ def _runge_kutta(m: mjx.Model, start: mjx.Data) -> tuple[mjx.Data, jax.Array, ja
         speed, qacc, act_dot = (reach * rate for rate in rates)
         moved = advance(speed, qacc, act_dot)
         act = start.act + dt * act_dot  # only the last activation is clamped
-        d = stages.forward(m, start.replace(qpos=moved.qpos, qvel=moved.qvel, act=act))
+        d = stages.forward(m, start.replace(qpos=moved.qpos, qvel=moved.qvel, act=act), layout)
         rates = _rotation_rates(m, dt * speed, d.qvel), d.qacc, d.act_dot
         return rates, (rates, (d.qpos, d.qvel, d.qacc, d.actuator_force))
 
@@ -56,6 +62,8 @@ def _rotation_rates(m: mjx.Model, turned: jax.Array, qvel: jax.Array) -> jax.Arr
 
     @jax.vmap
     def rate(r: jax.Array, spin: jax.Array) -> jax.Array:
+        angle = jnp.sqrt(jnp.maximum(r @ r, 1))
+        r *= 1 - 2 * jnp.pi * jnp.round(angle / (2 * jnp.pi)) / angle  # the same turn, within pi
         # The factor is (1 - (x / 2) cot(x / 2)) / x^2 for the angle x, which cancels near zero.
         square = r @ r
         half = jnp.sqrt(jnp.maximum(square, 0.1)) / 2

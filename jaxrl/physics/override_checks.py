@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from jaxrl import messages
-from jaxrl.physics import constants, support
+from jaxrl.physics import constants, pairs
 from jaxrl.physics.model import TERRAIN, VARIABLE, path
 
 _BODY_POSES = ("body_pos", "body_quat")
@@ -84,7 +84,7 @@ def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, Any]:
             name == "body_ipos" and simple
         ),
         "every contact of this model is a <pair>, which has its own. Vary pair_friction": (
-            name == "geom_friction" and support.touches_only_in_listed_pairs(model)
+            name == "geom_friction" and pairs.are_all_listed(model)
         ),
         "the rest shapes of flexes depend on it": name in _BODY_POSES and model.nflex,
         "where a tendon wraps a geom, it holds the number of a site or a winding angle": (

@@ -10,7 +10,7 @@ from typing import Any
 import mujoco
 
 from jaxrl import devices, messages
-from jaxrl.physics import support, warp
+from jaxrl.physics import features, support, warp
 from jaxrl.physics.compiled import FusedEngine, MjxEngine
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
@@ -23,7 +23,7 @@ ENGINES: dict[str, type[Engine]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """What parity tests found of `fused` and `mjx` on a model. It replaces `support`'s caution."""
+    """What parity tests found of `fused` and `mjx` on a model. It stands in for `features`."""
 
     failure: str | None = None
 
@@ -39,10 +39,11 @@ def make_engine(name: str, model: Model, dtype: Any, verdict: Verdict | None = N
 
 def first_choice(model: mujoco.MjModel, dtype: Any, verdict: Verdict | None, platform: str) -> str:
     """The engine that `auto` tries before `native`."""
+    if _doubts(model, verdict):
+        return "native"
     if platform != "cpu":
         return "mjx"
-    agrees = not (verdict.failure if verdict else support.differences(model, dtype))
-    return "fused" if agrees and support.suits_fusion(model) else "native"
+    return "fused" if support.suits_fusion(model) else "native"
 
 
 def check(name: str, model: mujoco.MjModel, verdict: Verdict | None) -> None:
@@ -60,6 +61,11 @@ def _choose(model: Model, dtype: Any, verdict: Verdict | None, platform: str) ->
             return _build(name, model, dtype, verdict)
         except NotImplementedError as error:
             warnings.warn(f"{error} Using the native engine instead.", stacklevel=5)
+    elif platform != "cpu":
+        warnings.warn(
+            f"{_doubts(model.mj, verdict)}. Using the native engine instead, on the host's CPU.",
+            stacklevel=5,
+        )
     return _build("native", model, dtype, None)
 
 
@@ -72,11 +78,19 @@ def _build(name: str, model: Model, dtype: Any, verdict: Verdict | None) -> Engi
         reason = str(error).rstrip(".")
         raise NotImplementedError(f"The {name} engine cannot run this model: {reason}.") from error
     is_exact = name == "native" or (verdict and name != "warp")
-    differences = warp.differences if name == "warp" else support.differences
-    if not is_exact and (found := differences(model.mj, dtype)):
+    differences = warp.differences if name == "warp" else features.unverified
+    if not is_exact and (found := differences(model.mj)):
         warnings.warn(
-            f"The {name} engine differs from C MuJoCo on this model's {', '.join(found)}. "
+            f"The {name} engine may differ from C MuJoCo on this model's {', '.join(found)}. "
             "engine='native' does not.",
             stacklevel=5,
         )
     return engine
+
+
+def _doubts(model: mujoco.MjModel, verdict: Verdict | None) -> str | None:
+    """Why `fused` and `mjx` cannot be trusted with the model, if they cannot."""
+    if verdict:
+        return verdict.failure
+    found = ", ".join(features.unverified(model))
+    return f"Only C MuJoCo is known to be right on this model's {found}" if found else None

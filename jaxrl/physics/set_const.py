@@ -7,18 +7,19 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import quaternions
+from jaxrl.physics import linalg, quaternions
 from jaxrl.physics.data import Fields
-from jaxrl.physics.stages import mjx
+from jaxrl.physics.kinematics import kinematics
+from jaxrl.physics.quiet import mjx
 
 _ONLY_SLIDES = 2  # a value of `body_simple`
 
 
 def derive(m: mjx.Model, d: mjx.Data) -> Fields:
     """The model's constants, given data in the pose `qpos0`."""
-    for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.transmission, mjx.crb):
+    for stage in (kinematics, mjx.com_pos, mjx.tendon, mjx.transmission, mjx.crb):
         d = stage(m, d)
-    inverse = _invert(mjx.full_m(m, mjx.tendon_armature(m, d)))
+    inverse = linalg.solve(mjx.full_m(m, mjx.tendon_armature(m, d)), jnp.eye(m.nv))
 
     def mobility(jacobian: jax.Array) -> jax.Array:
         """The diagonal of J inv(M) J'."""
@@ -31,9 +32,9 @@ def derive(m: mjx.Model, d: mjx.Data) -> Fields:
     slides = m.body_simple == _ONLY_SLIDES
     point = 1 / jnp.maximum(m.body_mass, mujoco.mjMINVAL)
     return {
-        "actuator_acc0": _norm(d._impl.actuator_moment @ inverse),
+        "actuator_acc0": norm(d._impl.actuator_moment @ inverse),
         "body_invweight0": bodies.at[:, 0].set(jnp.where(slides, point, bodies[:, 0])),
-        "body_subtreemass": _subtrees(m) @ m.body_mass,
+        "body_subtreemass": subtrees(m) @ m.body_mass,
         "dof_invweight0": jnp.where(slides[m.dof_bodyid], point[m.dof_bodyid], dofs),
         "dof_M0": mjx.full_m(m, d)[np.diag_indices(m.nv)],
         "eq_data": _closed_loops(m, d),
@@ -42,17 +43,7 @@ def derive(m: mjx.Model, d: mjx.Data) -> Fields:
     }
 
 
-def _invert(matrix: jax.Array) -> jax.Array:
-    """Gauss-Jordan, for a positive definite matrix. Concurrent calls to LAPACK could deadlock."""
-    size = len(matrix)
-    both = jnp.hstack([matrix, jnp.eye(size)])
-    for i in reversed(range(size)):  # leaves first, so that a tree's zeros stay zeros for longest
-        row = both[i] / both[i, i]
-        both = jnp.where(np.arange(size)[:, None] == i, row, both - jnp.outer(both[:, i], row))
-    return both[:, size:]
-
-
-def _subtrees(m: mjx.Model) -> np.ndarray:
+def subtrees(m: mjx.Model | mujoco.MjModel) -> np.ndarray:
     """(nbody, nbody): ones where the column's body is in the row's subtree."""
     members = np.eye(m.nbody)
     for body in range(m.nbody - 1, 0, -1):
@@ -87,7 +78,7 @@ def _closed_loops(m: mjx.Model, d: mjx.Data) -> jax.Array:
     return data
 
 
-def _norm(rows: jax.Array) -> jax.Array:
+def norm(rows: jax.Array) -> jax.Array:
     """With a derivative of zero, not NaN, for a row of zeros."""
     square = jnp.sum(rows * rows, axis=-1)
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)

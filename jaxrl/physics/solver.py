@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.physics import linalg
 from jaxrl.physics.costs import Rows
+from jaxrl.physics.linalg import dot
 
 _MOST_STEPS = 50
 _MOST_PROBES = 20
@@ -26,6 +28,26 @@ class Problem(NamedTuple):
     constraints: tuple[Rows, ...]
 
 
+def solution(problem: Problem, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The minimising acceleration, (nv,), and the force of each row."""
+    acceleration = solve(problem, guess)
+    forces = [-rows.gradient(rows.residual(acceleration)).ravel() for rows in problem.constraints]
+    return acceleration, jnp.concatenate(forces)
+
+
+def solution_in_float64(problem: Problem, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`solution`, for constraints so stiff that float32 would lose the inertia beside them.
+
+    Low friction makes them so: a pyramid's edges stiffen with the inverse of its square.
+    """
+
+    def cast(tree: Any, dtype: Any) -> Any:
+        return jax.tree.map(lambda x: x if x.dtype == bool else x.astype(dtype), tree)
+
+    with jax.enable_x64():
+        return cast(solution(*cast((problem, guess), jnp.float64)), guess.dtype)
+
+
 @jax.custom_jvp
 def solve(problem: Problem, guess: jax.Array) -> jax.Array:
     """The minimising acceleration, (nv,), found from `guess`."""
@@ -34,10 +56,12 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
     def improve(carry: Any) -> Any:
         acceleration, steps, _ = carry
         direction, slope = _newton_step(problem, acceleration)
-        line = [(x, x.residual(acceleration), x.jacobian @ direction) for x in problem.constraints]
+        line = [
+            (x, x.residual(acceleration), dot(x.jacobian, direction)) for x in problem.constraints
+        ]
         crosses = jnp.array([rows.departs(*move) for rows, *move in line]).any()
         # A row on its threshold could switch for ever, over a step that is lost in rounding.
-        crosses &= -slope > rounding * (acceleration @ problem.mass @ acceleration)
+        crosses &= -slope > rounding * dot(dot(acceleration, problem.mass), acceleration)
         length = _line_search(line, slope, crosses)
         return acceleration + length * direction, steps + 1, crosses & (steps < _MOST_STEPS)
 
@@ -48,27 +72,22 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
 @solve.defjvp
 def _solve_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """At the minimum, a Newton step is zero, and its derivative is that of the minimum."""
-    minimum = solve(*primals)
-    _, tangent = jax.jvp(lambda p: _newton_step(p, minimum)[0], primals[:1], tangents[:1])
+    with jax.enable_x64(primals[1].dtype == jnp.float64):  # JAX calls this when the mode has ended
+        minimum = solve(*primals)
+        _, tangent = jax.jvp(lambda p: _newton_step(p, minimum)[0], primals[:1], tangents[:1])
     return minimum, tangent
-
-
-def solve_positive(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solves a positive definite system from the last row up, so a tree's zeros stay zeros."""
-    factor = jax.lax.linalg.cholesky(matrix[::-1, ::-1], symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((factor, True), vector[::-1])[::-1]
 
 
 def _newton_step(problem: Problem, acceleration: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The step, and the slope of the cost along it."""
-    gradient, hessian = problem.mass @ acceleration - problem.force, problem.mass
+    gradient, hessian = dot(problem.mass, acceleration) - problem.force, problem.mass
     for rows in problem.constraints:
         residual = rows.residual(acceleration)
         weighted = jax.vmap(rows.curve, (None, -1), -1)(residual, rows.jacobian)
         gradient += rows.generalised_gradient(residual, weighted)
-        hessian += jnp.einsum("...i,...j->ij", weighted, rows.jacobian)
-    direction = -solve_positive(hessian, gradient)
-    return direction, gradient @ direction
+        hessian += dot(jnp.moveaxis(weighted, -1, 0), rows.jacobian, residual.ndim)
+    direction = -linalg.solve(hessian, gradient)
+    return direction, dot(gradient, direction)
 
 
 def _line_search(

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import quaternions, support
+from jaxrl.physics import features, pairs, quaternions, support
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model, path
@@ -139,10 +139,13 @@ class WarpEngine(Engine):
         return {name: read(name) for name in DERIVED}
 
 
-def differences(model: mujoco.MjModel, dtype: Any) -> list[str]:
-    """Those of MJX's differences from C MuJoCo that MuJoCo Warp has too."""
-    found = support.differences(model, dtype)
-    return [feature for feature in found if feature.startswith(("contacts", "friction"))]
+def differences(model: mujoco.MjModel) -> list[str]:
+    """What the model has on which MuJoCo Warp is known to differ from C MuJoCo."""
+    geoms = pairs.colliding(model)
+    rubbing = geoms[model.geom_condim[geoms].max(axis=1) > 1]
+    friction = np.r_[model.geom_friction[rubbing, 0].ravel(), model.pair_friction[:, 0]]
+    ice = ["friction below 0.01"] if np.any(friction < 0.01) else []
+    return sorted(features.contacts(model) - features.VERIFIED) + ice
 
 
 class _Capacity:
@@ -153,13 +156,13 @@ class _Capacity:
     """
 
     def __init__(self, mj: mujoco.MjModel, m: Any) -> None:
-        pairs = m._impl.nxn_geom_pair_filtered
-        is_round = set(mj.geom_type[pairs].flat) <= support.ROUND_GEOMS and not mj.nflex
-        self._most = 2 * len(pairs) if is_round else sys.maxsize
+        geoms = m._impl.nxn_geom_pair_filtered
+        is_round = set(mj.geom_type[geoms].flat) <= support.ROUND_GEOMS and not mj.nflex
+        self._most = 2 * len(geoms) if is_round else sys.maxsize
         self._share = min(self._most, mj.nconmax if mj.nconmax > 0 else max(48, 2 * mj.nv))
         limits = mj.jnt_limited.sum() + mj.tendon_limited.sum()
         friction = np.count_nonzero(mj.dof_frictionloss) + np.count_nonzero(mj.tendon_frictionloss)
-        per_contact = max(m._impl.nmaxcondim, m._impl.nmaxpyramid) * support.has_contacts(mj)
+        per_contact = max(m._impl.nmaxcondim, m._impl.nmaxpyramid) * pairs.has_contacts(mj)
         rows = 6 * mj.neq + 2 * limits + friction + per_contact * self._share
         self.rows = int(mj.njmax if mj.njmax > 0 else rows)
 

@@ -209,6 +209,21 @@ def test_divergence_does_not_reach_a_gradient(bad):
     assert gradient == pytest.approx(-0.2)
 
 
+def test_grad_of_a_batch_whose_task_uses_cond():
+    class Lopsided(Reach):
+        def get_reward(self, physics):
+            return jax.lax.cond(physics.x > 0, jnp.sqrt, jnp.square, physics.x)
+
+    env = jaxrl.Environment(Point(), Lopsided())
+    state, _ = jax.vmap(env.reset)(keys(2))
+
+    def total(actions):
+        return jax.vmap(env.step)(state, actions)[1].reward.sum()
+
+    gradient = jax.grad(total)(jnp.array([[2.5], [-3.0]]))  # x is a tenth of the action
+    np.testing.assert_allclose(gradient[:, 0], [0.1 / (2 * 0.25**0.5), 0.1 * 2 * -0.3], rtol=1e-5)
+
+
 def test_a_start_that_is_not_finite_diverges_at_once():
     env = ENV.replace(task=Reach(spread=np.nan))
     state, first = env.reset(KEY)

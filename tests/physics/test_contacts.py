@@ -1,13 +1,13 @@
 """Contacts between two shapes in random poses, against C MuJoCo's."""
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
 
-from jaxrl.physics import contacts, support
-from jaxrl.physics.stages import mjx
+from jaxrl.physics import contacts, features
+from jaxrl.physics.layout import Layout, make_data
+from jaxrl.physics.quiet import mjx
 
 SIZES = {
     "plane": "1 1 1",
@@ -51,24 +51,27 @@ def deepest(contact):
 )
 def test_count_depth_position_and_frame(pair, tolerance):
     model, rng, rows = two(*pair.split("-")), np.random.default_rng(0), []
-    data = mujoco.MjData(model)
+    data, is_verified = mujoco.MjData(model), not features.unverified(model)
+    assert is_verified == (
+        pair not in ("capsule-cylinder", "capsule-ellipsoid", "sphere-ellipsoid")
+    )
     while len(rows) < 200:
         data.qpos = 0.08 * rng.normal(size=model.nq)
         mujoco.mj_normalizeQuat(model, data.qpos)
         mujoco.mj_forward(model, data)
-        if data.ncon and data.contact.dist.min() > -0.02:
+        if data.ncon and (is_verified or data.contact.dist.min() > -0.02):
             rows.append([np.copy(x) for x in (data.qpos, *deepest(data.contact))])
     poses, *expected = map(np.array, zip(*rows, strict=True))
-    m, blank = mjx.put_model(model), mjx.make_data(model)
+    m, blank = mjx.put_model(model), make_data(model)
+    layout = Layout.of(model, m, blank)
 
     def collide(qpos):
-        d = mjx.collision(m, mjx.kinematics(m, blank.replace(qpos=qpos)))
-        return deepest(contacts.refine(m, d)._impl.contact)
+        d = mjx.kinematics(m, layout.resize(blank).replace(qpos=qpos))
+        return deepest(contacts.collide(m, d, layout)._impl.contact)
 
     for ours, theirs in zip(jax.jit(jax.vmap(collide))(poses), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=tolerance)
-    assert pair == "capsule-cylinder" or not support.differences(model, jnp.float32)
 
 
-def test_other_pairs_are_named_as_differences():
-    assert support.differences(two("box", "capsule"), jnp.float32) == ["contacts (capsule-box)"]
+def test_other_pairs_are_named_as_unverified():
+    assert features.unverified(two("box", "capsule")) == ["capsule-box contacts"]

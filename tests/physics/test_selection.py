@@ -54,19 +54,42 @@ def test_files_and_names_that_are_wrong(tmp_path):
         MujocoPhysics.from_xml_string(arm(), engine="fuse")
 
 
-@pytest.mark.parametrize(
-    ("xml", "difference"),
-    [
-        (arm(extra='<equality><connect body1="lower" anchor="0.3 0 0"/></equality>'), "connect"),
-        (arm(joint='range="-10 10" margin="1"'), "margins"),
-        (SKITTLE.replace("0.3", "0.001"), "friction"),
-        (SKITTLE.replace("<worldbody>", '<option integrator="implicitfast"/><worldbody>'), "free"),
-    ],
+BOXED = arm().replace(
+    'type="capsule" fromto="0 0 0 0.3 0 0"', 'type="box" fromto="0 0 0 0.3 0 0"', 1
 )
-def test_auto_avoids_known_differences_and_a_named_engine_warns(xml, difference):
+TIGHT = '<tendon><fixed range="0 1" margin="2"><joint joint="elbow" coef="1"/></fixed></tendon>'
+
+
+@pytest.mark.parametrize(
+    ("xml", "feature"),
+    [
+        (arm(joint='range="-10 10" margin="1"'), "margins that overlap"),
+        (arm(extra=TIGHT), "margins that overlap"),
+        (arm(joint='range="-1 1" solimplimit="0.9 0.2"'), "solimp that decreases"),
+        (arm('iterations="2"'), "solver that stops early"),
+        (SKITTLE.replace("<freejoint/>", "<joint/>"), "bodies that only spin"),
+        (arm('solver="CG"'), "cg solver"),
+        (arm('noslip_iterations="2"'), "option noslip_iterations"),
+        (arm(extra='<option><flag override="enable"/></option>'), "override enabled"),
+        (arm(extra='<sensor><rangefinder site="hand"/></sensor>'), "rangefinder sensor"),
+        (arm(joint='stiffness="1 2"'), "jnt_stiffnesspoly"),
+        (
+            BOXED.replace("</mujoco>", '<option><flag filterparent="disable"/></option></mujoco>'),
+            "box",
+        ),
+    ],
+    ids=lambda x: "" if "<" in x else x,
+)
+def test_auto_takes_native_for_an_unverified_feature_on_every_platform(xml, feature, monkeypatch):
     assert MujocoPhysics.from_xml_string(xml).engine == "native"
-    with pytest.warns(UserWarning, match=f"differs from C MuJoCo .*{difference}"):
-        MujocoPhysics.from_xml_string(xml, "mjx")
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
+    with pytest.warns(UserWarning, match=f"{feature}.* native engine instead"):
+        assert MujocoPhysics.from_xml_string(xml).engine == "native"
+
+
+def test_a_named_engine_warns_of_an_unverified_feature():
+    with pytest.warns(UserWarning, match="may differ from C MuJoCo .*margins that overlap"):
+        MujocoPhysics.from_xml_string(arm(joint='range="-10 10" margin="1"'), "mjx")
 
 
 def test_any_failure_in_mjx_is_a_refusal():

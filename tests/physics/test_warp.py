@@ -106,12 +106,12 @@ def test_nothing_is_printed_to_standard_output(tmp_path):
     ids=["friction", "shapes"],
 )
 def test_known_differences_warn(xml, difference):
-    with pytest.warns(UserWarning, match=f"warp engine differs .*{difference}"):
+    with pytest.warns(UserWarning, match=f"warp engine may differ .*{difference}"):
         MujocoPhysics.from_xml_string(xml, "warp")
 
 
 @runs_warp
-@pytest.mark.filterwarnings("error:The warp engine differs")
+@pytest.mark.filterwarnings("error:The warp engine may differ")
 @pytest.mark.parametrize(
     "xml",
     [
