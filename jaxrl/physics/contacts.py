@@ -72,11 +72,11 @@ def _capsule_on_plane(plane: Geom, capsule: Geom, slot: _Slot) -> Touch:
     so a humanoid that lands on an upright shin would slide differently.
     """
     normal = plane.axis
-    lean = capsule.axis - normal * (normal @ capsule.axis)
-    upright = jnp.where(jnp.abs(normal[0]) < 0.5, jnp.eye(3)[0], jnp.eye(3)[2])
-    tangent, _ = geometry.direction(
-        lean, geometry.direction(upright - normal * (normal @ upright), upright)[0]
-    )
+    tangent = jnp.eye(3)[1]
+    for guide in (jnp.eye(3)[0], capsule.axis):  # the last that is not along the normal
+        lean = jnp.cross(normal, jnp.cross(guide, normal))
+        leans = lean @ lean > (8 * jnp.finfo(lean.dtype).eps) ** 2
+        tangent = jnp.where(leans, lean / jnp.sqrt(jnp.where(leans, lean @ lean, 1)), tangent)
     return slot.touch._replace(frame=jnp.stack([normal, tangent, jnp.cross(normal, tangent)]))
 
 

@@ -36,6 +36,27 @@ def deepest(contact):
     return (contact.dist < 0).sum(), contact.dist[i], contact.pos[i], contact.frame[i].ravel()
 
 
+def assert_same_contacts(pair, tolerance, least, most=0):
+    model, rng, rows = two(*pair.split("-")), np.random.default_rng(0), []
+    data = mujoco.MjData(model)
+    while len(rows) < 200:
+        data.qpos = 0.08 * rng.normal(size=model.nq)
+        mujoco.mj_normalizeQuat(model, data.qpos)
+        mujoco.mj_forward(model, data)
+        if data.ncon and least < data.contact.dist.min() < most:
+            rows.append([np.copy(x) for x in (data.qpos, *deepest(data.contact))])
+    poses, *expected = map(np.array, zip(*rows, strict=True))
+    m, blank = mjx.put_model(model), make_data(model)
+    layout = Layout.of(model, m, blank)
+
+    def collide(qpos):
+        d = mjx.kinematics(m, layout.resize(blank).replace(qpos=qpos))
+        return deepest(contacts.collide(m, d, layout)._impl.contact)
+
+    for ours, theirs in zip(jax.jit(jax.vmap(collide))(poses), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
 @pytest.mark.parametrize(
     ("pair", "tolerance"),
     [
@@ -50,28 +71,14 @@ def deepest(contact):
     ],
 )
 def test_count_depth_position_and_frame(pair, tolerance):
-    model, rng, rows = two(*pair.split("-")), np.random.default_rng(0), []
-    data, is_verified = mujoco.MjData(model), not features.unverified(model)
-    assert is_verified == (
-        pair not in ("capsule-cylinder", "capsule-ellipsoid", "sphere-ellipsoid")
-    )
-    while len(rows) < 200:
-        data.qpos = 0.08 * rng.normal(size=model.nq)
-        mujoco.mj_normalizeQuat(model, data.qpos)
-        mujoco.mj_forward(model, data)
-        if data.ncon and (is_verified or data.contact.dist.min() > -0.02):
-            rows.append([np.copy(x) for x in (data.qpos, *deepest(data.contact))])
-    poses, *expected = map(np.array, zip(*rows, strict=True))
-    m, blank = mjx.put_model(model), make_data(model)
-    layout = Layout.of(model, m, blank)
-
-    def collide(qpos):
-        d = mjx.kinematics(m, layout.resize(blank).replace(qpos=qpos))
-        return deepest(contacts.collide(m, d, layout)._impl.contact)
-
-    for ours, theirs in zip(jax.jit(jax.vmap(collide))(poses), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+    assert_same_contacts(pair, tolerance, least=-0.02)
 
 
-def test_other_pairs_are_named_as_unverified():
-    assert features.unverified(two("box", "capsule")) == ["capsule-box contacts"]
+def test_a_sphere_whose_centre_is_inside_a_cylinder():
+    with jax.enable_x64():
+        assert_same_contacts("sphere-cylinder", 1e-9, least=-1, most=-0.07)
+
+
+@pytest.mark.parametrize("pair", ["capsule-box", "capsule-ellipsoid", "sphere-ellipsoid"])
+def test_pairs_that_differ_when_deep_are_unverified(pair):
+    assert features.unverified(two(*pair.split("-"))) == [f"{pair} contacts"]

@@ -161,6 +161,15 @@ def test_capsules_that_are_parallel_or_cross():
     assert_close(step_errors(physics, model, {"qpos": qpos}), 1e-3)
 
 
+def test_a_capsule_upright_on_a_slope():
+    physics, model = on_auto(
+        '<mujoco><worldbody><body euler="25 35 0"><geom type="plane" size="1 1 1"/>'
+        '<body pos="0 0 0.149"><joint type="slide"/><joint type="slide" axis="1 2 0"/>'
+        '<geom type="capsule" size="0.05 0.1" euler="0 0 50"/></body></body></worldbody></mujoco>'
+    )
+    assert_close(step_errors(physics, model, {"qvel": np.float32([[-1, 0], [-0.1, 0.01]])}), 1e-4)
+
+
 def test_a_mocap_body_touches_no_floor_and_carries_its_children():
     physics, model = on_auto(HAND)
     pose = {"mocap_pos": [[1, 2, 0.03]], "mocap_quat": [[0.96, 0, 0.28, 0]]}
