@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxrl.batch.schema import RowError
 from jaxrl.inputs import columns as named
 from jaxrl.inputs import containers, matching
 from jaxrl.inputs.columns import VECTOR, Column, Columns
 from jaxrl.inputs.signature import Signature
+from jaxrl.tables.errors import RowError
 
 __all__ = ["SelectColumns", "Standardize"]
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.batch import episodes, schema
+from jaxrl.batch import continuity, episodes, schema
 
 
 def join(parts: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
@@ -25,7 +26,7 @@ def join(parts: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, dict[str, A
         _check_alike(firsts.setdefault(piece.policy, piece), piece)
 
     tables: dict[str, list[Any]] = {policy: [] for part in parts for policy in part}
-    for piece, columns in zip(pieces, _with_distinct_ids(pieces), strict=True):
+    for piece, columns in zip(pieces, _kept_apart(pieces), strict=True):
         tables[str(piece.policy)].append(columns)
     return {
         policy: jax.tree.map(lambda *x: jnp.concatenate(x), *own) if own else {}
@@ -59,12 +60,72 @@ def _check_alike(first: episodes.Piece, piece: episodes.Piece) -> None:
         raise ValueError(f"Batch {piece.part} {found} batch {first.part}.")
 
 
-def _with_distinct_ids(pieces: Sequence[episodes.Piece]) -> list[Mapping[str, Any]]:
-    names = ("eps_id", "t", "agent_index", *schema.ENDS)
-    keys = [{name: p.columns[name] for name in names if name in p.columns} for p in pieces]
-    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(keys))
-    if is_traced or not pieces or not all("eps_id" in columns for columns in keys):
+def _kept_apart(pieces: Sequence[episodes.Piece]) -> list[Mapping[str, Any]]:
+    """The pieces' columns, in which no two episodes have one id or run together."""
+    if len({piece.part for piece in pieces}) < 2:
         return [piece.columns for piece in pieces]
-    host = [p._replace(columns=x) for p, x in zip(pieces, jax.device_get(keys), strict=True)]
-    ids = np.split(episodes.Index.of(host).ids, np.cumsum([piece.size for piece in pieces]))
-    return [{**p.columns, "eps_id": new} for p, new in zip(pieces, ids, strict=False)]
+    if all("eps_id" in piece.columns for piece in pieces):
+        return _on_host(_distinct_ids, "eps_id", pieces)
+    ends = [name for name in schema.ENDS if all(name in piece.columns for piece in pieces)]
+    if ends and not any({"eps_id", "t"} & piece.columns.keys() for piece in pieces):
+        return _on_host(functools.partial(_check_seams, ends[0]), ends[0], pieces)
+    return [piece.columns for piece in pieces]
+
+
+def _on_host(
+    function: Callable[[list[episodes.Piece]], Sequence[np.ndarray]],
+    name: str,
+    pieces: Sequence[episodes.Piece],
+) -> list[Mapping[str, Any]]:
+    """The pieces' columns, with the column `name` from `function`. It works under `jit` too."""
+    names = ("eps_id", "t", "agent_index", *schema.ENDS)
+    keys = [{x: piece.columns[x] for x in names if x in piece.columns} for piece in pieces]
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(keys))
+    for own, piece in zip(keys, pieces, strict=True):
+        seen = {
+            x: piece.columns[x]
+            for x in ("obs", "new_obs")
+            if "new_obs" in piece.columns and x in piece.columns
+        }
+        if is_traced or not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(seen)):
+            own |= {x: continuity.excerpt(column) for x, column in seen.items()}
+    outlines = [piece._replace(columns={}) for piece in pieces]
+
+    def call(keys: list[dict[str, Any]]) -> list[np.ndarray]:
+        keys = jax.tree.map(np.asarray, keys)
+        results = function([p._replace(columns=x) for p, x in zip(outlines, keys, strict=True)])
+        return [x.astype(own[name].dtype) for x, own in zip(results, keys, strict=True)]
+
+    if is_traced:
+        kinds = [jax.ShapeDtypeStruct(own[name].shape, own[name].dtype) for own in keys]
+        results = jax.pure_callback(
+            call, kinds, jax.lax.stop_gradient(keys), vmap_method="sequential"
+        )
+    else:
+        results = call(keys)
+    return [{**piece.columns, name: x} for piece, x in zip(pieces, results, strict=True)]
+
+
+def _distinct_ids(pieces: list[episodes.Piece]) -> Sequence[np.ndarray]:
+    ids = episodes.Index.of(pieces, splits_overlaps=True).ids
+    return np.split(ids, np.cumsum([piece.size for piece in pieces]))[:-1]
+
+
+def _check_seams(name: str, pieces: list[episodes.Piece]) -> Sequence[np.ndarray]:
+    """With only ends to go by, an unfinished episode would run into the next batch's first."""
+    for policy in {piece.policy for piece in pieces}:
+        if len(own := [x for x in pieces if x.policy == policy and x.size]) < 2:
+            continue
+        sizes = [piece.size for piece in own]
+        is_open = ~np.concatenate([episodes.ended(piece.columns, piece.size) for piece in own])
+        last = np.cumsum(sizes) - 1
+        followed = np.setdiff1d(np.flatnonzero(is_open), last)
+        chain = continuity.Chain([piece.columns for piece in own], sizes, followed)
+        is_doubtful = is_open[last[:-1]] & (chain.links(last[:-1], last[:-1] + 1) < 1)
+        if is_doubtful.any() and not chain.is_shuffled:
+            raise ValueError(
+                f"Batch {own[is_doubtful.argmax()].part} stops within an episode, and nothing says "
+                "whether the next one continues it. Add a column eps_id or t, or mark its last row "
+                "in truncateds."
+            )
+    return [piece.columns[name] for piece in pieces]

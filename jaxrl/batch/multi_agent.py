@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxrl import messages
-from jaxrl.batch import episodes, sample, schema
+from jaxrl.batch import runs, sample, schema
 from jaxrl.batch.sample import SampleBatch
 
 
@@ -57,7 +57,7 @@ class MultiAgentBatch:
         """These steps, and then those of the others. See `concat_samples`."""
         parts = self, *others
         joined = sample.join([by_policy(part) for part in parts])
-        batches = {policy: SampleBatch._of_trees(columns) for policy, columns in joined.items()}
+        batches = {policy: SampleBatch._of_trees(*table) for policy, table in joined.items()}
         return type(self)(batches, sum(part.env_steps() for part in parts))
 
     def slice(self, start: int, end: int) -> Self:
@@ -114,8 +114,8 @@ def concat_samples(
 ) -> SampleBatch | MultiAgentBatch:
     """The rows of all the batches, in order. It is a `MultiAgentBatch` if any of them is.
 
-    An episode may go on from one batch to the next. If a later batch starts an id again, it is
-    another episode, and gets an unused id. Under `jit`, ids stay as they are.
+    An episode may go on from one batch to the next. If a later batch's rows cannot continue the
+    episode with their id, they are another, and get an unused id.
     """
     batches = list(samples)
     singles = [batch for batch in batches if isinstance(batch, SampleBatch)]
@@ -136,12 +136,12 @@ class _Steps:
     """A batch's steps of the environment, numbered episode by episode and in order of `t`."""
 
     def __init__(self, batch: MultiAgentBatch) -> None:
-        self._rows = {k: jax.device_get(x.flatten()) for k, x in batch.policy_batches.items()}
+        self._rows = {k: jax.device_get(x._reshaped()) for k, x in batch.policy_batches.items()}
         ids, t = (
             np.concatenate([np.zeros(0, int), *(rows[name] for rows in self._rows.values())])
             for name in ("eps_id", "t")
         )
-        pairs = np.column_stack([episodes.by_first_row(ids), t])
+        pairs = np.column_stack([runs.by_first_row(ids), t])
         steps, numbers = np.unique(pairs, axis=0, return_inverse=True)
         self.episodes = steps[:, 0]
         ends = np.cumsum([rows.count for rows in self._rows.values()], dtype=int)

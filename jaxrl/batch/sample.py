@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
+import types
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import messages
-from jaxrl.batch import concat, episodes, schema
+from jaxrl.batch import arrays, concat, episodes, labels, runs, schema
+from jaxrl.batch.labels import Labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,23 +23,25 @@ if TYPE_CHECKING:
 
 @jax.tree_util.register_pytree_with_keys_class
 class SampleBatch:
-    """Immutable columns of equal length. A column is an array, or a mapping of them.
+    """Immutable columns of equal length. A column is an array, or a mapping or tuple of them.
 
     The leading axes are `[rows]` for a table, and `[num_envs, num_steps]` for a rollout.
     Whatever selects or joins rows counts them as `flatten` does, and gives a table.
     """
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
-        self._hold({name: _as_column(name, column) for name, column in columns.items()})
+    def __init__(
+        self, columns: Mapping[str, Any], labels: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        self._hold(arrays.as_columns(columns), labels or {})
 
     @classmethod
-    def _of_trees(cls, columns: Mapping[str, Any]) -> Self:
-        """From pytrees of JAX arrays. Unlike the constructor, it never takes a tuple for rows."""
+    def _of_trees(cls, columns: Mapping[str, Any], labels: Labels | None = None) -> Self:
+        """From pytrees of JAX arrays. Unlike the constructor, it never takes a list for rows."""
         batch = object.__new__(cls)
-        batch._hold(columns)
+        batch._hold(columns, labels or {})
         return batch
 
-    def _hold(self, columns: Mapping[str, Any]) -> None:
+    def _hold(self, columns: Mapping[str, Any], words: Mapping[str, Sequence[str]]) -> None:
         self._columns = dict(sorted(columns.items()))
         shape, first = self.shape, self._measure()[0]
         for path, leaf in jax.tree.leaves_with_path(self._columns):
@@ -49,6 +53,12 @@ class SampleBatch:
                     f"Columns must have the same length, but {name!r} has shape {leaf.shape} "
                     f"and {first!r} has {shape}.{note}"
                 )
+        self._labels = labels.check(words, self._columns)
+
+    @property
+    def labels(self) -> Labels:
+        """For each cell that a table gave as text, such as "actions": the label of 0, 1, ..."""
+        return types.MappingProxyType(self._labels)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,19 +71,26 @@ class SampleBatch:
         return int(np.prod(self.shape))
 
     def flatten(self) -> Self:
-        """The same rows on one leading axis. Each environment's rows stay together."""
-        rank, count = len(self.shape), self.count
-        return jax.tree.map(lambda x: x.reshape(count, *x.shape[rank:]), self)
+        """The same rows on one leading axis. Each environment's rows stay together.
+
+        If only `t` or ends mark one agent's episodes, it adds `eps_id`, lest two run together.
+        """
+        names, rows = self._columns.keys(), self._reshaped()
+        if len(self.shape) > 1 and names & {"t", *schema.ENDS} and not names & {*schema.IDS}:
+            return rows.replace(eps_id=self._first_rows())
+        return rows
 
     def replace(self, **columns: Any) -> Self:
         """A batch with these columns changed or added, and without those that are None."""
-        merged = self._columns | {k: _as_column(k, x) for k, x in columns.items()}
-        return self._of_trees({k: x for k, x in merged.items() if x is not None})
+        length = self.shape[0] if self._columns.keys() - columns.keys() else None
+        merged = self._columns | arrays.as_columns(columns, length)
+        kept = {x: own for x, own in self._labels.items() if labels.column_of(x) not in columns}
+        return self._of_trees({k: x for k, x in merged.items() if x is not None}, kept)
 
     def concat(self, *others: SampleBatch) -> Self:
         """These rows, and then those of the others. See `concat_samples`."""
         batches: list[SampleBatch] = [self, *others]
-        return self._of_trees(join([{"": batch} for batch in batches])[""])
+        return self._of_trees(*join([{"": batch} for batch in batches])[""])
 
     def slice(self, start: int, end: int) -> Self:
         """The same as `batch[start:end]`."""
@@ -89,7 +106,7 @@ class SampleBatch:
 
     def split_by_episode(self) -> list[Self]:
         """A batch for each episode, in order of appearance, with its rows in order of `t`."""
-        numbers = episodes.by_first_row(episodes.label(self._columns, self.shape))
+        numbers = runs.by_first_row(episodes.label(self._columns, self.shape))
         order = np.lexsort((np.ravel(self.get("t", numbers)), numbers))
         host, sizes = jax.device_get(self.flatten()), np.bincount(numbers)
         return [jax.device_put(host[rows]) for rows in np.split(order, sizes.cumsum())[:-1]]
@@ -114,21 +131,33 @@ class SampleBatch:
 
     def to_arrow(self) -> pa.Table:
         """A column for each column: arrays as lists of fixed size, and mappings as structs."""
-        return _tables().to_arrow(self.flatten()._columns)
+        return _tables().to_arrow(self.flatten()._columns, self._labels)
 
     def to_pandas(self) -> pd.DataFrame:
         """A column for each number: `obs_0`, `obs_1`, or `obs/position_0` within a mapping."""
-        return _tables().to_pandas(self.flatten()._columns)
+        return _tables().to_pandas(self.flatten()._columns, self._labels)
 
     @classmethod
-    def from_arrow(cls, table: pa.Table, columns: Mapping[str, Any] | None = None) -> Self:
-        """From either of those layouts. `columns` maps other names, as in `read_batch`."""
-        return cls(_tables().from_arrow(table, columns or {}))
+    def from_arrow(
+        cls,
+        table: pa.Table,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        labels: Mapping[str, Sequence[str]] | None = None,
+    ) -> Self:
+        """From either of those layouts. `columns` and `labels` are as in `read_batch`."""
+        return cls(*_tables().from_arrow(table, columns or {}, labels or {}))
 
     @classmethod
-    def from_pandas(cls, frame: pd.DataFrame, columns: Mapping[str, Any] | None = None) -> Self:
-        """From either of those layouts. `columns` maps other names, as in `read_batch`."""
-        return cls(_tables().from_pandas(frame, columns or {}))
+    def from_pandas(
+        cls,
+        frame: pd.DataFrame,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        labels: Mapping[str, Sequence[str]] | None = None,
+    ) -> Self:
+        """From either of those layouts. `columns` and `labels` are as in `read_batch`."""
+        return cls(*_tables().from_pandas(frame, columns or {}, labels or {}))
 
     def keys(self) -> KeysView[str]:
         return self._columns.keys()
@@ -168,6 +197,15 @@ class SampleBatch:
     def __repr__(self) -> str:
         return f"SampleBatch({', '.join(self._columns)})"
 
+    def _reshaped(self) -> Self:
+        rank, count = len(self.shape), self.count
+        return jax.tree.map(lambda x: x.reshape(count, *x.shape[rank:]), self)
+
+    def _first_rows(self) -> jax.Array:
+        """For each flattened row, its episode's first row, as columns other than `eps_id` tell."""
+        starts = episodes.starts(self._columns, self.shape, jnp)
+        return jax.lax.cummax(jnp.where(starts, jnp.arange(self.count, dtype=jnp.int32), 0))
+
     def _measure(self) -> tuple[str, tuple[int, ...]]:
         """The column that decides the batch's shape, and that shape."""
         for name in (*schema.SCALARS, *self._columns):
@@ -175,14 +213,14 @@ class SampleBatch:
                 return name, leaf.shape if name in schema.SCALARS else leaf.shape[:1]
         return "", (0,)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
-        key = jax.tree_util.DictKey
-        return [(key(name), column) for name, column in self._columns.items()], tuple(self._columns)
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+        children = [(jax.tree_util.DictKey(name), x) for name, x in self._columns.items()]
+        return children, (tuple(self._columns), tuple(self._labels.items()))
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], columns: Any) -> Self:
+    def tree_unflatten(cls, static: Any, columns: Any) -> Self:
         batch = object.__new__(cls)
-        batch._columns = dict(zip(names, columns, strict=True))
+        batch._columns, batch._labels = dict(zip(static[0], columns, strict=True)), dict(static[1])
         return batch
 
 
@@ -192,42 +230,32 @@ def cut(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, dict[str, Any]]:
-    """For each policy, the columns of all parts end to end."""
+def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, tuple[dict[str, Any], Labels]]:
+    """For each policy, the columns of all parts end to end, and their labels."""
+    batches = [x for part in parts for x in part.values() if x.keys()]
     for number, part in enumerate(parts):
         if any(len(x.shape) > 1 and "eps_id" not in x and "t" not in x for x in part.values()):
             raise ValueError(
                 f"Batch {number} has two leading axes and no eps_id or t, so its episodes would "
                 "run together. Add one of those columns, or flatten it first."
             )
-    return concat.join([{k: x.flatten()._columns for k, x in part.items()} for part in parts])
+    is_unnamed = all("t" in x and not x.keys() & {*schema.IDS} for x in batches)
+    needs_ids = is_unnamed and any(len(x.shape) > 1 for x in batches)
+    united = {
+        policy: labels.unite([x[policy].labels for x in parts if policy in x and x[policy].keys()])
+        for part in parts
+        for policy in part
+    }
+
+    def table(policy: str, batch: SampleBatch) -> dict[str, Any]:
+        ids = {"eps_id": batch._first_rows()} if needs_ids and batch.keys() else {}
+        return labels.renumber(batch._reshaped()._columns | ids, batch.labels, united[policy])
+
+    joined = concat.join([{k: table(k, x) for k, x in part.items()} for part in parts])
+    return {policy: (columns, united[policy]) for policy, columns in joined.items()}
 
 
 def _tables() -> Any:
-    from jaxrl.batch import tables  # pandas and Arrow take a while to import
+    from jaxrl.batch import conversion  # pandas and Arrow take a while to import
 
-    return tables
-
-
-def _as_column(name: str, column: Any) -> Any:
-    def convert(values: Any) -> jax.Array:
-        if isinstance(values, jax.Array):
-            return values
-        if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
-            raise ValueError(f"The column {name!r} is a list of mappings. Give a mapping of lists.")
-        if any(isinstance(value, jax.Array) for value in jax.tree.leaves(values)):
-            return jnp.asarray(values)
-        try:
-            host = np.asarray(values)
-            array = jnp.asarray(host)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"The column {name!r} is not an array of numbers: {error}") from error
-        is_exact = host.dtype.kind in "iu" or name in ("eps_id", "t")
-        if is_exact and not np.array_equal(host.astype(array.dtype), host):
-            raise ValueError(
-                f"The column {name!r} has integers that do not fit {array.dtype}. If they are "
-                "ids, renumber them with `np.unique(ids, return_inverse=True)[1]`."
-            )
-        return array
-
-    return jax.tree.map(convert, column, is_leaf=lambda values: isinstance(values, list | tuple))
+    return conversion

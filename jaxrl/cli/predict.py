@@ -20,6 +20,7 @@ from jaxrl.cli.common import (
     refuse_to_replace,
     reporting,
 )
+from jaxrl.cli.labels import Labels, parse
 
 
 def command(
@@ -32,6 +33,7 @@ def command(
         list[str] | None,
         typer.Option(help="Columns to pass through. Repeat it, or put commas between them."),
     ] = None,
+    labels: Labels = None,
     sample: Annotated[
         bool, typer.Option("--sample", help="Sample each action, and do not take the mode.")
     ] = False,
@@ -63,6 +65,7 @@ def command(
             log_prob,
             keep or (),
             lambda share: bar.update(task, completed=share),
+            parse(labels),
         )
     if as_json:
         paths = {"policy": str(policy), "input": str(source), "out": str(out)}

@@ -1,24 +1,15 @@
-"""Named columns, which are read only if they are needed, and the arrays that they spell out.
-
-An array called `position` is one column of that name, or a column for each of its cells:
-`position_0` or `position[0]`. Case and padding do not matter. In logs, `obs/` comes first.
-"""
+"""Named columns, which are read only if they are needed, and the arrays that they spell out."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
+from jaxrl.tables import headers
 
 VECTOR = "__value__"
 """Ray's name for a column that holds whole observations."""
-
-_MOST_LISTED = 20
 
 
 class Column(NamedTuple):
@@ -31,11 +22,8 @@ class Column(NamedTuple):
 Columns = dict[str, Column]
 
 
-class Found(NamedTuple):
-    """The headers of an array. `shape` is None for one column that holds it whole."""
-
-    headers: tuple[str, ...]
-    shape: tuple[int, ...] | None
+class Found(headers.Found):
+    """The headers of an array among some `Columns`."""
 
     def read(self, columns: Columns, dtype: Any = None) -> Any:
         arrays = [columns[header].read() for header in self.headers]
@@ -53,68 +41,19 @@ def join(arrays: Sequence[Any], dtype: Any = None) -> Any:
     return arrays[0].__array_namespace__().concatenate(planes, dtype=dtype).T
 
 
-def cell_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    return ["_".join([name, *map(str, place)]) for place in np.ndindex(shape)]
-
-
-def plain(header: str) -> str:
-    """The one spelling of all that mean the same."""
-    return re.sub(
-        r"\[([\d, ]+)\]$",
-        lambda index: "".join(f"_{x}" for x in re.findall(r"\d+", index[1])),
-        header.strip().casefold(),
-    )
-
-
-def listed(headers: Iterable[str]) -> str:
-    names = [repr(header) for header in headers]
-    return ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED) or "none"
-
-
-def missing(name: str, headers: Iterable[str]) -> ValueError:
-    return ValueError(f"There is no column {name!r}. The columns are: {listed(headers)}.")
+def find(name: str, names: tuple[str, ...]) -> Found | None:
+    """An observation's array. Logs put `obs/` before its name, and that spelling comes first."""
+    found = headers.find(f"obs/{name}", names) or headers.find(name, names)
+    return Found(*found) if found else None
 
 
 def require(name: str, columns: Columns) -> Found:
     if name in columns:
-        if rival := find(f"obs/{name}", tuple(columns)):  # which a policy would prefer
+        if rival := headers.find(f"obs/{name}", tuple(columns)):  # which a policy would prefer
             raise ValueError(
-                f"The columns {listed([name, *rival.headers])} could each be {name!r}."
+                f"The columns {headers.listed([name, *rival.headers])} could each be {name!r}."
             )
         return Found((name,), None)
     if found := find(name, tuple(columns)):
         return found
-    raise missing(name, columns)
-
-
-@functools.lru_cache(1024)
-def find(name: str, headers: tuple[str, ...]) -> Found | None:
-    for stem in (f"obs/{name}", name):
-        pattern = re.compile(re.escape(plain(stem)) + r"(\[\]|(?:_\d+)*)")
-        places: dict[tuple[int, ...], list[str]] = {}
-        for header in headers:
-            if match := pattern.fullmatch(plain(header)):
-                places.setdefault(tuple(map(int, re.findall(r"\d+", match[1]))), []).append(header)
-        if () in places:
-            return Found((_choose(stem, places[()]),), None)
-        if places:
-            return _grid(stem, places, headers)
-    return None
-
-
-def _grid(name: str, places: dict[tuple[int, ...], list[str]], headers: Iterable[str]) -> Found:
-    rank = min(map(len, places))
-    shape = tuple(max(x) + 1 for x in zip(*(x for x in places if len(x) == rank), strict=True))
-    chosen = []
-    for place in itertools.product(*(range(min(x, len(places) + 1)) for x in shape)):
-        cell = "_".join([name, *map(str, place)])
-        if place not in places:
-            raise missing(cell, headers)
-        chosen.append(_choose(cell, places[place]))
-    return Found(tuple(chosen), shape)
-
-
-def _choose(name: str, headers: list[str]) -> str:
-    if name not in headers and len(headers) > 1:
-        raise ValueError(f"The columns {listed(headers)} could each be {name!r}.")
-    return name if name in headers else headers[0]
+    raise headers.missing(name, columns)

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxrl.inputs import columns as named
-from jaxrl.inputs import values
+from jaxrl.inputs import features
 from jaxrl.inputs.columns import VECTOR, Column, Columns
+from jaxrl.tables import arrow, headers
 
 Outputs = dict[str, np.ndarray]
 """`action` [rows, ...] and perhaps `action_logp` [rows]."""
@@ -55,20 +55,20 @@ class Rows(abc.ABC):
 
     def positions(self, keep: Iterable[Any]) -> list[int]:
         """Of the entries with these names."""
-        headers, positions = [name for name, _ in self._entries], []
+        names, positions = [name for name, _ in self._entries], []
         for name in map(str, keep):
-            found = [i for i, x in enumerate(headers) if x == name] or [
-                i for i, x in enumerate(headers) if named.plain(x) == named.plain(name)
+            found = [i for i, x in enumerate(names) if x == name] or [
+                i for i, x in enumerate(names) if headers.plain(x) == headers.plain(name)
             ]
             if not found:
-                raise named.missing(name, headers)
+                raise headers.missing(name, names)
             if len(found) > 1:
                 _refuse_twins(name)
             positions += found
         return list(dict.fromkeys(positions))
 
     def _read(self, name: str, column: Any, rows: slice) -> np.ndarray:
-        return values.read(name, column[rows])
+        return features.read(name, column[rows])
 
 
 class Array(Rows):
@@ -139,7 +139,8 @@ class Frame(Rows):
 
 class Table(Rows):
     def __init__(self, data: pa.Table | pa.RecordBatch) -> None:
-        super().__init__(data, data.num_rows, zip(data.column_names, data.columns, strict=True))
+        columns = arrow.defused(pa.table(data)).columns
+        super().__init__(data, data.num_rows, zip(data.column_names, columns, strict=True))
 
     def result(self, outputs: Outputs, kept: Sequence[int]) -> Any:
         flat = {name: pa.array(column) for name, column in _flat(outputs).items()}

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.batch.schema import refuse
 from jaxrl.inputs import columns as named
 from jaxrl.inputs.columns import VECTOR, Columns, Found
 from jaxrl.inputs.signature import Part, Signature
+from jaxrl.tables.errors import refuse
+from jaxrl.tables.headers import listed, missing, plain
 
 
 def observe(columns: Columns, signature: Signature) -> list[Any]:
@@ -75,11 +76,11 @@ def _by_name(columns: Columns, signature: Signature, dtype: Any) -> list[Any]:
                 found[part] = place
                 cells = len(place.headers)
                 if place.shape and len(place.shape) == 1 and cells < math.prod(part.shape or ()):
-                    raise named.missing(f"{part.name}_{cells}", headers)
+                    raise missing(f"{part.name}_{cells}", headers)
     except ValueError as error:
         raise _Unmatched(error, is_partial=True) from None
     if absent := [part.name for part in wanted if part not in found]:
-        raise _Unmatched(named.missing(absent[0], headers), is_partial=bool(found))
+        raise _Unmatched(missing(absent[0], headers), is_partial=bool(found))
     used = [header for place in found.values() for header in place.headers]
     if len(set(used)) < len(used):
         raise ValueError(f"The column {max(used, key=used.count)!r} could be two of {signature}.")
@@ -102,10 +103,10 @@ def _vector(headers: tuple[str, ...]) -> Found | None:
 def _check_order(headers: Sequence[str], arrays: Sequence[Any], signature: Signature) -> None:
     if not signature.is_named or not len(arrays[0]):
         return
-    features = [named.plain(name) for name in signature.features()]
+    features = [plain(name) for name in signature.features()]
     starts = itertools.accumulate((math.prod(x.shape[1:]) for x in arrays), initial=0)
     for header, start in zip(headers, starts, strict=False):
-        for name in {named.plain(header), named.plain(f"{header}_0")} & set(features):
+        for name in {plain(header), plain(f"{header}_0")} & set(features):
             if features.index(name) != start:
                 raise ValueError(
                     f"{header!r} is selected as number {start} of the observation, and the policy "
@@ -128,7 +129,7 @@ def _fit(array: Any, headers: Sequence[str], part: Part) -> Any:
         return array
     given, wanted = ([size for size in x if size != 1] for x in (array.shape[1:], part.shape))
     if len(array) and given not in (wanted, [math.prod(wanted)]):
-        source = "The array has" if list(headers) == [VECTOR] else f"{named.listed(headers)} give"
+        source = "The array has" if list(headers) == [VECTOR] else f"{listed(headers)} give"
         hint = " One observation needs a leading axis too." * (array.shape == part.shape)
         raise ValueError(
             f"{source} rows of the shape {array.shape[1:]}, and the policy takes {part.shape}"

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxrl import policies
-from jaxrl.inputs.columns import cell_names
+from jaxrl.tables.headers import cell_names
 
 
 class Part(NamedTuple):

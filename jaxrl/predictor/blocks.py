@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.batch.schema import RowError, refuse
 from jaxrl.inputs.containers import Outputs
 from jaxrl.policies import Policy
+from jaxrl.tables.errors import RowError, refuse
 
 _SIZES = (1, 16, 256, 4096, 65536)
 """Rows in a compiled call. The last takes only full blocks; the others take padded ones."""

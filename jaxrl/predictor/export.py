@@ -20,6 +20,7 @@ from jaxrl.inputs.columns import VECTOR, Column, Columns
 from jaxrl.inputs.signature import Signature
 from jaxrl.io import files
 from jaxrl.preprocessors import SelectColumns, Step
+from jaxrl.tables import headers
 
 if TYPE_CHECKING:
     from jaxrl.predictor.predictor import RLPredictor
@@ -63,7 +64,7 @@ def _features(
     selection = next((step for step in steps if isinstance(step, SelectColumns)), None)
     earlier: list[Any] = steps[: steps.index(selection)] if selection else steps
     means = {k: x for step in earlier if isinstance(step.mean, dict) for k, x in step.mean.items()}
-    standardised = [cell for k, x in means.items() for cell in named.cell_names(k, np.shape(x))]
+    standardised = [cell for k, x in means.items() for cell in headers.cell_names(k, np.shape(x))]
     if selection:
         offered = _selected(selection, signature)
     else:
@@ -74,8 +75,8 @@ def _features(
                 "it, add SelectColumns to the preprocessor."
             )
     # A column that only Standardize knows may be the policy's too, under another spelling.
-    known = {named.plain(name).removeprefix("obs/"): name for name in standardised}
-    offered = [known.get(named.plain(name), name) for name in offered]
+    known = {headers.plain(name).removeprefix("obs/"): name for name in standardised}
+    offered = [known.get(headers.plain(name), name) for name in offered]
     offered += [name for name in means if not named.find(name, tuple(offered))]
 
     used = set()
@@ -110,4 +111,4 @@ def _selected(selection: SelectColumns, signature: Signature) -> list[str]:
 
 
 def _cells(name: str, shape: tuple[int, ...]) -> list[str]:
-    return named.cell_names(name, shape) if math.prod(shape) > 1 else [name]
+    return headers.cell_names(name, shape) if math.prod(shape) > 1 else [name]

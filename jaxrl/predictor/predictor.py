@@ -9,7 +9,6 @@ from typing import Any, Self
 import jax
 
 from jaxrl import preprocessors
-from jaxrl.batch.schema import RowError
 from jaxrl.inputs import containers, matching
 from jaxrl.inputs.columns import Columns
 from jaxrl.inputs.signature import Signature
@@ -19,6 +18,7 @@ from jaxrl.multi_agent.policy import JointPolicy
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.predictor import blocks, fit
 from jaxrl.preprocessors import SelectColumns, Step
+from jaxrl.tables.errors import RowError
 
 
 class RLPredictor:

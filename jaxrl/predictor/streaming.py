@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import pyarrow as pa
 
+from jaxrl.inputs import containers, features
 from jaxrl.io import files
-from jaxrl.predictor import sinks, sources
 from jaxrl.predictor.predictor import RLPredictor
+from jaxrl.tables import arrow, cells, choices, headers, reading, totals, writing
+from jaxrl.tables.blocks import Block
+from jaxrl.tables.errors import RowError
 
 
 def predict(
@@ -23,22 +26,66 @@ def predict(
     with_log_prob: bool,
     keep: Sequence[str],
     on_progress: Callable[[float], None],
+    labels: Mapping[str, Sequence[str]],
 ) -> dict[str, Any]:
-    """Writes `out` whole or not at all, and returns a summary of it."""
-    read, done = sources.reader_of(source), 0
-    sinks.Sink.check(out)
-    with files.drafting(out) as draft, sinks.Sink(draft) as sink:
+    """Writes `out` whole or not at all, and returns a summary of it.
+
+    `labels` has, for each feature that is text, the words that stand for 0, 1 and so on.
+    """
+    read, done, watch = reading.reader_of(source), 0, totals.Watch()
+    labels = {name: choices.check(name, own) for name, own in labels.items()}
+    writing.Sink.check(out)
+    with files.drafting(out) as draft, writing.Sink(draft) as sink:
         try:
-            for rows, share in read(source):
-                headers = rows.data.column_names
-                kept = [
-                    x for name in keep for x in ([name] if name in headers else name.split(","))
-                ]
+            for block, share in read(source):
+                rows = _Rows(block, labels)
+                names = rows.data.column_names
+                kept = [x for name in keep for x in ([name] if name in names else name.split(","))]
                 table = predictor._predict(rows, key, with_log_prob, kept, first_row=done)
+                watch.see(block, rows.numbers())
                 sink.write(table)
                 done += rows.size
                 on_progress(share)
-        except (ValueError, csv.Error, pa.ArrowException) as error:
+            watch.finish()
+        except (ValueError, pa.ArrowException) as error:
             is_placed = str(error).startswith(("line ", "row "))
             raise ValueError(f"{source}{',' if is_placed else ':'} {error}") from error
     return {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
+
+
+class _Rows(containers.Table):
+    """A block of a file. Its cells stay as they are, apart from those that are read as features."""
+
+    def __init__(self, block: Block, labels: Mapping[str, Sequence[str]]) -> None:
+        super().__init__(block.named)
+        self._block, self._parts = block, dict[str, dict[int, np.ndarray]]()
+        names = tuple(name for name, _ in self._fields)
+        self._labels = {_header(name, names): own for name, own in labels.items()}
+
+    def place(self, row: int) -> str:
+        return self._block.place(row)
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        """The columns that were read as quantities."""
+        return {name: np.concatenate(list(x.values())) for name, x in self._parts.items()}
+
+    def _read(self, name: str, column: Any, rows: slice) -> np.ndarray:
+        values = cells.as_arrow(column[rows])
+        if name in self._labels:
+            text = values.cast(pa.large_string())
+            return choices.encode(features.describe(name), text, self._labels[name])
+        try:
+            array = features.read(name, values, self._block.notation)
+        except RowError as error:
+            if not arrow.is_text(values) or not choices.are_choices(values):
+                raise
+            remedy = f"If it holds choices, give them in the policy's order: --labels {name}=a,b,c."
+            raise RowError(error.row, f"{error.cause} {remedy}") from None
+        self._parts.setdefault(name, {})[rows.start] = array
+        return array
+
+
+def _header(name: str, names: tuple[str, ...]) -> str:
+    if (found := headers.find(name, names)) is None or found.shape:
+        raise headers.missing(name, names)
+    return found.headers[0]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxrl
-from jaxrl.io.logs import chunks
+from jaxrl.tables import csv_reader
 from tests.logs.samples import assert_holds, csv_text, lengths, log, without
 
 LOG = log()
@@ -86,13 +86,16 @@ def with_cell(column, text):
     [
         (with_cell("obs_1", "n/a"), ", line 5: obs_1 is 'n/a', not a number"),
         (with_cell("obs_1", ""), r", line 5: obs\[1\] is NaN or empty"),
-        (with_cell("rewards", '"1,234"'), ", line 5: rewards is '1,234', not a number"),
+        (
+            with_cell("rewards", '"1,234"'),
+            ", line 5: rewards is '1,234', and other cells have decimal points",
+        ),
         (with_cell("rewards", "1,234"), ", line 5: It has 11 cells, and the header .* has 10"),
         (with_cell("eps_id", "1.23457E+18"), ", line 5: eps_id .* has lost digits"),
         (with_cell("eps_id", ""), ", line 5: eps_id is empty"),
-        (TEXT.replace("obs_0", "obs_2"), ": There is a column 'obs_2' but no 'obs_0'"),
+        (TEXT.replace("obs_0", "obs_2"), ": There is no column 'obs_0', though there is 'obs_2'"),
         (TEXT.replace("obs_1", "obs_0"), ": Two columns are called 'obs_0'"),
-        (TEXT.replace("obs_1", "Obs_0"), ": The columns 'obs_0' and 'Obs_0' have one meaning"),
+        (TEXT.replace("obs_1", "Obs_0"), ": The columns 'obs_0', 'Obs_0' could each be 'obs_0'"),
         (TEXT.replace("rewards", "reward"), ": It has no column rewards, only .*'reward'"),
         (
             with_cell("rewards", "1_234").replace(",", ";").replace(".", ",").replace("1_2", "1.2"),
@@ -108,7 +111,7 @@ def test_a_fault_is_placed(tmp_path, text, message):
 
 
 def test_the_limit_on_a_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "LONGEST_LINE", 16_000)
+    monkeypatch.setattr(csv_reader, "LONGEST_LINE", 1000)
     with pytest.raises(ValueError, match="longer than 1,000 bytes"):
         read(tmp_path, with_cell("rewards", "0" * 3000))
 

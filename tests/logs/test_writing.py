@@ -124,6 +124,6 @@ def test_a_newer_or_damaged_file(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"log\.parquet: It cannot be read"):
             read_batch(path)
-    pq.write_table(table.replace_schema_metadata({"jaxrl": '{"format_version": 2}'}), path)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    pq.write_table(table.replace_schema_metadata({"jaxrl": '{"format_version": 3}'}), path)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         read_batch(path)

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import jaxrl
 from jaxrl.cli import app
-from jaxrl.predictor import sinks, sources
+from jaxrl.tables import csv_reader, reading, writing
 from tests.serving.policies import POLICY, assert_acts_on, frame
 
 CLEAN = "id,height,velocity_0,velocity_1\n007,0.5,-1.25,2\n1e3,1.5,0,-0.75\n"
@@ -72,9 +72,10 @@ def test_kept_text_stays_text(predict):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_blocks_change_nothing(predict, monkeypatch, suffix):
-    monkeypatch.setattr(sources, "_CSV_BLOCK", 512)
-    monkeypatch.setattr(sources, "_MOST_ROWS", 10)
-    monkeypatch.setattr(sinks, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(csv_reader, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(csv_reader, "_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(reading, "_MOST_ROWS", 10)
+    monkeypatch.setattr(writing, "_GROUP_BYTES", 500)
     table = frame(np.random.default_rng(0).normal(size=(100, 3))).assign(id=range(100))
     getattr(table, f"to_{suffix}")(f"in.{suffix}", index=False)
     options = "--sample", "--seed=3", "--log-prob", "--keep=id,height", "--json"
@@ -127,8 +128,9 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
     ],
 )
 def test_a_failure_is_named_and_changes_no_file(predict, monkeypatch, text, option, message):
-    monkeypatch.setattr(sources, "_CSV_BLOCK", 128)
-    monkeypatch.setattr(sinks, "_GROUP_BYTES", 0)
+    monkeypatch.setattr(csv_reader, "_BLOCK_BYTES", 128)
+    monkeypatch.setattr(csv_reader, "_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(writing, "_GROUP_BYTES", 0)
     Path("out.csv").write_text("mine")
     result = predict(text, "--overwrite", *option.split())
     assert (result.exit_code, message in result.stderr) == (1, True), result.output
@@ -141,6 +143,6 @@ def test_an_earlier_output_is_replaced_only_on_request(predict):
 
 
 def test_a_terminated_run_leaves_nothing(predict, monkeypatch):
-    monkeypatch.setattr(sinks.Sink, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(writing.Sink, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert predict(CLEAN).exit_code == 128 + signal.SIGTERM
     assert os.listdir() == ["in.csv"]

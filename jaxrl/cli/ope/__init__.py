@@ -10,6 +10,7 @@ import typer
 from rich.console import Console
 
 from jaxrl.cli.common import AsJson, Deterministic, Gamma, Policies, Seed, reporting
+from jaxrl.cli.labels import Labels
 
 
 def command(
@@ -28,6 +29,7 @@ def command(
         list[str] | None,
         typer.Option(help="Where a column is, as in rewards=score or obs=x,v. Repeatable."),
     ] = None,
+    labels: Labels = None,
     deterministic: Deterministic = False,
     updates: Annotated[
         int | None,
@@ -41,7 +43,7 @@ def command(
 
     with reporting(OSError, ValueError, ImportError), page.claiming(out) as draft:
         methods = estimation.choose(estimator)
-        study = inputs.read(logs, column or [], policies, truth, gamma, deterministic)
+        study = inputs.read(logs, column or [], policies, truth, gamma, deterministic, labels)
         results = estimation.run(study, methods, updates, seed, Console(stderr=True))
         summary = verdicts.summarize(study, results) | {"seed": seed, "report": str(out)}
         draft.write_text(page.render(summary), "utf-8", errors="replace")

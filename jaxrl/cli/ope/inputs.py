@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import ope, policies, trees
-from jaxrl.batch import SampleBatch
+from jaxrl.batch import SampleBatch, multi_agent
+from jaxrl.cli.labels import parse
 from jaxrl.distributions import Distribution
 from jaxrl.io import load_policy
 from jaxrl.io.checkpoint import saved_action_repeat
@@ -75,11 +76,12 @@ def read(
     truth: Path | None,
     gamma: float,
     deterministic: bool,
+    labels: Sequence[str] | None,
 ) -> Study:
     saved = {str(path): load_policy(path) for path in paths}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        logs = read_batch(source, dict(map(_column, columns)))
+        logs = _read_logs(source, dict(map(_column, columns)), parse(labels))
     readers = {name: _reader(policy) for name, policy in saved.items()}
     batch = _rows(logs, list(readers.values()))
     batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
@@ -119,6 +121,19 @@ def read(
     )
 
 
+def _read_logs(source: str, columns: dict[str, Any], labels: dict[str, list[str]]) -> Any:
+    """A saved policy knows choices only by number, so the order of any labels must be given."""
+    logs = read_batch(source, columns, labels=labels)
+    for batch in multi_agent.by_policy(logs).values():
+        for cell, words in batch.labels.items():
+            if list(words) not in labels.values():
+                raise ValueError(
+                    f"In the logs, {cell} holds words, and the policies know only numbers. List "
+                    f"the words for 0, 1 and so on, as in --labels {cell}={','.join(words[:10])}."
+                )
+    return logs
+
+
 def _reader(policy: Any) -> Policy:
     if isinstance(policy, JointPolicy):
         return policy.replace(policies={k: _reader(x) for k, x in policy.policies.items()})
@@ -148,7 +163,7 @@ def _column(option: str) -> tuple[str, Any]:
     name, _, headers = (part.strip() for part in option.partition("="))
     if not name or not headers:
         raise ValueError(f"--column takes NAME=HEADER, as in rewards=score, and not {option!r}.")
-    constants = {"true": True, "false": False}
+    constants = {"true": True, "false": False, "none": None}
     return name, headers.split(",") if "," in headers else constants.get(headers.lower(), headers)
 
 

@@ -10,7 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.batch import MultiAgentBatch, SampleBatch, concat, episodes, schema, tables
+from jaxrl.batch import (
+    MultiAgentBatch,
+    SampleBatch,
+    chronology,
+    concat,
+    conversion,
+    episodes,
+    labels,
+    schema,
+)
 from jaxrl.io.logs import checks
 from jaxrl.io.logs.chunks import Chunk, LogError, end_to_end, located
 
@@ -21,7 +30,7 @@ def assemble(files: Sequence[Sequence[Chunk]]) -> SampleBatch | MultiAgentBatch:
     batches = {}
     for policy in dict.fromkeys(_policy(chunk) for chunk in chunks):
         own = [chunk for chunk in chunks if _policy(chunk) == policy]
-        batches[policy] = SampleBatch(_join(own))
+        batches[policy] = _join(own)
     if all(chunk.policy is None for chunk in chunks):
         return batches[schema.DEFAULT_POLICY_ID]
     return MultiAgentBatch(batches, sum(chunk.env_steps for chunk in chunks))
@@ -39,6 +48,8 @@ def check(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
 
 def complete(files: Sequence[Sequence[Chunk]]) -> list[Chunk]:
     """Sound chunks, with both forms of the probability and with every column of episodes."""
+    if all(chunk.timing.clock is not None for chunks in files for chunk in chunks):
+        files = sorted(files, key=lambda chunks: min(np.min(x.timing.clock) for x in chunks))
     parts = [(number, run) for number, chunks in enumerate(files) for run in _runs(chunks)]
     index, chunks = _index(parts), [chunk for _, chunk in parts]
     ends = np.cumsum([chunk.size for chunk in chunks])
@@ -62,15 +73,32 @@ def _runs(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
             first, other = (_essence(x[0], ("eps_id", "t")) for x in (runs[0], run))
             if found := concat.difference(first, other):
                 raise LogError(f"{run[0].where}: It {found} {runs[0][0].where}.")
-            columns = jax.tree.map(lambda *x: np.concatenate(x), *(x.columns for x in run))
-            steps = sum(chunk.env_steps for chunk in run)
-            joined = Chunk(columns, run[0].where, end_to_end(run), steps, run[0].policy)
+            joined = _concatenated(run)
+            columns = joined.columns
             with located(joined.where, joined.locate):
                 checks.check_values(columns)
+                checks.check_spelling(columns)
                 episodes.check_marked(columns)
             if "agent_index" in columns:
                 columns["agent_index"] = episodes.as_int32(columns["agent_index"])
             yield joined
+
+
+def _concatenated(chunks: Sequence[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    tables, words = _relabelled(chunks)
+    columns = jax.tree.map(lambda *x: np.concatenate(x), *tables)
+    first, steps = chunks[0], sum(chunk.env_steps for chunk in chunks)
+    return Chunk(columns, first.where, end_to_end(chunks), steps, first.policy, labels=words)
+
+
+def _relabelled(chunks: Sequence[Chunk]) -> tuple[list[dict[str, Any]], labels.Labels]:
+    """The chunks' columns, in which a label has one number throughout, and those labels."""
+    odd = next((x for x in chunks if x.labels.keys() != chunks[0].labels.keys()), chunks[-1])
+    with located(odd.where):
+        words = labels.unite([chunk.labels for chunk in chunks])
+    return [labels.renumber(chunk.columns, chunk.labels, words) for chunk in chunks], words
 
 
 def _essence(chunk: Chunk, more: Sequence[str] = ()) -> dict[str, Any]:
@@ -85,14 +113,15 @@ def _index(parts: Sequence[tuple[int, Chunk]]) -> episodes.Index:
     chunks = [chunk for _, chunk in parts]
     with located(chunks[0].where, end_to_end(chunks)):
         index = episodes.Index.of(
-            [episodes.Piece(number, _policy(x), _timed(x.columns), x.size) for number, x in parts]
+            [episodes.Piece(number, _policy(x), x.columns, x.size) for number, x in parts]
         )
+        if guessed := next(filter(None, (chunk.timing.guessed for chunk in chunks)), None):
+            chronology.check_steps(index.ids, index.agents, index.t, guessed)
         checks.check_order(index)
+        clocks = [chunk.timing.clock for chunk in chunks if chunk.timing.clock is not None]
+        if 1 < len(clocks) == len(chunks):
+            checks.check_clock(index, np.concatenate(clocks))
     return index
-
-
-def _timed(columns: dict[str, Any]) -> dict[str, Any]:
-    return columns | {"t": columns["t"].astype(int)} if "t" in columns else columns
 
 
 def _refuse_copies(chunks: Sequence[Chunk], index: episodes.Index, ends: np.ndarray) -> None:
@@ -118,9 +147,10 @@ def _refuse_copies(chunks: Sequence[Chunk], index: episodes.Index, ends: np.ndar
 
 def _implied(columns: dict[str, Any]) -> dict[str, Any]:
     def flag(name: str) -> np.ndarray:
-        return columns.get(name, np.zeros(len(columns["rewards"]))) != 0
+        return columns.get(name, np.zeros(len(columns["rewards"]), bool)) != 0
 
-    result = columns | {"rewards": columns["rewards"].astype(float)}
+    floats = jax.dtypes.canonicalize_dtype(float)
+    result = columns | {"rewards": columns["rewards"].astype(floats, copy=False)}
     result |= {name: flag(name) for name in ("dones", "diverged") if name in columns}
     ended = flag("dones") | flag("terminateds") | flag("truncateds")
     terminated = flag("terminateds") if "terminateds" in columns else ended & ~flag("truncateds")
@@ -130,27 +160,26 @@ def _implied(columns: dict[str, Any]) -> dict[str, Any]:
             columns["action_logp"] if "action_logp" in columns else np.log(columns["action_prob"])
         )
         with np.errstate(over="ignore"):
-            prob = columns.get("action_prob", np.exp(logp))
-            floats = jax.dtypes.canonicalize_dtype(float)
+            prob = columns["action_prob"] if "action_prob" in columns else np.exp(logp)
             result |= {"action_logp": logp.astype(floats), "action_prob": prob.astype(floats)}
     return result
 
 
-def _join(chunks: Sequence[Chunk]) -> dict[str, Any]:
-    """One policy's columns. Those that are not the same in every chunk are left out."""
+def _join(chunks: Sequence[Chunk]) -> SampleBatch:
+    """One policy's batch. Columns that are not the same in every chunk are left out."""
     for chunk in chunks:
         if found := concat.difference(_essence(chunks[0]), _essence(chunk)):
             raise LogError(f"{chunk.where}: It {found} {chunks[0].where}.")
     columns: dict[str, Any] = {}
-    left_out = set()
+    (tables, words), left_out = _relabelled(chunks), set()
     for name in sorted({name for chunk in chunks for name in chunk.columns}):
-        parts = [{name: chunk.columns.get(name)} for chunk in chunks]
+        parts = [{name: table.get(name)} for table in tables]
         if not any(concat.difference(parts[0], part) for part in parts):
-            columns |= jax.tree.map(lambda *x: np.concatenate(x), *parts)
+            columns |= jax.tree.map(lambda *x: np.concatenate(x) if x[1:] else x[0], *parts)
         elif name != "dones":  # terminateds and truncateds say as much
             left_out.add(name)
-    tables.report_left_out(left_out, "not every row has")
-    return columns
+    conversion.report_left_out(left_out, "not every row has")
+    return SampleBatch(columns, words)
 
 
 def _policy(chunk: Chunk) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.batch import episodes, schema, tables
-from jaxrl.batch.schema import refuse
+from jaxrl.batch import conversion, episodes, runs, schema
+from jaxrl.tables import choices
+from jaxrl.tables.errors import RowError, refuse
 
 _RELATIVE, _ABSOLUTE = schema.PROBABILITY_TOLERANCES
 
@@ -18,7 +19,7 @@ def check_values(columns: Mapping[str, Any]) -> None:
     """Raises `RowError` for the first fault in a known column."""
     skipped = ("eps_id", "agent_index", "action_prob")
     known = {k: x for k, x in columns.items() if k in schema.KNOWN and k not in skipped}
-    for path, values in tables.leaves(known):
+    for path, values in conversion.leaves(known):
         _check_numbers("/".join(path), values)
     for name in {*schema.ENDS, "diverged"} & columns.keys():
         _require(name, columns[name], np.isin(columns[name], (0, 1)), "true or false")
@@ -30,13 +31,40 @@ def check_values(columns: Mapping[str, Any]) -> None:
 
 def check_order(index: episodes.Index) -> None:
     """Raises `RowError` for a row that cannot be where its `eps_id` and `t` put it."""
-    order = np.lexsort((index.t, index.agents, index.ids))
-    follows = ~episodes.changes(index.ids[order], index.agents[order])
+    order = np.lexsort((index.t, index.agents, index.ids)).astype(np.int32)
+    follows = ~runs.changes(index.ids[order], index.agents[order])
     repeats, resumes = np.empty((2, len(order)), bool)
-    repeats[order] = follows & ~episodes.changes(index.t[order])
-    resumes[order] = follows & episodes.changes(index.parts[order]) & np.roll(index.ended[order], 1)
+    repeats[order] = follows & ~runs.changes(index.t[order])
+    resumes[order] = follows & runs.changes(index.parts[order]) & np.roll(index.ended[order], 1)
     refuse(repeats, lambda row: f"It repeats the eps_id and t ({index.t[row]}) of an earlier row.")
     refuse(resumes, lambda _: "Its eps_id is that of an episode which ended in another file.")
+
+
+def check_spelling(columns: Mapping[str, Any]) -> None:
+    """Raises `RowError` where an episode seems to go on under an id that is typed another way."""
+    if (ids := columns.get("eps_id")) is None or ids.dtype != object:
+        return
+    goes_on = runs.changes(ids) & ~np.roll(episodes.ended(columns, len(ids)), 1)
+    if "t" in columns:
+        goes_on &= columns["t"] > np.roll(columns["t"], 1)
+    for row in map(int, np.flatnonzero(goes_on[1:]) + 1):
+        if choices.folded(str(ids[row])) == choices.folded(str(ids[row - 1])):
+            cause = f"Its eps_id is {ids[row]!r}, and the row before has {ids[row - 1]!r}."
+            raise RowError(row, f"{cause} Spell them alike, or mark the end of the first.")
+
+
+def check_clock(index: episodes.Index, clock: np.ndarray) -> None:
+    """Raises `RowError` where an episode goes on in another file, at a time that is no later."""
+    order = np.lexsort((index.t, index.agents, index.ids))
+    is_early = np.empty(len(order), bool)
+    follows = ~runs.changes(index.ids[order], index.agents[order])
+    is_early[order] = (
+        follows & runs.changes(index.parts[order]) & (clock[order] <= np.roll(clock[order], 1))
+    )
+    refuse(
+        is_early,
+        lambda _: "Its time is no later than that of a row with its eps_id in another file.",
+    )
 
 
 def _check_numbers(name: str, values: np.ndarray) -> None:
@@ -47,7 +75,7 @@ def _check_numbers(name: str, values: np.ndarray) -> None:
         row, *place = map(int, np.unravel_index(is_sound.argmin(), values.shape))
         value = values[row, *place]
         fault = f"{value}, too large for {kept.dtype}" if np.isfinite(value) else _show(value)
-        raise schema.RowError(row, f"{name}{place or ''} is {fault}.")
+        raise RowError(row, f"{name}{place or ''} is {fault}.")
 
 
 def _check_probabilities(columns: Mapping[str, Any]) -> None:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxrl.batch import cells, headers, schema, tables
+from jaxrl.batch import gathering, labels, plans, schema, steps
+from jaxrl.batch.chronology import Timing
+from jaxrl.tables import cells, headers
+from jaxrl.tables.blocks import Block
+from jaxrl.tables.errors import PlacedError, RowError
 
 LONGEST_LINE = 2**28
-"""Bytes, in JSON. A line of CSV has a sixteenth of that."""
+"""Bytes, in JSON."""
 
 Locate = Callable[[int], str]
 """Names the place of a row, such as "logs.csv, line 12"."""
@@ -32,6 +35,8 @@ class Chunk:
       where: the file, and any place in it that holds all these rows.
       env_steps: what the chunk adds to a multi-agent batch's count.
       is_own: whether it is from `write_batch`'s Parquet, which needs no interpreting.
+      labels: as `SampleBatch.labels`.
+      timing: what a table said about the order of these rows.
     """
 
     columns: dict[str, Any]
@@ -40,20 +45,32 @@ class Chunk:
     env_steps: int
     policy: str | None = None
     is_own: bool = False
+    labels: labels.Labels = dataclasses.field(default_factory=dict)
+    timing: Timing = dataclasses.field(default_factory=Timing)
 
     @property
     def size(self) -> int:
         return len(self.columns["rewards"])
 
 
+class Rows(NamedTuple):
+    """Some of a table's rows: its columns by header, their places, and their block if any."""
+
+    raw: Mapping[str, Any]
+    locate: Locate
+    block: Block | None = None
+
+
 class Source:
     """One file that is being read, with the user's options and what is left of its allowance."""
 
-    def __init__(self, mapping: headers.ColumnMap, max_bytes: int) -> None:
+    def __init__(
+        self, mapping: plans.ColumnMap, labels: gathering.GivenLabels, max_bytes: int
+    ) -> None:
         self.bytes_left = self._max_bytes = max_bytes
-        self._mapping = mapping
+        self.mapping, self._labels = mapping, labels
         self.left_out: set[str] = set()
-        self._plan = functools.cache(lambda names: _with_agents(headers.plan(names, mapping)))
+        self._plans: dict[tuple[str, ...], plans.Plan] = {}
 
     def spend(self, size: int) -> None:
         """Call this before decompressing `size` bytes."""
@@ -65,28 +82,67 @@ class Source:
             )
 
     def chunk(self, raw: Mapping[str, Any], where: str, locate: Locate | None = None) -> Chunk:
-        """From a table's columns of lists, Arrow arrays or NumPy arrays, by their headers."""
+        """From a batch's columns of lists, Arrow arrays or NumPy arrays, by their headers."""
         locate = locate or numbered(f"{where}, row")
         with located(where, locate):
-            plan = self._plan(tuple(raw))
-            if missing := [name for name in schema.REQUIRED if name not in plan]:
-                raise ValueError(
-                    f"It has no column {' or '.join(missing)}, only {list(raw)[:20]}. For other "
-                    f"names, pass columns={{{missing[0]!r}: ...}}."
-                )
-            columns, left_out = tables.gather(raw, plan)
-            self.left_out.update(left_out, _drop_misfits(columns))
-        return Chunk(columns, where, locate, len(columns["rewards"]))
+            gatherer = gathering.Gatherer(self._plan(tuple(raw)), self._labels)
+            columns, words, _ = gatherer.gather(raw)
+            steps.shape_scalars(columns)
+            self.left_out.update(gatherer.left_out, _drop_misfits(columns))
+        return Chunk(columns, where, locate, len(columns["rewards"]), labels=words)
+
+    def table(self, parts: Iterable[Rows], where: str) -> Iterator[Chunk]:
+        """One chunk, in order of time, from a table with a row for each step. None if it is empty."""
+        reader, locates, sizes = None, [], []
+        for raw, locate, block in parts:
+            with located(where, locate):
+                reader = reader or steps.Reader(self._plan(tuple(raw)), self.mapping, self._labels)
+                reader.add(raw, block)
+            locates.append(locate)
+            sizes.append(max(map(len, raw.values())))
+        if reader is None:
+            return
+        with located(where, in_file := _in_turn(locates, sizes)):
+            table = reader.finish()
+        self.left_out |= table.left_out
+        order = table.timing.order
+        locate = in_file if order is None else lambda row: in_file(int(order[row]))
+        yield Chunk(
+            table.columns, where, locate, sum(sizes), None, False, table.labels, table.timing
+        )
 
     def own_chunk(
-        self, raw: Mapping[str, Any], where: str, policy: str | None, env_steps: int
+        self,
+        raw: Mapping[str, Any],
+        where: str,
+        policy: str | None,
+        env_steps: int,
+        words: Mapping[str, Sequence[str]],
     ) -> Chunk:
         """From what `write_batch` wrote, unless the user has mapped columns or removed some."""
-        if self._mapping or not raw.keys() >= set(schema.REQUIRED):
-            return dataclasses.replace(self.chunk(raw, where), policy=policy, env_steps=env_steps)
+        if self.mapping or not raw.keys() >= set(schema.REQUIRED):
+            chunk = dataclasses.replace(self.chunk(raw, where), policy=policy, env_steps=env_steps)
+        else:
+            with located(where):
+                columns = {name: cells.numbers(name, values) for name, values in raw.items()}
+            chunk = Chunk(columns, where, numbered(f"{where}, row"), env_steps, policy, is_own=True)
+        kept = {x: own for x, own in words.items() if labels.column_of(x) not in self.mapping}
         with located(where):
-            columns = {name: cells.numbers(name, values) for name, values in raw.items()}
-        return Chunk(columns, where, numbered(f"{where}, row"), env_steps, policy, is_own=True)
+            stored = labels.check(kept, chunk.columns)
+            wanted = labels.reordered(stored, self._labels)
+            columns = labels.renumber(chunk.columns, stored, wanted)
+        return dataclasses.replace(chunk, columns=columns, labels=wanted)
+
+    def _plan(self, names: tuple[str, ...]) -> plans.Plan:
+        if names not in self._plans:
+            plan = _with_agents(plans.plan(names, self.mapping))
+            if missing := [name for name in schema.REQUIRED if name not in plan]:
+                raise ValueError(
+                    f"It has no column {' or '.join(missing)}, only {list(names)[:20]}. For other "
+                    f"names, pass columns={{{missing[0]!r}: ...}}."
+                )
+            self._plans[names] = plan
+        return self._plans[names]
 
 
 @contextlib.contextmanager
@@ -96,7 +152,9 @@ def located(where: str, locate: Locate | None = None) -> Iterator[None]:
         yield
     except LogError:
         raise
-    except schema.RowError as error:
+    except PlacedError as error:
+        raise LogError(f"{where}, {error}") from None
+    except RowError as error:
         place = locate(error.row) if locate else f"{where}, row {error.row + 1}"
         raise LogError(f"{place}: {error.cause}") from None
     except ValueError as error:
@@ -109,7 +167,11 @@ def numbered(prefix: str, first: int = 1) -> Locate:
 
 def end_to_end(chunks: Sequence[Chunk]) -> Locate:
     """Names the places of the rows of several chunks, counted through all of them."""
-    starts, locates = np.cumsum([0, *(x.size for x in chunks)]), [x.locate for x in chunks]
+    return _in_turn([chunk.locate for chunk in chunks], [chunk.size for chunk in chunks])
+
+
+def _in_turn(locates: Sequence[Locate], sizes: Sequence[int]) -> Locate:
+    starts = np.cumsum([0, *sizes])
 
     def locate(row: int) -> str:
         number = int(np.searchsorted(starts, row, side="right")) - 1
@@ -118,18 +180,14 @@ def end_to_end(chunks: Sequence[Chunk]) -> Locate:
     return locate
 
 
-def _with_agents(plan: headers.Plan) -> headers.Plan:
-    for name in [name for name in plan if name.lower() == "agent_id"]:
+def _with_agents(plan: plans.Plan) -> plans.Plan:
+    for name in [name for name in plan if headers.plain(name) == "agentid"]:
         plan.setdefault("agent_index", plan.pop(name))
     return plan
 
 
 def _drop_misfits(columns: dict[str, Any]) -> list[str]:
-    """Removes the unknown columns that have another length, and gives scalars one axis."""
-    for name in {*schema.SCALARS, "agent_index"} & columns.keys():
-        if isinstance(values := columns[name], dict) or values.size != len(values):
-            raise ValueError(f"{name} needs one number a row.")
-        columns[name] = values.ravel()
+    """Removes the unknown columns that have another length, and returns their names."""
     size, misfits = len(columns["rewards"]), []
     for name, column in list(columns.items()):
         lengths = {len(leaf) for leaf in jax.tree.leaves(column)} or {0}

@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import IO
 
-import numpy as np
-import pyarrow as pa
-
-from jaxrl.batch import cells
-from jaxrl.io import csv_text
-from jaxrl.io.logs import chunks
-from jaxrl.io.logs.chunks import Chunk, LogError, Source
+from jaxrl.io.logs.chunks import Chunk, Rows, Source
+from jaxrl.tables import arrow, csv_reader
+from jaxrl.tables.blocks import Block
 
 
 def read(stream: IO[bytes], name: str, source: Source) -> Iterator[Chunk]:
-    reader = csv_text.Reader(stream, chunks.LONGEST_LINE // 16)
-    try:
-        if not (blocks := list(reader.blocks())):
-            return
-        tables, numbers = zip(*blocks, strict=True)
-        text, lines = cells.of_table(pa.concat_tables(tables)), np.concatenate(numbers)
-        raw = {header: reader.tidy(header, x, lines) for header, x in text.items()}
-    except csv_text.LineError as error:
-        raise LogError(f"{name}, {error}") from None
-    yield source.chunk(raw, name, lambda row: f"{name}, line {lines[row]}")
+    blocks = (_rows(block, name) for block in csv_reader.read(stream) if len(block.table))
+    return source.table(blocks, name)
+
+
+def _rows(block: Block, name: str) -> Rows:
+    place = block.place  # and not the block, whose text would stay in memory
+    return Rows(arrow.columns_of(block.table), lambda row: f"{name}, {place(row)}", block)

@@ -12,8 +12,8 @@ from typing import IO, Any
 import jax
 import numpy as np
 
-from jaxrl.batch import episodes
-from jaxrl.io.logs import chunks, records
+from jaxrl.batch import episodes, runs
+from jaxrl.io.logs import chunks, packed, records, tuples
 from jaxrl.io.logs.chunks import Chunk, Source, located
 
 _LONGEST_NUMBER = 32  # characters, with its share of the punctuation
@@ -21,18 +21,23 @@ _USUAL_ROWS = 1000
 
 
 def read(stream: IO[bytes], name: str, source: Source) -> Iterator[Chunk]:
-    return records.read(_records(stream, name), source)
+    yield from records.read(_records(stream, name), name, source)
 
 
 def write(path: Path, tables: Sequence[Chunk]) -> None:
     """Lines hold whole episodes where they fit, which RLlib's estimators rely on."""
+    if any(table.labels for table in tables):
+        raise ValueError(
+            "RLlib's JSON has no place for the batch's labels. Write Parquet or, for the numbers "
+            "alone, SampleBatch(dict(batch))."
+        )
     total = sum(table.env_steps for table in tables)
     with path.open("w", encoding="utf-8") as file:
         lines = list(itertools.zip_longest(*map(_cut, tables), fillvalue=slice(0)))
         counts = np.diff(np.arange(len(lines) + 1) * total // len(lines))
         for parts, count in zip(lines, counts.tolist(), strict=True):
             batches = {
-                table.policy: _as_lists(table.columns, rows)
+                table.policy: _as_json(table.columns, rows)
                 for table, rows in zip(tables, parts, strict=True)
                 if rows.stop
             }
@@ -64,11 +69,26 @@ def _cut(table: Chunk) -> Iterator[slice]:
     width = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(table.columns))
     most = max(1, chunks.LONGEST_LINE // (8 * _LONGEST_NUMBER * width))
     ids = episodes.label(table.columns, (table.size,))
-    edges, start = np.append(np.flatnonzero(episodes.changes(ids)), table.size), 0
+    edges, start = np.append(np.flatnonzero(runs.changes(ids)), table.size), 0
     while start < table.size:
         edge = edges[np.searchsorted(edges, min(start + _USUAL_ROWS, table.size))]
         yield slice(start, start := min(int(edge), start + most))
 
 
-def _as_lists(columns: dict[str, Any], rows: slice) -> dict[str, Any]:
-    return jax.tree.map(lambda x: x[rows].tolist(), columns)
+def _as_json(columns: dict[str, Any], rows: slice) -> dict[str, Any]:
+    """Lists where they are enough, and otherwise compressed columns.
+
+    RLlib makes no arrays of the lists in an object, and as many actions as each has numbers would
+    look like the parts of a tuple.
+    """
+    result = {}
+    for name, column in columns.items():
+        part = jax.tree.map(lambda x: np.array(x[rows]), column)
+        is_square = (
+            name == "actions"
+            and 1 < (size := rows.stop - rows.start)
+            and size in np.shape(part)[1:]
+        )
+        is_plain = not isinstance(part, dict) and not is_square
+        result[name] = part.tolist() if is_plain else packed.pack(tuples.restore(part))
+    return result

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from jaxrl.batch import cells
-from jaxrl.io.logs import parquet
+from jaxrl.io.logs import hdf5
 from jaxrl.io.logs.chunks import Chunk, Source, located, numbered
+from jaxrl.tables import arrow, binary, cells
 
 DESCRIPTION, HDF5 = "metadata.json", "main_data.hdf5"
 _OUTCOMES = {"rewards": "rewards", "terminateds": "terminations", "truncateds": "truncations"}
@@ -66,12 +66,14 @@ def _columns(
 def _decode(name: str, stored: Any, space: Mapping[str, Any], source: Source) -> Any:
     if space["type"] in ("Dict", "Tuple"):
         if isinstance(stored, pa.StructArray):
-            stored = dict(zip(stored.type.names, stored.flatten(), strict=True))
+            stored = arrow.fields_of(stored)
         parts = space["subspaces"]
         parts = parts if isinstance(parts, dict) else {str(i): x for i, x in enumerate(parts)}
         stored = {key.removeprefix("_index_"): x for key, x in stored.items()}
         return {key: _decode(f"{name}/{key}", stored[key], x, source) for key, x in parts.items()}
     shape = tuple(space.get("shape", ()))
+    if isinstance(stored, pa.DictionaryArray):
+        stored = stored.dictionary_decode()
     if isinstance(stored, pa.BinaryArray | pa.LargeBinaryArray):
         return _images(stored.to_pylist(), shape, source)
     if isinstance(stored, np.ndarray) and len(shape) > 1 and stored.ndim <= len(shape):
@@ -87,21 +89,8 @@ def _images(frames: list[bytes], shape: tuple[int, ...], source: Source) -> np.n
 
 
 def _hdf5(folder: Path, count: int, source: Source) -> Iterator[dict[str, Any]]:
-    try:
-        import h5py
-    except ImportError:
-        raise ImportError(f"{folder} is in HDF5, which needs `pip install h5py`.") from None
-
-    def load(node: Any) -> Any:
-        if isinstance(node, h5py.Group):
-            return {name: load(child) for name, child in node.items()}
-        source.spend(node.nbytes)
-        return node[()]
-
-    with h5py.File(folder / HDF5, "r") as file:
-        for number in range(count):
-            names = "observations", "actions", *_OUTCOMES.values()
-            yield {name: load(file[f"episode_{number}/{name}"]) for name in names}
+    names = "observations", "actions", *_OUTCOMES.values()
+    return hdf5.read(folder / HDF5, (f"episode_{i}" for i in range(count)), names, source.spend)
 
 
 def _tables(folder: Path, count: int, source: Source) -> Iterator[dict[str, Any]]:
@@ -109,12 +98,8 @@ def _tables(folder: Path, count: int, source: Source) -> Iterator[dict[str, Any]
         parts = []
         for path in sorted((folder / str(number)).glob("part-*")):
             with located(str(path)), path.open("rb") as stream:
-                is_parquet = path.suffix == ".parquet"
-                parts.append(
-                    parquet.load(stream, source)
-                    if is_parquet
-                    else pa.ipc.open_file(stream).read_all()
-                )
+                load = binary.load_parquet if path.suffix == ".parquet" else binary.load_ipc
+                parts.append(load(stream, source.spend))
         if not parts:
             raise ValueError(f"Its episode {number} is missing.")
-        yield cells.of_table(pa.concat_tables(parts))
+        yield arrow.columns_of(pa.concat_tables(parts))

@@ -1,4 +1,4 @@
-"""Opens RLlib's compressed columns: base64 of an LZ4 frame of a pickle.
+"""Makes and opens RLlib's compressed columns: base64 of an LZ4 frame of a pickle.
 
 The pickle gets no name from NumPy, whose own constructors will make objects out of raw bytes.
 It gets the stand-ins here, which only record their arguments.
@@ -25,6 +25,10 @@ _LARGEST = 2**30
 
 def is_packed(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(_MAGIC)
+
+
+def pack(value: Any) -> str:
+    return base64.b64encode(lz4.frame.compress(pickle.dumps(value, 5))).decode()
 
 
 def unpack(name: str, text: str, source: Source) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import errno
 import glob
 import os
@@ -11,13 +10,13 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 import pyarrow as pa
 
-from jaxrl.batch import MultiAgentBatch, SampleBatch, tables
+from jaxrl.batch import MultiAgentBatch, SampleBatch, conversion
 from jaxrl.io.logs import assembly, csv_table, json_lines, minari, parquet
 from jaxrl.io.logs.chunks import Chunk, LogError, Source, located
 
@@ -35,7 +34,6 @@ _DAMAGE = (
     OSError,
     EOFError,
     RuntimeError,
-    csv.Error,
     pa.ArrowException,
     zipfile.BadZipFile,
     zlib.error,
@@ -46,6 +44,7 @@ def read_batch(
     path: str | os.PathLike[str],
     columns: Mapping[str, Any] | None = None,
     *,
+    labels: Mapping[str, Sequence[str]] | None = None,
     max_bytes: int = 2**32,
 ) -> SampleBatch | MultiAgentBatch:
     """Every row of a file, a folder or a glob, or else an error that names the place and cause.
@@ -54,16 +53,19 @@ def read_batch(
       path: Parquet, CSV, RLlib's JSON lines, zips of those, or Minari data sets.
       columns: for a column of the batch, its header in the file, the stem of numbered headers, a
         list or dict of those, or a constant: `{"obs": ["x", "v"], "rewards": "score"}`.
+        None says that the file has no such column, whatever its headers.
+      labels: for a column of text, the words that stand for 0, 1 and so on, as in
+        `{"actions": ["low", "high"]}`. Without it they are sorted. See `SampleBatch.labels`.
       max_bytes: the most that any one file may decompress to.
     """
     files: list[list[Chunk]] = []
     left_out = set()
     for file in _find(Path(path).expanduser()):
-        source = Source(columns or {}, max_bytes)
+        source = Source(columns or {}, labels or {}, max_bytes)
         files += _read(file, source)
         left_out |= source.left_out
     batch = assembly.assemble(files)
-    tables.report_left_out(left_out, "a batch cannot hold")
+    conversion.report_left_out(left_out, "a batch cannot hold")
     return batch
 
 

@@ -2,35 +2,60 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import dataclasses
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from jaxrl.batch import schema
-from jaxrl.io.logs import packed
-from jaxrl.io.logs.chunks import Chunk, Locate, Source, located, numbered
+from jaxrl.io.logs import packed, tuples
+from jaxrl.io.logs.chunks import Chunk, Locate, LogError, Rows, Source, located, numbered
+from jaxrl.tables import cells
+from jaxrl.tables.errors import RowError
 
 Record = tuple[str, dict[str, Any]]
 """A record's place, and its contents."""
 
 _NOT_DATA = ("type", "infos")
+_MAY_BE_TUPLES = {*schema.VECTORS, "prev_actions"}
 _ROWS_AT_ONCE = 4096
 
 
-def read(records: Iterable[Record], source: Source) -> Iterator[Chunk]:
-    for keys, run in itertools.groupby(records, _keys_of_a_row):
-        if keys is None:
-            for where, record in run:
-                yield from _read_batch(record, where, source)
-        while keys is not None and (rows := list(itertools.islice(run, _ROWS_AT_ONCE))):
-            places = [where for where, _ in rows]
-            columns = {name: [row[name] for _, row in rows] for name in rows[0][1]}
-            yield read_rows(columns, places[0], places.__getitem__, source)
+def read(records: Iterable[Record], name: str, source: Source) -> list[Chunk]:
+    layouts: dict[str | None, tuples.Layouts] = collections.defaultdict(tuples.Layouts)
+    results: list[list[Chunk] | Record] = []  # a record waits if later ones may explain it
+    unwrapped = ((where, unwrap(record)) for where, record in records)
+    for keys, run in itertools.groupby(unwrapped, _keys_of_a_row):
+        if keys is not None:
+            results.append(list(source.table(_as_columns(run, source), name)))
+            continue
+        for where, record in run:
+            try:
+                results.append(list(_read_batch(record, where, source, layouts, is_final=False)))
+            except tuples.Undecided:
+                results.append((where, record))
+    return [
+        chunk
+        for x in results
+        for chunk in (x if isinstance(x, list) else _read_batch(x[1], x[0], source, layouts, True))
+    ]
 
 
-def read_rows(columns: Mapping[str, Any], where: str, locate: Locate, source: Source) -> Chunk:
-    """From columns that are lists, in which any item may be compressed, or else arrays."""
+def unwrap(record: dict[str, Any]) -> dict[str, Any]:
+    """Ray Data puts each record that is no table's row in a column called `value`."""
+    inner = record.get("value")
+    if isinstance(inner, str) and len(record) == 1 and inner.startswith("{"):
+        inner = json.loads(inner)
+    return inner if isinstance(inner, dict) and not {"type", "rewards"} & record.keys() else record
+
+
+def unpack_rows(
+    columns: Mapping[str, Any], where: str, locate: Locate, source: Source
+) -> dict[str, Any]:
+    """The columns that are data. Those that are lists may have compressed items."""
     raw = {}
     with located(where, locate):
         for name, values in columns.items():
@@ -40,7 +65,7 @@ def read_rows(columns: Mapping[str, Any], where: str, locate: Locate, source: So
             if is_list and values and packed.is_packed(values[0]):
                 values = [_unpack_row(name, row, x, source) for row, x in enumerate(values)]
             raw[name] = values
-    return source.chunk(raw, where, locate)
+    return raw
 
 
 def is_batch(record: Mapping[str, Any]) -> bool:
@@ -53,38 +78,65 @@ def _keys_of_a_row(record: Record) -> frozenset[str] | None:
     return None if is_batch(record[1]) else frozenset(record[1])
 
 
-def _read_batch(record: dict[str, Any], where: str, source: Source) -> Iterator[Chunk]:
+def _as_columns(records: Iterator[Record], source: Source) -> Iterator[Rows]:
+    """From records that are rows, with the same keys."""
+    names = None
+    while rows := list(itertools.islice(records, _ROWS_AT_ONCE)):
+        places = [where for where, _ in rows]
+        columns = {name: [row[name] for _, row in rows] for name in rows[0][1]}
+        raw = unpack_rows(columns, places[0], places.__getitem__, source)
+        names = names or list(raw)
+        source.left_out |= {name for name in raw if name not in names}
+        raw = {name: raw.get(name, columns[name]) for name in names}
+        words = {k: cells.as_arrow(x) for k, x in raw.items() if isinstance(x[0], str)}
+        yield Rows(raw | words, places.__getitem__)
+
+
+def _read_batch(
+    record: dict[str, Any],
+    where: str,
+    source: Source,
+    layouts: Mapping[str | None, tuples.Layouts],
+    is_final: bool,
+) -> Iterator[Chunk]:
     if record["type"] == "SampleBatch":
-        yield _read_columns(record, where, source)
+        yield _read_columns(record, where, source, layouts[None], is_final)
         return
-    with located(where):
-        batches, count = record.get("policy_batches"), record.get("count")
-        if not isinstance(batches, dict) or not isinstance(count, int) or count < 0:
-            raise ValueError("A MultiAgentBatch needs policy_batches and a count.")
-        for policy, columns in batches.items():
-            if not isinstance(columns, dict):
-                raise ValueError(f"The batch of the policy {policy!r} is not an object.")
-            chunk = _read_columns(columns, f"{where}, policy {policy!r}", source)
-            if chunk.size:
-                yield dataclasses.replace(chunk, policy=policy, env_steps=count)
-                count = 0
+    batches, count = record.get("policy_batches"), record.get("count")
+    if not isinstance(batches, dict) or not isinstance(count, int) or count < 0:
+        raise LogError(f"{where}: A MultiAgentBatch needs policy_batches and a count.")
+    for policy, columns in batches.items():
+        if not isinstance(columns, dict):
+            raise LogError(f"{where}: The batch of the policy {policy!r} is not an object.")
+        place = f"{where}, policy {policy!r}"
+        if (chunk := _read_columns(columns, place, source, layouts[policy], is_final)).size:
+            yield dataclasses.replace(chunk, policy=policy, env_steps=count)
+            count = 0
 
 
-def _read_columns(record: Mapping[str, Any], where: str, source: Source) -> Chunk:
+def _read_columns(
+    record: Mapping[str, Any], where: str, source: Source, layouts: tuples.Layouts, is_final: bool
+) -> Chunk:
+    """Lists that nothing explains by the end of a file are steps, unless they are actions."""
+    columns = {name: values for name, values in record.items() if name not in _NOT_DATA}
+    if isinstance(rewards := columns.get("rewards"), list) and rewards:
+        for name in columns.keys() & _MAY_BE_TUPLES:
+            assumes_rows = is_final and (name != "actions" or name in source.mapping)
+            with located(where) if is_final else contextlib.nullcontext():
+                columns[name] = layouts.split(name, columns[name], len(rewards), assumes_rows)
     with located(where):
-        columns = {
-            name: packed.unpack(name, values, source) if packed.is_packed(values) else values
-            for name, values in record.items()
-            if name not in _NOT_DATA
+        columns |= {
+            k: packed.unpack(k, x, source) for k, x in columns.items() if packed.is_packed(x)
         }
-    return read_rows(columns, where, numbered(f"{where}, row"), source)
+    locate = numbered(f"{where}, row")
+    return source.chunk(unpack_rows(columns, where, locate, source), where, locate)
 
 
 def _unpack_row(name: str, row: int, value: Any, source: Source) -> Any:
     try:
         return packed.unpack(name, value, source) if packed.is_packed(value) else value
     except ValueError as error:
-        raise schema.RowError(row, str(error)) from error
+        raise RowError(row, str(error)) from error
 
 
 def _is_note(name: str, values: Any) -> bool:

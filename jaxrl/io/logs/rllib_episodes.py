@@ -8,9 +8,9 @@ import jax
 import msgpack
 import numpy as np
 
-from jaxrl.batch import cells
 from jaxrl.io.logs import packed
 from jaxrl.io.logs.chunks import Chunk, Source, located, numbered
+from jaxrl.tables import cells
 
 
 def read(item: bytes, where: str, source: Source) -> Chunk:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl.batch import MultiAgentBatch, SampleBatch, episodes, multi_agent, schema, tables
+from jaxrl.batch import MultiAgentBatch, SampleBatch, conversion, episodes, multi_agent, schema
 from jaxrl.io import files
 from jaxrl.io.logs import assembly, json_lines, parquet
 from jaxrl.io.logs.chunks import Chunk
@@ -48,11 +48,11 @@ def _chunk(batch: SampleBatch, policy: str | None, env_steps: int) -> Chunk:
     where = "The batch" if policy is None else f"The batch of {policy!r}"
     if missing := [name for name in schema.REQUIRED if name not in batch]:
         raise ValueError(f"{where} lacks these columns: {', '.join(missing)}.")
-    columns = tables.as_dicts(dict(batch.flatten().items()))
+    columns = conversion.as_dicts(dict(batch.flatten().items()))
     if len(batch.shape) > 1:  # a table no longer shows where each environment's rows end
         columns["eps_id"] = episodes.label(columns, batch.shape).astype(np.int32)
 
     def locate(row: int) -> str:
         return f"{where}, row {', '.join(map(str, np.unravel_index(row, batch.shape)))}"
 
-    return Chunk(columns, where, locate, env_steps, policy, is_own=True)
+    return Chunk(columns, where, locate, env_steps, policy, is_own=True, labels=batch.labels)

@@ -1,4 +1,4 @@
-"""Writes a table of actions in blocks, as CSV or Parquet."""
+"""Writes a table in blocks, as CSV or Parquet."""
 
 from __future__ import annotations
 

@@ -1,0 +1,143 @@
+"""Reads a table that has a row for each step, a block at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.batch import chronology, gathering, labels, plans, schema
+from jaxrl.batch.chronology import Clock
+from jaxrl.tables import times, totals
+from jaxrl.tables.blocks import Block
+from jaxrl.tables.errors import refuse
+from jaxrl.tables.headers import Found
+
+_EXACT = ("action_prob", "action_logp", "t")  # are checked or converted before they are rounded
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """A table's rows as NumPy columns, with ids as they were logged.
+
+    Attributes:
+      labels: as `SampleBatch.labels`.
+      left_out: the unknown columns that hold no numbers.
+      timing: what the table says about the order of its rows, which `columns` are now in.
+    """
+
+    columns: dict[str, Any]
+    labels: dict[str, tuple[str, ...]]
+    left_out: set[str]
+    timing: chronology.Timing
+
+
+class Reader:
+    """`add` each block, and then `finish`. A `RowError` counts the block's rows, or all of them."""
+
+    def __init__(self, plan: plans.Plan, mapping: plans.ColumnMap, given: gathering.GivenLabels):
+        self._gatherer = gathering.Gatherer(dict(plan), given)
+        self._plan, self._is_t_mapped = plan, "t" in mapping
+        self._totals = totals.Watch()
+        self._parts: list[tuple[dict[str, Any], labels.Labels]] = []
+        self._times: dict[str, list[np.ndarray]] = {}
+        self._have_dates: dict[str, bool] = {}
+        self._t = plan["t"].headers[0] if _is_one_column(plan.get("t")) else None
+
+    def add(self, raw: Mapping[str, Any], block: Block | None = None) -> None:
+        """From columns by header. With their `block`, a row of totals is noticed."""
+        if not self._parts:
+            self._find_times(raw)
+        columns, own, numbers = self._gatherer.gather(raw, block and block.notation)
+        for header, parts in self._times.items():
+            is_time = header in self._have_dates
+            parts.append(times.seconds(raw[header]) if is_time else _column(numbers, header, raw))
+        if self._t in self._times:
+            cells, is_faulty = raw[self._t], np.isnan(self._times[self._t][-1]).all(axis=1)
+            refuse(is_faulty, lambda i: f"{self._t} is {cells[i].as_py() or ''!r}, not a time.")
+        if block:
+            self._totals.see(block, {name: x for name, x in numbers.items() if name != self._t})
+        narrow = {k: x if k in _EXACT else jax.tree.map(_narrowed, x) for k, x in columns.items()}
+        self._parts.append((narrow, own))
+
+    def finish(self) -> Steps:
+        self._totals.finish()
+        united = labels.unite([own for _, own in self._parts])
+        parts = [labels.renumber(columns, own, united) for columns, own in self._parts]
+        self._parts.clear()
+        left_out, columns = self._gatherer.left_out, {}
+        for name in [name for name in parts[0] if name not in left_out]:
+            try:
+                columns[name] = jax.tree.map(_joined, *(part.pop(name) for part in parts))
+            except ValueError:
+                if name in schema.KNOWN:
+                    raise ValueError(f"The rows of {name} do not all have one shape.") from None
+                left_out.add(name)
+        shape_scalars(columns)
+        timing = chronology.read(columns, *self._clocks(columns), is_mapped=self._is_t_mapped)
+        if timing.clock is not None:
+            columns.pop("t", None)
+        if (order := timing.order) is not None:
+            for name, column in columns.items():
+                columns[name] = jax.tree.map(lambda x: x[order], column)
+        if timing.t is not None:
+            columns["t"] = timing.t
+        return Steps(columns, united, left_out, timing)
+
+    def _find_times(self, raw: Mapping[str, Any]) -> None:
+        """The column `t` or, if nothing is said of one, any that has no other meaning."""
+        unknown = (x for name, x in self._plan.items() if name not in schema.KNOWN)
+        others = [x.headers[0] for x in unknown if _is_one_column(x) and not self._is_t_mapped]
+        for header in [self._t] if self._t else others:
+            if times.are_times(raw[header]):
+                self._times[header], self._have_dates[header] = [], times.have_dates(raw[header])
+        if self._t in self._times:
+            del self._gatherer.plan["t"]
+        elif not self._t:  # seconds since 1970 fit neither float32 nor, in milliseconds, int32
+            self._times |= {x: [] for x in others if chronology.is_named_for_time(x)}
+
+    def _clocks(self, columns: Mapping[str, Any]) -> tuple[Clock | None, list[Clock]]:
+        """The column `t`, and the others that may tell the time."""
+        clocks = {
+            header: Clock(header, np.concatenate(parts), self._have_dates.get(header))
+            for header, parts in self._times.items()
+        }
+        if self._t:
+            return clocks.get(self._t) or Clock(self._t, columns["t"][:, None], None), []
+        return None, [] if "t" in columns else list(clocks.values())
+
+
+def shape_scalars(columns: dict[str, Any]) -> None:
+    """Gives the columns that have one number a row one axis."""
+    for name in {*schema.SCALARS, "agent_index"} & columns.keys():
+        if isinstance(values := columns[name], dict) or values.size != len(values):
+            raise ValueError(f"{name} needs one number a row.")
+        columns[name] = values.ravel()
+
+
+def _is_one_column(source: Any) -> bool:
+    return isinstance(source, Found) and source.shape is None
+
+
+def _column(numbers: Mapping[str, Any], header: str, raw: Mapping[str, Any]) -> np.ndarray:
+    """[rows, 1], which is NaN if the column is not one number a row."""
+    values = numbers.get(header)
+    is_flat = isinstance(values, np.ndarray) and values.ndim == 1
+    return np.asarray(values if is_flat else np.full(len(raw[header]), np.nan), float)[:, None]
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """In the type that JAX will give it, unless that would hide a fault."""
+    if array.dtype == object:
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    is_kept = np.isfinite(narrow) if array.dtype.kind == "f" else narrow == array
+    return narrow if is_kept.all() else array
+
+
+def _joined(*arrays: np.ndarray) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

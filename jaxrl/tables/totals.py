@@ -1,0 +1,116 @@
+"""Notices a row that sums up the others, which would otherwise pass for data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxrl.tables import arrow
+from jaxrl.tables.blocks import Block
+from jaxrl.tables.errors import PlacedError
+
+_TOTAL = (
+    r"(?:grand |sub-? ?|gesamt|zwischen|sous-)?(?:total[es]?|totaal|totaux|sum|summe|suma|soma)"
+    r"|(?:ins)?gesamt(?:ergebnis)?|total g[eé]n[eé]ral|итого|всего|合计|总计|合計|総計|합계|Σ"
+)
+_SUMMARY = r"average|avg|mean|overall|all|mittelwert|durchschnitt|moyenne|promedio|平均"
+_IS_TOTAL = rf"(?i)^[\s*=]*(?:{_TOTAL})[\s*:.]*$"
+_MENTIONS = rf"(?i)(?:^|[^\pL])(?:{_TOTAL}|{_SUMMARY})(?:$|[^\pL])"
+
+
+@dataclasses.dataclass
+class _Row:
+    place: str
+    values: np.ndarray
+    label: tuple[int, str] | None  # its column's number, and its text
+
+
+class Watch:
+    """Sees each block of a table in turn, and raises `PlacedError` for a row of totals.
+
+    The first labelled row, and the table's first and last, are held against the sums and means of
+    the other rows. At either end, a word such as "Total" is enough if its column has no other.
+    """
+
+    def __init__(self) -> None:
+        self._first: _Row | None = None
+        self._last: _Row | None = None
+        self._moments = np.zeros((3, 1))  # sums, rows, and rows that are not 0
+        self._labelled: dict[int, int] = {}  # by column, how many cells mention a summary
+
+    def see(self, block: Block, numbers: Mapping[str, np.ndarray]) -> None:
+        """`numbers` are the columns, by header, that were read as quantities."""
+        numbers = {
+            name: x for name, x in numbers.items() if isinstance(x, np.ndarray) and x.ndim == 1
+        }
+        if not (size := len(block.table)):
+            return
+        values = np.array(list(numbers.values()), float).reshape(len(numbers), size).T
+        texts = {
+            number: column
+            for number, (name, column) in enumerate(
+                zip(block.table.column_names, block.table.columns, strict=True)
+            )
+            if name not in numbers and arrow.is_text(column)
+        }
+        marks = {number: _mentions(text) for number, text in texts.items()}
+
+        def row(index: int) -> _Row:
+            labels = ((i, texts[i][index].as_py()) for i, mark in marks.items() if mark[index])
+            return _Row(block.place(index), values[index].copy(), next(labels, None))
+
+        for number, mark in marks.items():
+            if mark.any() and not self._labelled.get(number):
+                index = int(mark.argmax())
+                _check_labelled(row(index), self._moments + _moments(values[:index]))
+            self._labelled[number] = self._labelled.get(number, 0) + int(mark.sum())
+        self._moments = self._moments + _moments(values)
+        self._first, self._last = self._first or row(0), row(size - 1)
+
+    def finish(self) -> None:
+        for row in filter(None, (self._last, self._first)):
+            others = self._moments - _moments(row.values[None])
+            if row.label and self._labelled[row.label[0]] == 1:
+                if others[1].any() and arrow.matches(pa.array([row.label[1]]), _IS_TOTAL).any():
+                    raise _refusal(row, "It looks like a row of totals")
+                _check_labelled(row, others)
+            is_sum, is_mean = _agreement(row, others, 1e-3)
+            is_evident = is_sum & (others[2] >= 3)
+            if is_evident.sum() >= 2 and (is_sum | is_mean | np.isnan(row.values)).all():
+                raise _refusal(row, "Its numbers are the totals of the other rows")
+
+
+def _mentions(text: pa.ChunkedArray) -> np.ndarray:
+    encoded = pc.dictionary_encode(text.combine_chunks(), null_encoding="encode")
+    return arrow.matches(encoded.dictionary, _MENTIONS)[encoded.indices.to_numpy()]
+
+
+def _moments(values: np.ndarray) -> np.ndarray:
+    is_number = np.isfinite(values)
+    values = np.where(is_number, values, 0)
+    return np.array([values.sum(0), is_number.sum(0), (values != 0).sum(0)])
+
+
+def _agreement(row: _Row, moments: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, whether the row holds the sum, and whether it holds the mean."""
+    sums, means = moments[0], moments[0] / np.maximum(moments[1], 1)
+    return np.isclose(row.values, sums, tolerance), np.isclose(row.values, means, tolerance)
+
+
+def _check_labelled(row: _Row, moments: np.ndarray) -> None:
+    """A label may also be a choice, such as "average", so the numbers must bear it out."""
+    is_total = bool(row.label and arrow.matches(pa.array([row.label[1]]), f"(?i){_TOTAL}").any())
+    is_sum, is_mean = _agreement(row, moments, 1e-2)
+    is_used = np.isfinite(row.values) & (moments[2] > 0) & (moments[1] > (not is_total))
+    agrees = (is_sum | is_mean)[is_used]
+    if agrees.size and (agrees.mean() >= 0.5 if is_total else agrees.all()):
+        raise _refusal(row, "It sums up other rows")
+
+
+def _refusal(row: _Row, cause: str) -> PlacedError:
+    label = f" ({row.label[1].strip()!r})" if row.label else ""
+    return PlacedError(row.place, f"{cause}{label}, and would pass for data. Remove it.")
