@@ -41,7 +41,7 @@ def _is_list(values: Any) -> bool:
 
 def _length(values: Any) -> int | None:
     is_numbers = isinstance(values, tuple) and not any(hasattr(x, "__len__") for x in values)
-    has_rows = isinstance(values, list) or is_numbers or getattr(values, "ndim", 0)
+    has_rows = isinstance(values, list) or is_numbers or getattr(values, "ndim", 0) > 0
     return len(values) if has_rows else None
 
 

@@ -133,7 +133,7 @@ def _rows(pieces: Sequence[Piece]) -> rounds.Rows:
     can_end = _each(pieces, [bool(piece.columns.keys() & schema.ENDS) for piece in pieces])
     timed = _each(pieces, ["t" in piece.columns for piece in pieces])
 
-    labels = [piece.columns.get("eps_id") for piece in pieces]
+    labels: list[Any] = [piece.columns.get("eps_id") for piece in pieces]
     if any(own is None for own in labels):
         owners = _each(pieces, [policies.index(piece.policy) for piece in pieces])
         first = changes(parts, owners) | np.roll(ends, 1) | timed & (t <= np.roll(t, 1))

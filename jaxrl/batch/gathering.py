@@ -127,7 +127,7 @@ def _by_header(labels: GivenLabels, plan: plans.Plan) -> dict[str, tuple[str, ..
     if not labels:
         return {}
     vectors = {name: plan[name] for name in schema.VECTORS if name in plan}
-    cell_of = {}
+    cell_of: dict[str, str] = {}
     for path, source in jax.tree.leaves_with_path(vectors, lambda x: isinstance(x, Found)):
         if isinstance(source, Found):
             names = plans.cell_names([str(key.key) for key in path], source.shape or ())

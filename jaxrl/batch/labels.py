@@ -12,7 +12,7 @@ from jaxrl import messages
 from jaxrl.batch import plans, schema
 
 Labels = Mapping[str, tuple[str, ...]]
-"""By the header that `to_pandas` gives a cell, such as "actions" or "obs_1": the label of 0, 1..."""
+"""For a cell, by its header in `to_pandas`, such as "obs_1": the words for 0, 1 and so on."""
 
 
 def column_of(cell: str) -> str:

@@ -51,7 +51,7 @@ class Reader:
         """From columns by header. With their `block`, a row of totals is noticed."""
         if not self._parts:
             self._find_times(raw)
-        columns, own, numbers = self._gatherer.gather(raw, block and block.notation)
+        columns, own, numbers = self._gatherer.gather(raw, block.notation if block else None)
         for header, parts in self._times.items():
             is_time = header in self._have_dates
             parts.append(times.seconds(raw[header]) if is_time else _column(numbers, header, raw))

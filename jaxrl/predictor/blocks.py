@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +21,7 @@ _SIZES = (1, 16, 256, 4096, 65536)
 """Rows in a compiled call. The last takes only full blocks; the others take padded ones."""
 _MOST_NUMBERS = 2**23  # in a block, which limits the rows of large observations
 _TILE = 8192  # rows whose hidden layers stay in a CPU's cache
-_AHEAD = 2  # blocks that the device may work on while the host reads the next
+_AHEAD = 1  # blocks that the device may work on while the host reads the next
 
 
 def run(
@@ -39,6 +40,8 @@ def run(
         row = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), observe(0, 0))
         return _finish(_allocate(jax.eval_shape(act, row, np.uint32(0)), 0), with_log_prob)
 
+    stages = itertools.cycle([_Stage() for _ in range(_AHEAD + 1)])
+
     def launch(start: int, stop: int, size: int) -> tuple[int, int, Any]:
         try:
             observation = observe(start, stop)
@@ -47,6 +50,8 @@ def run(
         if stop - start < size:  # a repeated row is sure to be one that the policy can take
             picks = np.minimum(np.arange(size), stop - start - 1)
             observation = jax.tree.map(lambda x: x[picks], observation)
+        elif size < rows:
+            observation = next(stages).hold(observation)
         return start, stop, act(observation, np.uint32((first_row + start) % 2**32))
 
     for start, stop, block in _ahead(launch(*span) for span in _spans(rows, width)):
@@ -54,6 +59,26 @@ def run(
         for name, array in block.items():
             outputs[name][start:stop] = np.asarray(array)[: stop - start]
     return _finish(outputs, with_log_prob)
+
+
+class _Stage:
+    """Arrays that carry one block after another to the device.
+
+    JAX frees an argument some time after the call has finished. With new arrays for each block, how
+    many were alive at once would depend on the timing of its threads.
+    """
+
+    def __init__(self) -> None:
+        self._arrays: list[np.ndarray] = []
+
+    def hold(self, observation: Any) -> Any:
+        """A copy of `observation`, which the next call overwrites."""
+        leaves, structure = jax.tree.flatten(observation)
+        if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in self._arrays]:
+            self._arrays = [np.empty_like(x) for x in leaves]
+        for array, leaf in zip(self._arrays, leaves, strict=True):
+            np.copyto(array, leaf)
+        return jax.tree.unflatten(structure, self._arrays)
 
 
 @jax.jit(static_argnames="with_log_prob")

@@ -107,7 +107,7 @@ def _from_rows(name: str, rows: list[Any]) -> Any:
 
 def _is_tuple(cell: Any) -> bool:
     """Whether the cell has parts of different shapes, such as [1, [0.5, 0.5]]."""
-    containers = list | tuple | np.ndarray | Mapping
+    containers = list, tuple, np.ndarray, Mapping
     has_parts = isinstance(cell, list | tuple) and any(isinstance(x, containers) for x in cell)
     return has_parts and _array(cell) is None
 

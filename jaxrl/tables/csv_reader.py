@@ -67,7 +67,7 @@ def _layout(stream: IO[bytes]) -> dialect.Layout:
 def _tables(stream: IO[bytes], layout: dialect.Layout) -> Iterator[tuple[pa.Table, np.ndarray]]:
     """The rows below the header, with the line of each.
 
-    Arrow's own streaming would let a stray quote swallow rows, and needs blocks of the longest line.
+    Arrow's own streaming lets a stray quote swallow rows, and needs blocks of the longest line.
     """
     whole_rows = re.compile(_WHOLE_ROWS % {b"delimiter": re.escape(layout.delimiter.encode())})
     size = max(_BLOCK_BYTES, _BYTES_A_COLUMN * len(layout.names))

@@ -64,7 +64,7 @@ def _delimiter(text: str) -> str:
 
     dialects = [SimpleDialect(delimiter, '"', "") for delimiter in _DELIMITERS]
     scores = ConsistencyDetector().compute_consistency_scores(text.replace("\0", ""), dialects)
-    return max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
 
 
 @functools.cache

@@ -43,7 +43,7 @@ class Notation:
                 self._in_table |= {mark for mark in ".," if _shows(text, mark).any()}
 
     def numbers(self, name: str, text: pa.Array) -> pa.Array:
-        """Integers, floats or booleans, and null for an empty cell. Other text raises `RowError`."""
+        """Numbers or booleans, and null for an empty cell. Other text raises `RowError`."""
         if (parsed := self._as_programs_write(name, text)) is not None:
             return parsed
         text = tidy(text)

@@ -114,7 +114,11 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
         (LONG + "1,tall,1,1", "", "in.csv, line 304: column 'height' is 'tall', not a number."),
         (LONG + "1,1,,1", "", "in.csv, line 304: column 'velocity_0' is"),
         (LONG + "1,1,1", "", "in.csv, line 304: It has 3 cells, and the header on line 1 has 4."),
-        ((LONG + "1,1,1,1").replace(",", ";") + ",5", "", "line 2: velocity_0 is '-1.25', and"),
+        (
+            (LONG + "1,1,1,1").replace(",", ";") + ",5",
+            "",
+            "line 304: column 'velocity_1' is '1,5', and",
+        ),
         (CLEAN.replace("height", "heigth"), "", "in.csv: There is no column 'height'"),
         (CLEAN, "--keep=name", "There is no column 'name'"),
         (CLEAN + '1,1,1,"12 inch\n1,1,1,1\n', "--keep=id", "line 4"),

@@ -180,6 +180,20 @@ def test_any_number_of_rows_takes_few_compiles_and_little_memory():
         predictor.predict(x)
 
 
+def test_memory_does_not_grow_when_the_device_lags():
+    class Slow(jaxrl.Policy):
+        def distribution(self, observation):
+            return Normal(jax.lax.fori_loop(0, 8, lambda _, x: x[::-1] + 1, observation)[0], 1.0)
+
+    predictor, x = RLPredictor(Slow()), np.arange(2**23, dtype=float).reshape(-1, 16)
+    np.testing.assert_array_equal(predictor.predict(x), x[:, 0] + 8)
+    tracemalloc.start()
+    predictor.predict(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 4
+
+
 def test_a_policy_of_ones_own():
     class Difference(jaxrl.Policy):
         def distribution(self, observation):

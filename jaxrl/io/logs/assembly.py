@@ -48,8 +48,8 @@ def check(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
 
 def complete(files: Sequence[Sequence[Chunk]]) -> list[Chunk]:
     """Sound chunks, with both forms of the probability and with every column of episodes."""
-    if all(chunk.timing.clock is not None for chunks in files for chunk in chunks):
-        files = sorted(files, key=lambda chunks: min(np.min(x.timing.clock) for x in chunks))
+    if all(_start(chunks) is not None for chunks in files):  # names need not follow time
+        files = sorted(files, key=lambda chunks: _start(chunks) or 0)
     parts = [(number, run) for number, chunks in enumerate(files) for run in _runs(chunks)]
     index, chunks = _index(parts), [chunk for _, chunk in parts]
     ends = np.cumsum([chunk.size for chunk in chunks])
@@ -60,6 +60,12 @@ def complete(files: Sequence[Sequence[Chunk]]) -> list[Chunk]:
             chunks, np.split(index.ids, ends), np.split(index.t, ends), strict=False
         )
     ]
+
+
+def _start(chunks: Sequence[Chunk]) -> float | None:
+    """The earliest time in a file, if it tells the time."""
+    clock = chunks[0].timing.clock
+    return None if clock is None else float(clock.min())
 
 
 def _runs(chunks: Sequence[Chunk]) -> Iterator[Chunk]:

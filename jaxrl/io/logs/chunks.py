@@ -92,7 +92,7 @@ class Source:
         return Chunk(columns, where, locate, len(columns["rewards"]), labels=words)
 
     def table(self, parts: Iterable[Rows], where: str) -> Iterator[Chunk]:
-        """One chunk, in order of time, from a table with a row for each step. None if it is empty."""
+        """One chunk, in order of time, from a table with a row for each step, if it has any."""
         reader, locates, sizes = None, [], []
         for raw, locate, block in parts:
             with located(where, locate):

@@ -84,11 +84,8 @@ def _as_json(columns: dict[str, Any], rows: slice) -> dict[str, Any]:
     result = {}
     for name, column in columns.items():
         part = jax.tree.map(lambda x: np.array(x[rows]), column)
-        is_square = (
-            name == "actions"
-            and 1 < (size := rows.stop - rows.start)
-            and size in np.shape(part)[1:]
-        )
-        is_plain = not isinstance(part, dict) and not is_square
+        is_plain = not isinstance(part, dict)
+        if is_plain and name == "actions" and len(part) > 1:
+            is_plain = len(part) not in part.shape[1:]
         result[name] = part.tolist() if is_plain else packed.pack(tuples.restore(part))
     return result
