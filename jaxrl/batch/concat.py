@@ -12,6 +12,8 @@ import numpy as np
 
 from jaxrl.batch import continuity, episodes, schema
 
+_SEEN = "obs", "new_obs"
+
 
 def join(parts: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
     """Each part has columns for some policies. The result has each policy's, end to end."""
@@ -78,32 +80,31 @@ def _on_host(
     pieces: Sequence[episodes.Piece],
 ) -> list[Mapping[str, Any]]:
     """The pieces' columns, with the column `name` from `function`. It works under `jit` too."""
-    names = ("eps_id", "t", "agent_index", *schema.ENDS)
+    names = "eps_id", "t", "agent_index", *schema.ENDS, *_SEEN
     keys = [{x: piece.columns[x] for x in names if x in piece.columns} for piece in pieces]
-    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(keys))
-    for own, piece in zip(keys, pieces, strict=True):
-        seen = {
-            x: piece.columns[x]
-            for x in ("obs", "new_obs")
-            if "new_obs" in piece.columns and x in piece.columns
-        }
-        if is_traced or not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(seen)):
-            own |= {x: continuity.excerpt(column) for x, column in seen.items()}
     outlines = [piece._replace(columns={}) for piece in pieces]
+    if _is_traced(keys):  # little should cross to the host, and no gradient can
+        keys = jax.lax.stop_gradient([_abridged(own) for own in keys])
 
     def call(keys: list[dict[str, Any]]) -> list[np.ndarray]:
-        keys = jax.tree.map(np.asarray, keys)
-        results = function([p._replace(columns=x) for p, x in zip(outlines, keys, strict=True)])
-        return [x.astype(own[name].dtype) for x, own in zip(results, keys, strict=True)]
+        host = [own | {x: np.asarray(own[x]) for x in own.keys() - {*_SEEN}} for own in keys]
+        results = function([p._replace(columns=x) for p, x in zip(outlines, host, strict=True)])
+        return [x.astype(own[name].dtype) for x, own in zip(results, host, strict=True)]
 
-    if is_traced:
+    if _is_traced(keys):
         kinds = [jax.ShapeDtypeStruct(own[name].shape, own[name].dtype) for own in keys]
-        results = jax.pure_callback(
-            call, kinds, jax.lax.stop_gradient(keys), vmap_method="sequential"
-        )
+        results = jax.pure_callback(call, kinds, keys, vmap_method="sequential")
     else:
         results = call(keys)
     return [{**piece.columns, name: x} for piece, x in zip(pieces, results, strict=True)]
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _abridged(columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: continuity.excerpt(x) if name in _SEEN else x for name, x in columns.items()}
 
 
 def _distinct_ids(pieces: list[episodes.Piece]) -> Sequence[np.ndarray]:

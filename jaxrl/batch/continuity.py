@@ -57,7 +57,9 @@ class Chain:
         owners = np.searchsorted(self._starts, rows, side="right") - 1
         for owner in np.unique(owners):
             own = rows[owners == owner] - self._starts[owner]
-            column = jax.tree.map(lambda x, own=own: x[own], self._tables[owner].get(name))
+            column = jax.tree.map(
+                lambda x, own=own: np.asarray(x)[own], self._tables[owner].get(name)
+            )
             if (values := excerpt(column)) is not None:
                 result[owners == owner] = values
         return result

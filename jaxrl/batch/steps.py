@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,8 @@ from jaxrl.batch import chronology, gathering, labels, plans, schema
 from jaxrl.batch.chronology import Clock
 from jaxrl.tables import times, totals
 from jaxrl.tables.blocks import Block
-from jaxrl.tables.errors import refuse
+from jaxrl.tables.errors import RowError, refuse
+from jaxrl.tables.growing import GrowingArray
 from jaxrl.tables.headers import Found
 
 _EXACT = ("action_prob", "action_logp", "t")  # are checked or converted before they are rounded
@@ -42,40 +44,39 @@ class Reader:
         self._gatherer = gathering.Gatherer(dict(plan), given)
         self._plan, self._is_t_mapped = plan, "t" in mapping
         self._totals = totals.Watch()
-        self._parts: list[tuple[dict[str, Any], labels.Labels]] = []
-        self._times: dict[str, list[np.ndarray]] = {}
+        self._columns: dict[str, Any] = {}  # trees of growing arrays
+        self._labels: labels.Labels | None = None  # in order of appearance
+        self._spellings: list[labels.Labels] = []  # of each block
+        self._times: dict[str, GrowingArray] = {}
         self._have_dates: dict[str, bool] = {}
         self._t = plan["t"].headers[0] if _is_one_column(plan.get("t")) else None
 
     def add(self, raw: Mapping[str, Any], block: Block | None = None) -> None:
         """From columns by header. With their `block`, a row of totals is noticed."""
-        if not self._parts:
+        if self._labels is None:
             self._find_times(raw)
         columns, own, numbers = self._gatherer.gather(raw, block.notation if block else None)
-        for header, parts in self._times.items():
+        for header, grown in self._times.items():
             is_time = header in self._have_dates
-            parts.append(times.seconds(raw[header]) if is_time else _column(numbers, header, raw))
-        if self._t in self._times:
-            cells, is_faulty = raw[self._t], np.isnan(self._times[self._t][-1]).all(axis=1)
-            refuse(is_faulty, lambda i: f"{self._t} is {cells[i].as_py() or ''!r}, not a time.")
+            values = times.seconds(raw[header]) if is_time else _column(numbers, header, raw)
+            if header == self._t:
+                _check_times(header, raw[header], values)
+            grown.extend(values)
         if block:
             self._totals.see(block, {name: x for name, x in numbers.items() if name != self._t})
-        narrow = {k: x if k in _EXACT else jax.tree.map(_narrowed, x) for k, x in columns.items()}
-        self._parts.append((narrow, own))
+        seen = self._labels or {}
+        self._labels = {x: tuple(dict.fromkeys((*seen.get(x, ()), *own[x]))) for x in own}
+        self._spellings.append(own)
+        for name, column in labels.renumber(columns, own, self._labels).items():
+            self._extend(name, column)
 
     def finish(self) -> Steps:
         self._totals.finish()
-        united = labels.unite([own for _, own in self._parts])
-        parts = [labels.renumber(columns, own, united) for columns, own in self._parts]
-        self._parts.clear()
-        left_out, columns = self._gatherer.left_out, {}
-        for name in [name for name in parts[0] if name not in left_out]:
-            try:
-                columns[name] = jax.tree.map(_joined, *(part.pop(name) for part in parts))
-            except ValueError:
-                if name in schema.KNOWN:
-                    raise ValueError(f"The rows of {name} do not all have one shape.") from None
-                left_out.add(name)
+        left_out, united = self._gatherer.left_out, labels.unite(self._spellings)
+        kept = {name: x for name, x in self._columns.items() if name not in left_out}
+        columns = labels.renumber(jax.tree.map(lambda x: x.array, kept), self._labels or {}, united)
+        kept.clear()
+        self._columns.clear()
         shape_scalars(columns)
         timing = chronology.read(columns, *self._clocks(columns), is_mapped=self._is_t_mapped)
         if timing.clock is not None:
@@ -87,23 +88,37 @@ class Reader:
             columns["t"] = timing.t
         return Steps(columns, united, left_out, timing)
 
+    def _extend(self, name: str, column: Any) -> None:
+        column = jax.tree.map(functools.partial(_narrowed, name in _EXACT), column)
+        if name not in self._columns:
+            self._columns[name] = jax.tree.map(GrowingArray, column)
+            return
+        try:
+            jax.tree.map(GrowingArray.extend, self._columns[name], column)
+        except ValueError:
+            if name in schema.KNOWN:
+                raise RowError(0, f"{name} has another shape than in the rows before.") from None
+            self._gatherer.left_out.add(name)
+
     def _find_times(self, raw: Mapping[str, Any]) -> None:
         """The column `t` or, if nothing is said of one, any that has no other meaning."""
         unknown = (x for name, x in self._plan.items() if name not in schema.KNOWN)
         others = [x.headers[0] for x in unknown if _is_one_column(x) and not self._is_t_mapped]
         for header in [self._t] if self._t else others:
             if times.are_times(raw[header]):
-                self._times[header], self._have_dates[header] = [], times.have_dates(raw[header])
+                self._times[header] = GrowingArray(np.zeros((0, 2)))
+                self._have_dates[header] = times.have_dates(raw[header])
         if self._t in self._times:
             del self._gatherer.plan["t"]
         elif not self._t:  # seconds since 1970 fit neither float32 nor, in milliseconds, int32
-            self._times |= {x: [] for x in others if chronology.is_named_for_time(x)}
+            for header in filter(chronology.is_named_for_time, others):
+                self._times.setdefault(header, GrowingArray(np.zeros((0, 1))))
 
     def _clocks(self, columns: Mapping[str, Any]) -> tuple[Clock | None, list[Clock]]:
         """The column `t`, and the others that may tell the time."""
         clocks = {
-            header: Clock(header, np.concatenate(parts), self._have_dates.get(header))
-            for header, parts in self._times.items()
+            header: Clock(header, grown.array, self._have_dates.get(header))
+            for header, grown in self._times.items()
         }
         if self._t:
             return clocks.get(self._t) or Clock(self._t, columns["t"][:, None], None), []
@@ -129,15 +144,16 @@ def _column(numbers: Mapping[str, Any], header: str, raw: Mapping[str, Any]) -> 
     return np.asarray(values if is_flat else np.full(len(raw[header]), np.nan), float)[:, None]
 
 
-def _narrowed(array: np.ndarray) -> np.ndarray:
+def _check_times(header: str, cells: Any, seconds: np.ndarray) -> None:
+    is_faulty = np.isnan(seconds).all(axis=1)
+    refuse(is_faulty, lambda row: f"{header} is {cells[row].as_py() or ''!r}, not a time.")
+
+
+def _narrowed(is_exact: bool, array: np.ndarray) -> np.ndarray:
     """In the type that JAX will give it, unless that would hide a fault."""
-    if array.dtype == object:
+    if array.dtype == object or (is_exact and array.dtype.kind == "f"):
         return array
     with np.errstate(over="ignore"):
         narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     is_kept = np.isfinite(narrow) if array.dtype.kind == "f" else narrow == array
     return narrow if is_kept.all() else array
-
-
-def _joined(*arrays: np.ndarray) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

@@ -167,8 +167,9 @@ def wrap(data: Any) -> Rows:
 
 def _fields(name: str, column: Any) -> Iterator[tuple[str, Any]]:
     """The column, or those within it: `obs/position`."""
-    if isinstance(column, pa.Array | pa.ChunkedArray) and pa.types.is_struct(column.type):
-        column = dict(zip(column.type.names, column.flatten(), strict=True))
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        if pa.types.is_struct(column.type):
+            column = dict(zip(column.type.names, column.flatten(), strict=True))
     elif not isinstance(column, Mapping):
         column = _on_host(f"The column {name!r}", column)
         if len(column) and isinstance(first := column[0], Mapping):

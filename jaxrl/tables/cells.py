@@ -129,7 +129,7 @@ def _from_arrow(name: str, array: pa.Array, notation: Notation) -> Any:
         return numbers(name, arrow.fields_of(array), notation)
     if arrow.is_text(array):
         array = notation.numbers(name, array)
-    if isinstance(array, arrow.LISTS):
+    if isinstance(array, arrow.LISTS) and not isinstance(array, pa.MapArray):
         return _from_lists(name, array, notation)
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
     if pa.types.is_decimal(array.type) or any(is_kind(array.type) for is_kind in kinds):

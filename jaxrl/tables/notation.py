@@ -44,7 +44,7 @@ class Notation:
 
     def numbers(self, name: str, text: pa.Array) -> pa.Array:
         """Numbers or booleans, and null for an empty cell. Other text raises `RowError`."""
-        if (parsed := self._as_programs_write(name, text)) is not None:
+        if (parsed := self._plain_numbers(name, text)) is not None:
             return parsed
         text = tidy(text)
         if (flags := booleans(text)) is not None:
@@ -55,17 +55,20 @@ class Notation:
         parsed = _cast(name, self._with_points(name, bare, text), text)
         return parsed if symbols is None else _scaled(name, parsed, symbols, text)
 
-    def _as_programs_write(self, name: str, text: pa.Array) -> pa.Array | None:
-        """The quick way, for a column that a program wrote. It gives None for any other."""
-        with contextlib.suppress(pa.ArrowInvalid):
-            text[:16].cast(pa.int64())  # a cast that fails still reads every cell
-            return text.cast(pa.int64())
-        if self._usual_mark() == "." and self._in_column.get(name) != ",":
-            with contextlib.suppress(pa.ArrowInvalid):
-                text[:16].cast(pa.float64())
-                parsed, self._in_column[name] = text.cast(pa.float64()), "."
-                return parsed
-        return None
+    def _plain_numbers(self, name: str, text: pa.Array) -> pa.Array | None:
+        """The quick way, for a column of plain numbers. It gives None for any other."""
+        if (parsed := _attempt(text, pa.int64())) is not None:
+            return parsed
+        mark = self._usual_mark()
+        if mark is None or self._in_column.get(name, mark) != mark:
+            return None
+        if mark == ",":
+            if pc.any(pc.match_substring(text, ".")).as_py():
+                return None
+            text = pc.replace_substring(text, ",", ".")
+        if (parsed := _attempt(text, pa.float64())) is not None:
+            self._in_column[name] = mark
+        return parsed
 
     def _usual_mark(self) -> str | None:
         marks = self._in_table or ({"."} if self._has_points else set())
@@ -178,15 +181,20 @@ def _shows(text: pa.Array, mark: str) -> np.ndarray:
 
 def _cast(name: str, cells: pa.Array, text: pa.Array) -> pa.Array:
     def attempt(part: pa.Array) -> pa.Array | None:
-        for kind in (pa.int64(), pa.float64()):
-            with contextlib.suppress(pa.ArrowInvalid):
-                return part.cast(kind)
-        return None
+        parsed = _attempt(part, pa.int64())
+        return _attempt(part, pa.float64()) if parsed is None else parsed
 
     if (parsed := attempt(cells)) is not None:
         return parsed
     row = bisect.bisect(range(len(cells)), False, key=lambda i: attempt(cells[: i + 1]) is None)
     raise RowError(row, _not_a_number(name, text, row))
+
+
+def _attempt(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    with contextlib.suppress(pa.ArrowInvalid):
+        text[:16].cast(kind)  # a cast that fails still reads every cell, and slowly
+        return text.cast(kind)
+    return None
 
 
 def _not_a_number(name: str, text: pa.Array, row: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import warnings
 from typing import Any
 
@@ -74,6 +75,9 @@ def _from_text(text: pa.Array, day_first: bool) -> np.ndarray:
 
 
 def _format(cell: str, day_first: bool) -> str | None:
+    if half_day := re.search(r"(?i)( ?)[ap]m$", cell):  # pandas misses it in the afternoon
+        form = _format(cell[: half_day.start()], day_first)
+        return form and f"{form.replace('%H', '%I')}{half_day[1]}%p"
     with warnings.catch_warnings(action="ignore"):  # that the other order was taken
         form = guess_datetime_format(cell)
     if not form or form.startswith("%Y") or not ("%d" in form and "%m" in form):

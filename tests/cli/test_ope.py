@@ -130,6 +130,14 @@ def test_other_names_for_columns():
     assert summarize("low", "--column", "rewards=score")["policies"] == expected
 
 
+def test_words_need_their_order_before_a_policy_can_read_them():
+    table().assign(obs_0=["dry", "wet", "wet"] * EPISODES).to_csv("logs.csv", index=False)
+    assert "--labels obs_0=dry,wet" in ope("low").stderr
+    estimates = summarize("low", "--labels", "obs_0=wet,dry")["policies"]
+    table().assign(obs_0=[1, 0, 0] * EPISODES).to_csv("logs.csv", index=False)
+    assert summarize("low")["policies"] == estimates
+
+
 @pytest.mark.slow
 def test_every_estimator_on_logs_with_no_probabilities():
     table().drop(columns="action_logp").to_csv("logs.csv", index=False)

@@ -12,7 +12,7 @@ from tests.logs.samples import assert_holds, lengths, log, take, without
 from tests.toys import Constant, Point, Reach
 
 LOG = log()
-STORED = Path(__file__).parent.parent / "data" / "logs-v1"
+STORED = Path(__file__).parent.parent / "data"
 both = pytest.mark.parametrize("name", ["log.parquet", "log.json"])
 
 
@@ -37,13 +37,27 @@ def team():
     return MultiAgentBatch({"arm": varied(), "idle": scout[:0], "scout": scout}, env_steps=6)
 
 
+def worded():
+    """What `tests/data/logs-v2/labelled.parquet` holds."""
+    columns = {"obs": np.eye(2), "actions": [1, 0], "rewards": [2.0, 3.0], "t": [0, 1]}
+    scout = SampleBatch(columns, {"actions": ["stay", "go"], "obs_1": ["dark", "lit"]})
+    return MultiAgentBatch({"arm": varied(), "scout": scout}, env_steps=5)
+
+
 def assert_identical(ours, theirs):
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
     for a, b in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
 
-@pytest.mark.parametrize(("name", "make"), [("single.parquet", varied), ("multi.parquet", team)])
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("logs-v1/single.parquet", varied),
+        ("logs-v1/multi.parquet", team),
+        ("logs-v2/labelled.parquet", worded),
+    ],
+)
 def test_parquet_gives_back_exactly_what_was_written(tmp_path, name, make):
     write_batch(tmp_path / name, make())
     assert_identical(read_batch(tmp_path / name), make())

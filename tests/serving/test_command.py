@@ -46,6 +46,8 @@ def predict(policy, tmp_path, monkeypatch):
         CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        "Site 3,,,\n\n" + CLEAN.replace("height,velocity_0", "Height (m),Velocity 0"),
+        CLEAN.replace("0.5", "50%").replace("1.5", "150%").replace("-1.25", "(1.25)"),
         CLEAN.replace("id,height,velocity_0", ' ID ,"Height",  VELOCITY_0').replace(",2", ", 2 "),
         ",,,\n" + CLEAN.replace("\n", "\n\n,,,\n , \n"),
         CLEAN.replace("\n", ",,\n").strip(),
@@ -105,6 +107,14 @@ def test_a_log_and_a_file_with_no_rows(predict):
         assert Path("out.csv").read_text() == '"action0","action1"\n'
 
 
+WORDY = CLEAN.replace("0.5", "tall").replace("1.5", "short")
+
+
+def test_a_feature_that_is_text(predict):
+    assert predict(WORDY, "--labels", "Height=short,tall").exit_code == 0
+    assert_acts_on(pd.read_csv("out.csv"), np.c_[X[:, :2], [1, 0]])
+
+
 LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
 
 
@@ -120,6 +130,15 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
             "line 304: column 'velocity_1' is '1,5', and",
         ),
         (CLEAN.replace("height", "heigth"), "", "in.csv: There is no column 'height'"),
+        (LONG + "Total,102,98.75,101.25", "", "in.csv, line 304: It sums up other rows ('Total')"),
+        (LONG + ",102,98.75,101.25", "", "in.csv, line 304: Its numbers are the totals"),
+        (
+            "height;velocity_0;velocity_1\n1.200;1;1",
+            "",
+            "line 2: column 'height' is '1.200', which",
+        ),
+        (WORDY, "", "line 2: column 'height' is 'tall', not a number. If it holds choices"),
+        (WORDY, "--labels=height=tall,small", "line 3: column 'height' is 'short', and none of"),
         (CLEAN, "--keep=name", "There is no column 'name'"),
         (CLEAN + '1,1,1,"12 inch\n1,1,1,1\n', "--keep=id", "line 4"),
         ("note," + CLEAN.replace("\n0", '\n"a,0').replace("\n1", '\n"b,1'), "", "line 2: A quoted"),

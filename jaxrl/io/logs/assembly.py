@@ -24,9 +24,13 @@ from jaxrl.io.logs import checks
 from jaxrl.io.logs.chunks import Chunk, LogError, end_to_end, located
 
 
-def assemble(files: Sequence[Sequence[Chunk]]) -> SampleBatch | MultiAgentBatch:
-    """One of jaxrl's own files gives exactly its columns. Others get those that they imply."""
+def assemble(files: list[list[Chunk]]) -> SampleBatch | MultiAgentBatch:
+    """One of jaxrl's own files gives exactly its columns. Others get those that they imply.
+
+    It empties `files`, so that the columns that it replaces are freed before the batch is made.
+    """
     chunks = check(files[0]) if len(files) == 1 and files[0][0].is_own else complete(files)
+    files.clear()
     batches = {}
     for policy in dict.fromkeys(_policy(chunk) for chunk in chunks):
         own = [chunk for chunk in chunks if _policy(chunk) == policy]

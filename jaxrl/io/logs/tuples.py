@@ -23,7 +23,7 @@ class Layouts:
         Raises `Undecided` if it could be either, unless it `assumes_rows`.
         """
         if isinstance(values, dict):
-            return {k: self.split(f"{name}/{k}", x, rows, assumes_rows) for k, x in values.items()}
+            return {k: self.split(f"{name}/{k}", x, rows, True) for k, x in values.items()}
         if not isinstance(values, list) or not values:
             return values
         can_be_parts = all(_has_rows(part, rows) for part in values)
@@ -57,7 +57,8 @@ def _has_rows(part: Any, rows: int) -> bool:
         return bool(part) and all(_has_rows(x, rows) for x in part.values())
     if not isinstance(part, list) or not part:
         return False
-    return len(part) == rows or all(_has_rows(x, rows) for x in part)
+    is_array = len({isinstance(item, list) for item in part}) == 1
+    return (len(part) == rows and is_array) or all(_has_rows(x, rows) for x in part)
 
 
 def _differ(parts: list[Any]) -> bool:
