@@ -19,6 +19,8 @@ from jaxrl.tables.notation import Notation, with_whole_words
 GivenLabels = Mapping[str, Sequence[str]]
 """By a table's header or a batch's cell, the words that stand for 0, 1 and so on."""
 
+_PLAIN_NUMBER = r"^[-+\d.,\s]+$"
+
 
 class Gathered(NamedTuple):
     """NumPy columns, with ids as they were logged.
@@ -113,7 +115,7 @@ def _quantities(name: str, header: str, values: Any, notation: Notation) -> Any:
     try:
         numbers = cells.numbers(header, values, notation)
     except RowError as error:
-        if is_text and name in schema.VECTORS and error.cause.endswith("not a number."):
+        if is_text and name in schema.VECTORS and not arrow.matches(values, _PLAIN_NUMBER).any():
             hint = "If the column holds choices, list its labels."
             raise RowError(error.row, f"{error.cause} {hint}") from None
         raise

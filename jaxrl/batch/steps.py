@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 from jaxrl.batch import chronology, gathering, labels, plans, schema
 from jaxrl.batch.chronology import Clock
@@ -55,13 +56,13 @@ class Reader:
         """From columns by header. With their `block`, a row of totals is noticed."""
         if self._labels is None:
             self._find_times(raw)
-        columns, own, numbers = self._gatherer.gather(raw, block.notation if block else None)
-        for header, grown in self._times.items():
-            is_time = header in self._have_dates
-            values = times.seconds(raw[header]) if is_time else _column(numbers, header, raw)
-            if header == self._t:
-                _check_times(header, raw[header], values)
-            grown.extend(values)
+        try:
+            columns, own, numbers = self._gatherer.gather(raw, block.notation if block else None)
+            self._read_times(raw, numbers)
+        except RowError as error:
+            if block:
+                totals.explain(block, error.row)
+            raise
         if block:
             self._totals.see(block, {name: x for name, x in numbers.items() if name != self._t})
         seen = self._labels or {}
@@ -114,6 +115,20 @@ class Reader:
             for header in filter(chronology.is_named_for_time, others):
                 self._times.setdefault(header, GrowingArray(np.zeros((0, 1))))
 
+    def _read_times(self, raw: Mapping[str, Any], numbers: Mapping[str, Any]) -> None:
+        for header, grown in self._times.items():
+            if header not in self._have_dates:
+                values = _column(numbers, header, raw)
+            elif isinstance(raw[header], list):  # of JSON's mixed or missing cells
+                values = times.seconds(
+                    pa.array([None if x is None else str(x) for x in raw[header]], pa.string())
+                )
+            else:
+                values = times.seconds(raw[header])
+            if header == self._t:
+                _check_times(header, raw[header], values)
+            grown.extend(values)
+
     def _clocks(self, columns: Mapping[str, Any]) -> tuple[Clock | None, list[Clock]]:
         """The column `t`, and the others that may tell the time."""
         clocks = {
@@ -146,7 +161,7 @@ def _column(numbers: Mapping[str, Any], header: str, raw: Mapping[str, Any]) -> 
 
 def _check_times(header: str, cells: Any, seconds: np.ndarray) -> None:
     is_faulty = np.isnan(seconds).all(axis=1)
-    refuse(is_faulty, lambda row: f"{header} is {cells[row].as_py() or ''!r}, not a time.")
+    refuse(is_faulty, lambda row: f"{header} is {str(cells[row])!r}, not a time.")
 
 
 def _narrowed(is_exact: bool, array: np.ndarray) -> np.ndarray:

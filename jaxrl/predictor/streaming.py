@@ -71,13 +71,14 @@ class _Rows(containers.Table):
 
     def _read(self, name: str, column: Any, rows: slice) -> np.ndarray:
         values = cells.as_arrow(column[rows])
-        if name in self._labels:
-            text = values.cast(pa.large_string())
-            return choices.encode(features.describe(name), text, self._labels[name])
         try:
+            if name in self._labels:
+                text = values.cast(pa.large_string())
+                return choices.encode(features.describe(name), text, self._labels[name])
             array = features.read(name, values, self._block.notation)
         except RowError as error:
-            if not arrow.is_text(values) or not choices.are_choices(values):
+            totals.explain(self._block, rows.start + error.row)
+            if name in self._labels or not (arrow.is_text(values) and choices.are_choices(values)):
                 raise
             remedy = f"If it holds choices, give them in the policy's order: --labels {name}=a,b,c."
             raise RowError(error.row, f"{error.cause} {remedy}") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -36,7 +35,7 @@ def are_choices(text: pa.Array) -> bool:
 
 def labels_of(name: str, text: pa.Array) -> tuple[str, ...]:
     """The different cells, sorted. An empty one, or one that means as much, raises `RowError`."""
-    text = notation.tidy(text)
+    text = notation.tidy(text, "NFC")
     refuse(to_mask(text.is_null()), lambda _: f"{name} is empty.")
     refuse(
         matches(text, _MISSING),
@@ -50,8 +49,8 @@ def labels_of(name: str, text: pa.Array) -> tuple[str, ...]:
 
 def encode(name: str, text: pa.Array, labels: Sequence[str]) -> np.ndarray:
     """Each cell's place in `labels`."""
-    text = notation.tidy(text)
-    codes = pc.index_in(text, notation.tidy(pa.array(labels, text.type)), skip_nulls=True)
+    text = notation.tidy(text, "NFC")
+    codes = pc.index_in(text, notation.tidy(pa.array(labels, text.type), "NFC"), skip_nulls=True)
     refuse(
         to_mask(codes.is_null()),
         lambda row: f"{name} is {text[row].as_py() or ''!r}, and none of {list(labels)}.",
@@ -86,4 +85,4 @@ def unite(name: str, lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
 
 def folded(label: str) -> str:
     """What is left of a label without the differences that slips of the hand make."""
-    return re.sub(r"\s+|\.$", "", unicodedata.normalize("NFKC", label).casefold())
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".\0")

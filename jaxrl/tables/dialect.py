@@ -6,7 +6,6 @@ import collections
 import contextlib
 import csv
 import functools
-import itertools
 import re
 from typing import Any, NamedTuple
 
@@ -85,13 +84,17 @@ def _header(rows: list[list[str]]) -> int:
     last = next((i for i in full if any(map(is_quantity, rows[i]))), full[0])
     width = max(len(rows[i]) for i in filled if i >= last)
 
+    above = [i for i in filled if i <= last]
+    words = [i for i in above if not any(map(is_quantity, rows[i]))]
+
     def names(number: int) -> int:
         row = rows[number]
-        if _extent(row) > width:  # a title with commas in it
+        if _extent(row) > width and words and number < words[-1]:  # a title with commas in it
             return -1
-        return len(set(filter(None, row) if is_numbered(row) else filter(_is_word, row)))
+        is_named = is_numbered(row) and number == full[0]
+        return len(set(filter(None if is_named else _is_word, row)))
 
-    return max(itertools.takewhile(lambda i: i <= last, filled), key=names)
+    return max(above, key=names)
 
 
 def _padded(header: list[str], rows: list[list[str]]) -> list[str]:

@@ -120,10 +120,10 @@ class Notation:
         return pa.ListArray.from_arrays(lists.offsets, items)
 
 
-def tidy(text: pa.Array) -> pa.Array:
+def tidy(text: pa.Array, form: str = "NFKC") -> pa.Array:
     """Cells in one Unicode form and without padding, and null where that leaves nothing."""
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.utf8_normalize(text, "NFKC")
+        text = pc.utf8_normalize(text, form)
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.equal(text, ""), None, text)
 

@@ -21,6 +21,8 @@ _SUMMARY = r"average|avg|mean|overall|all|mittelwert|durchschnitt|moyenne|promed
 _IS_TOTAL = rf"(?i)^[\s*=]*(?:{_TOTAL})[\s*:.]*$"
 _MENTIONS = rf"(?i)(?:^|[^\pL])(?:{_TOTAL}|{_SUMMARY})(?:$|[^\pL])"
 
+_LOOKS_LIKE_TOTALS = "It looks like a row of totals"
+
 
 @dataclasses.dataclass
 class _Row:
@@ -76,12 +78,20 @@ class Watch:
             others = self._moments - _moments(row.values[None])
             if row.label and self._labelled[row.label[0]] == 1:
                 if others[1].any() and arrow.matches(pa.array([row.label[1]]), _IS_TOTAL).any():
-                    raise _refusal(row, "It looks like a row of totals")
+                    raise _refusal(row, _LOOKS_LIKE_TOTALS)
                 _check_labelled(row, others)
             is_sum, is_mean = _agreement(row, others, 1e-3)
             is_evident = is_sum & (others[2] >= 3)
             if is_evident.sum() >= 2 and (is_sum | is_mean | np.isnan(row.values)).all():
                 raise _refusal(row, "Its numbers are the totals of the other rows")
+
+
+def explain(block: Block, row: int) -> None:
+    """Raises if a row that cannot be read is labelled as totals, which is then the cause."""
+    for column in filter(arrow.is_text, block.table[row : row + 1].columns):
+        if arrow.matches(column.combine_chunks(), _IS_TOTAL).any():
+            label = 0, column[0].as_py()
+            raise _refusal(_Row(block.place(row), np.zeros(0), label), _LOOKS_LIKE_TOTALS)
 
 
 def _mentions(text: pa.ChunkedArray) -> np.ndarray:
@@ -113,4 +123,4 @@ def _check_labelled(row: _Row, moments: np.ndarray) -> None:
 
 def _refusal(row: _Row, cause: str) -> PlacedError:
     label = f" ({row.label[1].strip()!r})" if row.label else ""
-    return PlacedError(row.place, f"{cause}{label}, and would pass for data. Remove it.")
+    return PlacedError(row.place, f"{cause}{label}, and is not data. Remove it.")

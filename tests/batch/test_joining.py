@@ -1,4 +1,4 @@
-"""Collections that share ids. Every reward is the number of the episode that it truly belongs to."""
+"""Collections that share ids. Each reward is the number of its true episode."""
 
 import jax
 import numpy as np

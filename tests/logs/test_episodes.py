@@ -1,5 +1,6 @@
 """Which rows of which files make one episode."""
 
+import gzip
 import json
 
 import numpy as np
@@ -129,14 +130,30 @@ def test_two_bandit_logs_with_few_distinct_rows_are_no_copies(tmp_path):
 
 def test_folders_and_globs(tmp_path):
     (folder := tmp_path / "run [1]" / "day").mkdir(parents=True)
-    for name in ("_SUCCESS", ".DS_Store", "old.json.gz"):
+    for name in ("_SUCCESS", ".DS_Store", "old.json.bak"):
         (folder / name).write_text("?")
     write_lines(folder / "a.json", take(LOG, slice(4)))
     (folder / "b.CSV").write_text(csv_text(take(LOG, slice(4, None))))
     for path in (folder.parent, tmp_path / "**" / "*"):
-        with pytest.warns(UserWarning, match=r"not logs: [^,]*old\.json\.gz$"):
+        with pytest.warns(UserWarning, match=r"not logs: [^,]*old\.json\.bak$"):
             assert_holds(jaxrl.read_batch(path), LOG)
     assert len(jaxrl.read_batch(tmp_path / "*" / "*" / "*.json")) == 4
+
+
+def test_a_compressed_log_in_a_folder_is_not_passed_over(tmp_path):
+    write_lines(tmp_path / "a.json", take(LOG, slice(4)))
+    (tmp_path / "b.csv.gz").write_bytes(gzip.compress(csv_text(take(LOG, slice(4, None))).encode()))
+    assert_holds(jaxrl.read_batch(tmp_path), LOG)
+    with pytest.raises(ValueError, match=r"b\.csv\.gz: .* more than 100 bytes"):
+        jaxrl.read_batch(tmp_path, max_bytes=100)
+    (tmp_path / "c.json.zst").write_text("?")
+    with pytest.raises(ValueError, match=r"c\.json\.zst is a compressed log"):
+        jaxrl.read_batch(tmp_path)
+
+
+def test_a_divergence_is_kept_beside_a_log_that_marks_none(tmp_path):
+    batch = read(tmp_path, LOG | {"diverged": LOG["t"] == 2}, log(seed=1))
+    assert np.flatnonzero(batch["diverged"]).tolist() == [2, 6]
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.csv", "a.parquet", "a.zip", "a.txt"])

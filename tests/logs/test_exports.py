@@ -1,6 +1,7 @@
 """One small log, as people export it. Each form reads as the clean one, or names its fault."""
 
 import io
+import json
 import warnings
 
 import jax
@@ -124,6 +125,11 @@ FAULTS = {
     "means": (summed("Average", MEANS), "line 7: It sums up"),
     "a subtotal": (summed("4 Total", PLAIN.iloc[:3, 1:].sum().to_dict(), 3), "line 5: It sums up"),
     "totals in the index": (summed("13").set_axis([*"abcde", "Total"]).to_csv(), "line 7: It sums"),
+    "totals with gaps": (
+        FRAME.assign(t=TIMES).to_csv(index=False) + "Total,,3.5,,,11.75,,",
+        "line 7: It looks like a row of totals",
+    ),
+    "short rows": (CLEAN.replace("terminateds", "terminateds,more"), "line 2: It has 8 cells"),
     "a units row": (HEADER + "\n,s,m,kg,,,,\n" + BODY, "line 2: It holds no number"),
     "1.200": (WHOLE.format("1.200"), "line 3: rewards is '1.200', which is ambiguous"),
     "1,200": (WHOLE.format("1,200"), "line 3: rewards is '1,200', which is ambiguous"),
@@ -152,7 +158,7 @@ FAULTS = {
     "past midnight": (FRAME.assign(t=TIMES.dt.strftime("%H:%M")), "line 3: The column 't'"),
     "one time twice": (FRAME.assign(t=TIMES[[0, 1, 1, 2, 3]].to_numpy()), "line 4: It repeats"),
     "no time": (FRAME.assign(t=[*TIMES[:4], "soon"]), "line 6: t is 'soon', not a time"),
-    "a retyped id": (FRAME.assign(eps_id=[*"aAAbb"]), "line 3: Its eps_id is 'A', and the row"),
+    "a retyped id": (FRAME.assign(eps_id=[*"aAAbb"]), "line 3: Its eps_id is 'A', and an earlier"),
 }
 
 
@@ -187,6 +193,23 @@ def test_parquet_and_frames_follow_the_same_rules(tmp_path):
             convert(summed("13").set_axis([*"abcde", "Total"]))
         with pytest.raises(ValueError, match="The column 'T' does not rise"):
             convert(FRAME.drop(columns="t").assign(T=[82, 81, 80, 75, 77]))
+
+
+def test_so_do_rows_of_json(tmp_path):
+    rows = FRAME.assign(t=TIMES.astype(str))[::-1].to_dict("records")
+    rows[1]["remark"] = 1
+    for text in ("\n".join(map(json.dumps, rows)), json.dumps(rows)):
+        (tmp_path / "log.json").write_text(text)
+        with pytest.warns(UserWarning, match="remark"):
+            assert_holds(jaxrl.read_batch(tmp_path / "log.json"), EXPECTED)
+    del rows[2]["terminateds"]
+    (tmp_path / "log.json").write_text(json.dumps(rows))
+    with pytest.raises(ValueError, match="item 3: It does not have the same keys"):
+        jaxrl.read_batch(tmp_path / "log.json")
+
+
+def test_an_index_that_counts_like_a_header_is_data(read):
+    assert len(read(",obs,actions,rewards,t\n0,2,1,3,4\n1,2,1,3,5\n")) == 2
 
 
 def test_daily_files_are_joined_in_order_of_time(tmp_path):

@@ -182,7 +182,10 @@ def _join(chunks: Sequence[Chunk]) -> SampleBatch:
             raise LogError(f"{chunk.where}: It {found} {chunks[0].where}.")
     columns: dict[str, Any] = {}
     (tables, words), left_out = _relabelled(chunks), set()
-    for name in sorted({name for chunk in chunks for name in chunk.columns}):
+    names = sorted({name for table in tables for name in table})
+    if "diverged" in names:  # estimates depend on it
+        tables = [{"diverged": np.zeros(len(table["rewards"]), bool)} | table for table in tables]
+    for name in names:
         parts = [{name: table.get(name)} for table in tables]
         if not any(concat.difference(parts[0], part) for part in parts):
             columns |= jax.tree.map(lambda *x: np.concatenate(x) if x[1:] else x[0], *parts)

@@ -41,16 +41,22 @@ def check_order(index: episodes.Index) -> None:
 
 
 def check_spelling(columns: Mapping[str, Any]) -> None:
-    """Raises `RowError` where an episode seems to go on under an id that is typed another way."""
+    """Raises `RowError` where one episode seems to have its id typed in two ways."""
     if (ids := columns.get("eps_id")) is None or ids.dtype != object:
         return
-    goes_on = runs.changes(ids) & ~np.roll(episodes.ended(columns, len(ids)), 1)
-    if "t" in columns:
-        goes_on &= columns["t"] > np.roll(columns["t"], 1)
-    for row in map(int, np.flatnonzero(goes_on[1:]) + 1):
-        if choices.folded(str(ids[row])) == choices.folded(str(ids[row - 1])):
-            cause = f"Its eps_id is {ids[row]!r}, and the row before has {ids[row - 1]!r}."
-            raise RowError(row, f"{cause} Spell them alike, or mark the end of the first.")
+    (starts,) = np.nonzero(runs.changes(ids))
+    ended = np.logical_or.reduceat(episodes.ended(columns, len(ids)), starts)
+    first_steps = np.minimum.reduceat(columns["t"], starts) if "t" in columns else starts
+    finished = set(ids[starts[ended]])
+    seen: dict[str, int] = {}
+    for run, label in enumerate(ids[starts]):
+        twin = ids[starts[other := seen.setdefault(choices.folded(str(label)), run)]]
+        if twin != label and first_steps[other] != first_steps[run] and {twin, label} - finished:
+            raise RowError(
+                int(starts[run]),
+                f"Its eps_id is {label!r}, and an earlier row's is {twin!r}. Spell them alike or, "
+                "if they are two episodes, further apart.",
+            )
 
 
 def check_clock(index: episodes.Index, clock: np.ndarray) -> None:

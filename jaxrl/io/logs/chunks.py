@@ -70,6 +70,7 @@ class Source:
         self.bytes_left = self._max_bytes = max_bytes
         self.mapping, self._labels = mapping, labels
         self.left_out: set[str] = set()
+        self._known: dict[tuple[str, ...], frozenset[str]] = {}
         self._plans: dict[tuple[str, ...], plans.Plan] = {}
 
     def spend(self, size: int) -> None:
@@ -132,6 +133,15 @@ class Source:
             wanted = labels.reordered(stored, self._labels)
             columns = labels.renumber(chunk.columns, stored, wanted)
         return dataclasses.replace(chunk, columns=columns, labels=wanted)
+
+    def known_headers(self, names: tuple[str, ...], where: str) -> frozenset[str]:
+        """Those of a row's keys that make a column with a meaning."""
+        if names not in self._known:
+            with located(where):
+                plan = self._plan(names)
+            known = {name: plan[name] for name in schema.KNOWN if name in plan}
+            self._known[names] = frozenset(plans.used(known))
+        return self._known[names]
 
     def _plan(self, names: tuple[str, ...]) -> plans.Plan:
         if names not in self._plans:

@@ -60,9 +60,13 @@ def _records(stream: IO[bytes], name: str) -> Iterator[records.Record]:
             except (json.JSONDecodeError, RecursionError) as error:
                 cause = str(error).replace("line 1 ", "")
                 raise ValueError(f"It is not a whole JSON object on one line: {cause}.") from None
-            if not isinstance(record, dict):
+            is_array = isinstance(record, list) and all(isinstance(x, dict) for x in record)
+            if not isinstance(record, dict) and not is_array:
                 raise ValueError(f"It holds a {type(record).__name__}, and not one JSON object.")
-        yield where, record
+        if is_array:  # as pandas writes records
+            yield from ((f"{where}, item {i}", item) for i, item in enumerate(record, 1))
+        else:
+            yield where, record
 
 
 def _cut(table: Chunk) -> Iterator[slice]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import glob
+import gzip
 import os
 import re
 import warnings
@@ -12,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import pyarrow as pa
 
@@ -28,7 +29,8 @@ _READERS = {
     ".csv": csv_table.read,
     ".tsv": csv_table.read,
 }
-_SUFFIXES = (*_READERS, ".zip")
+_SUFFIXES = (*_READERS, ".zip", *(f"{suffix}.gz" for suffix in _READERS))
+_PACKED = re.compile(rf"({'|'.join(_READERS)})\.(gz|bz2|xz|zst|lz4|snappy)$|\.zip$", re.IGNORECASE)
 _NOT_LOGS = ("__MACOSX", "_SUCCESS", "_metadata", "_common_metadata", "namespace_metadata.json")
 _DAMAGE = (
     OSError,
@@ -50,7 +52,7 @@ def read_batch(
     """Every row of a file, a folder or a glob, or else an error that names the place and cause.
 
     Args:
-      path: Parquet, CSV, RLlib's JSON lines, zips of those, or Minari data sets.
+      path: Parquet, CSV, RLlib's JSON lines, zips or gzips of those, or Minari data sets.
       columns: for a column of the batch, its header in the file, the stem of numbered headers, a
         list or dict of those, or a constant: `{"obs": ["x", "v"], "rewards": "score"}`.
         None says that the file has no such column, whatever its headers.
@@ -74,7 +76,7 @@ def _find(path: Path) -> list[Path]:
     if path.is_file() and path.name in (minari.HDF5, minari.DESCRIPTION):
         path = path.parent if minari.is_data_set(path.parent) else path
     if path.is_file():
-        if path.suffix.lower() not in _SUFFIXES:
+        if not path.name.lower().endswith(_SUFFIXES):
             raise ValueError(f"{path}: A log's name ends in one of {', '.join(_SUFFIXES)}.")
         return [path]
     roots = [path] if path.is_dir() else list(map(Path, glob.glob(str(path), recursive=True)))
@@ -96,11 +98,15 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 def _logs(
-    names: Iterable[Any], suffixes: Iterable[str], where: object, has_more: bool
+    names: Iterable[Any], suffixes: tuple[str, ...], where: object, has_more: bool
 ) -> list[Any]:
     """Those of `names` that have one of the `suffixes`. Nothing is passed over in silence."""
     names = sorted(names, key=_in_order)
-    logs = [name for name in names if PurePath(name).suffix.lower() in suffixes]
+    logs = [name for name in names if str(name).lower().endswith(suffixes)]
+    if packed := [name for name in set(names) - set(logs) if _PACKED.search(str(name))]:
+        raise LogError(
+            f"{where}: {min(packed)} is a compressed log that cannot be read. Unpack it."
+        )
     if not logs and not has_more:
         raise LogError(f"{where}: It holds no file that ends in {', '.join(suffixes)}.")
     if others := sorted(map(str, set(names) - set(logs))):
@@ -113,6 +119,8 @@ def _read(path: Path, source: Source) -> Iterator[list[Chunk]]:
     """The chunks of a file, or of each file in a zip."""
     if path.is_dir():
         yield _drain(minari.read(path, source), str(path))
+    elif path.suffix.lower() == ".gz":
+        yield _drain(_unzipped(path, source), str(path))
     elif path.suffix.lower() != ".zip":
         with path.open("rb") as stream:
             yield _drain(_dispatch(stream, str(path), source), str(path))
@@ -121,9 +129,20 @@ def _read(path: Path, source: Source) -> Iterator[list[Chunk]]:
             members = [x for x in archive.infolist() if not x.is_dir()]
             source.spend(sum(member.file_size for member in members))
             names = [x.filename for x in members if not any(map(_is_hidden, x.filename.split("/")))]
-            for name in _logs(names, _READERS, path, has_more=False):
+            for name in _logs(names, tuple(_READERS), path, has_more=False):
                 with archive.open(name) as member:
                     yield _drain(_dispatch(member, f"{path}/{name}", source), f"{path}/{name}")
+
+
+def _unzipped(path: Path, source: Source) -> Iterator[Chunk]:
+    """A gzip file does not declare its size, so a first pass counts it."""
+    with gzip.open(path) as stream:
+        while block := stream.read(2**20):
+            source.spend(len(block))
+        stream.seek(0)
+        yield from _READERS[PurePath(path.stem).suffix.lower()](
+            cast(IO[bytes], stream), str(path), source
+        )
 
 
 def _dispatch(stream: IO[bytes], name: str, source: Source) -> Iterator[Chunk]:

@@ -28,9 +28,16 @@ def read(records: Iterable[Record], name: str, source: Source) -> list[Chunk]:
     layouts: dict[str | None, tuples.Layouts] = collections.defaultdict(tuples.Layouts)
     results: list[list[Chunk] | Record] = []  # a record waits if later ones may explain it
     unwrapped = ((where, unwrap(record)) for where, record in records)
-    for keys, run in itertools.groupby(unwrapped, _keys_of_a_row):
+    tables: list[Chunk] = []
+    for keys, run in itertools.groupby(unwrapped, lambda x: _keys_of_a_row(x, source)):
         if keys is not None:
-            results.append(list(source.table(_as_columns(run, source), name)))
+            tables += source.table(_as_columns(run, source), name)
+            if len(tables) > 1 and any(x.timing.clock is not None for x in (tables[0], tables[-1])):
+                raise LogError(
+                    f"{tables[-1].locate(0)}: It does not have the same keys as the rows before, "
+                    "so they cannot all be put in order of time."
+                )
+            results.append(tables[-1:])
             continue
         for where, record in run:
             try:
@@ -74,20 +81,22 @@ def is_batch(record: Mapping[str, Any]) -> bool:
     return has_type and not isinstance(record.get("rewards"), int | float)
 
 
-def _keys_of_a_row(record: Record) -> frozenset[str] | None:
-    return None if is_batch(record[1]) else frozenset(record[1])
+def _keys_of_a_row(record: Record, source: Source) -> frozenset[str] | None:
+    """Those that have a meaning, or None if the record is a batch."""
+    where, contents = record
+    return None if is_batch(contents) else source.known_headers(tuple(contents), where)
 
 
 def _as_columns(records: Iterator[Record], source: Source) -> Iterator[Rows]:
-    """From records that are rows, with the same keys."""
+    """From records that are rows. A key that only some have is left out."""
     names = None
     while rows := list(itertools.islice(records, _ROWS_AT_ONCE)):
-        places = [where for where, _ in rows]
-        columns = {name: [row[name] for _, row in rows] for name in rows[0][1]}
+        places, keys = [where for where, _ in rows], {key: None for _, row in rows for key in row}
+        columns = {name: [row.get(name) for _, row in rows] for name in keys}
         raw = unpack_rows(columns, places[0], places.__getitem__, source)
         names = names or list(raw)
         source.left_out |= {name for name in raw if name not in names}
-        raw = {name: raw.get(name, columns[name]) for name in names}
+        raw = {name: raw.get(name, [None] * len(rows)) for name in names}
         words = {k: cells.as_arrow(x) for k, x in raw.items() if isinstance(x[0], str)}
         yield Rows(raw | words, places.__getitem__)
 
