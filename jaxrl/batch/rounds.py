@@ -136,7 +136,9 @@ def _match(every: Rows, rows: np.ndarray, splits_overlaps: bool) -> np.ndarray:
         part = dict(zip(keys, own.tolist(), strict=True))
         fits = [_fit(every, episode, part) for episode in episodes]
         best = max(fits, default=_APART)
-        if best == _ADJACENT and fits.count(best) > 1:
+        # Rows that were drawn at random repeat steps too, and either episode will do for them.
+        is_drawn = splits_overlaps and not _is_stretch(every, own)
+        if best == _ADJACENT and fits.count(best) > 1 and not is_drawn:
             raise RowError(
                 int(own[0]),
                 "Earlier files or batches have several unfinished episodes with its eps_id, and "
@@ -152,6 +154,12 @@ def _match(every: Rows, rows: np.ndarray, splits_overlaps: bool) -> np.ndarray:
         episodes[number] |= part
         rounds += [number] * len(own)
     return np.array(rounds)
+
+
+def _is_stretch(every: Rows, rows: np.ndarray) -> bool:
+    """Whether these are several steps of each agent, in order and with none missing."""
+    advances = np.diff(every.t[rows])[np.diff(every.agents[rows]) == 0]
+    return bool(advances.size and (advances == 1).all() and (np.diff(rows) == 1).any())
 
 
 _CLASHING, _APART, _DISTANT, _ADJACENT, _LINKED = range(5)

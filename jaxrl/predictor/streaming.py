@@ -66,8 +66,9 @@ class _Rows(containers.Table):
         return self._block.place(row)
 
     def numbers(self) -> dict[str, np.ndarray]:
-        """The columns that were read as quantities."""
-        return {name: np.concatenate(list(x.values())) for name, x in self._parts.items()}
+        """The columns that were read whole, as quantities."""
+        columns = {name: np.concatenate(list(x.values())) for name, x in self._parts.items()}
+        return {name: x for name, x in columns.items() if len(x) == self.size}
 
     def _read(self, name: str, column: Any, rows: slice) -> np.ndarray:
         values = cells.as_arrow(column[rows])

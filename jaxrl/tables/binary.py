@@ -15,20 +15,28 @@ Spend = Callable[[int], None]
 """Takes a number of bytes that are about to be allocated, and raises if that is too many."""
 
 _NARROWEST = 4  # bytes that Parquet decodes a value into
+_FEW_ROWS = 64
 _MAGIC = b"ARROW1\0\0"
 
 
 def load_parquet(stream: IO[bytes], spend: Spend) -> pa.Table:
     description = pq.read_metadata(stream)
     leaves = [description.schema.column(i) for i in range(description.num_columns)]
+    encodings: dict[int, set[str]] = {number: set() for number in range(len(leaves))}
     for group in map(description.row_group, range(description.num_row_groups)):
         for number, leaf in enumerate(leaves):
             part, width = group.column(number), max(_NARROWEST, leaf.length)
             spend(max(part.total_uncompressed_size, width * part.num_values))
+            encodings[number].update(part.encodings)
 
     # Repeated text is stored once, so its size shows only when its dictionary has been read.
     text = [i for i, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"]
-    file = pq.ParquetFile(stream, read_dictionary=text, page_checksum_verification=True)
+    deltas = [i for i in text if any(name.startswith("DELTA") for name in encodings[i])]
+    dictionaries = [number for number in text if number not in deltas]
+    file = pq.ParquetFile(stream, read_dictionary=dictionaries, page_checksum_verification=True)
+    if deltas:  # they repeat prefixes, so they are counted in a first pass, a few rows at a time
+        for rows in file.reader.iter_batches(_FEW_ROWS, range(file.num_row_groups), deltas):
+            spend(rows.nbytes)
     # Group by group, as Arrow cannot nest the dictionaries of several.
     groups = [file.read_row_group(number) for number in range(file.num_row_groups)]
     table = _accounted(pa.concat_tables(groups or [file.schema_arrow.empty_table()]), spend)

@@ -27,6 +27,8 @@ def are_choices(text: pa.Array) -> bool:
 
     A column of numbers with a few words in it is damaged, and so is one of amounts with units.
     """
+    if notation.are_plain(text[:1000]):
+        return False
     text = notation.tidy(text[:1000])
     text = text.filter(~matches(text, f"{_MISSING}|^none$")).drop_null()
     is_word = matches(text, _WORD) & ~matches(text, _QUANTITY)

@@ -110,4 +110,4 @@ def _is_word(cell: str) -> bool:
 
 
 def _extent(row: list[str]) -> int:
-    return max((number for number, cell in enumerate(row, 1) if cell), default=0)
+    return next((number for number in range(len(row), 0, -1) if row[number - 1]), 0)

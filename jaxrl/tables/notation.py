@@ -15,7 +15,7 @@ from jaxrl.tables.errors import RowError, refuse
 
 _YES = ("true", "yes", "on", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "sim", "vero")
 _NO = ("false", "no", "off", "falsch", "nein", "faux", "non", "falso", "não")
-_SURVEYED_ROWS = 1000
+_SURVEYED_CELLS = 50_000
 _AMBIGUOUS = r"^[-+]?[1-9]\d{{0,2}}[{0}]\d{{3}}$"
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{1} '\x{{2019}}]\d{{3}})+([{0}]\d*)?$"
 _DECIMAL = r"^[-+]?\d*[{0}]\d+([eE][-+]?\d+)?$"
@@ -37,10 +37,13 @@ class Notation:
 
     def survey(self, table: pa.Table) -> None:
         """Learns the decimal marks of the table's first rows."""
-        for column in table[:_SURVEYED_ROWS].columns:
-            text = _bare(tidy(column.combine_chunks()))[0]
-            if pc.all(pc.match_substring_regex(text, r"^[-+]?[\d.,' eE+-]+$")).as_py():
-                self._in_table |= {mark for mark in ".," if _shows(text, mark).any()}
+        head = table[: max(1, _SURVEYED_CELLS // table.num_columns)]
+        text = _bare(tidy(pa.concat_arrays([x.combine_chunks() for x in head.columns])))[0]
+        is_word = matches(text, r"[^\d.,' eE+-]").reshape(head.num_columns, -1)
+        is_counted = np.repeat(~is_word.any(axis=1), len(head))  # as its column has only numbers
+        self._in_table = {mark for mark in ".," if (_shows(text, mark) & is_counted).any()}
+        if self._in_table and self._has_points:  # a quoted "1,2" elsewhere may be a list
+            self._in_table.add(".")
 
     def numbers(self, name: str, text: pa.Array) -> pa.Array:
         """Numbers or booleans, and null for an empty cell. Other text raises `RowError`."""
@@ -118,6 +121,11 @@ class Notation:
         except RowError as error:
             raise RowError(pc.list_parent_indices(lists)[error.row].as_py(), error.cause) from None
         return pa.ListArray.from_arrays(lists.offsets, items)
+
+
+def are_plain(text: pa.Array) -> bool:
+    """Whether the cells are numbers as programs write them."""
+    return _attempt(text, pa.float64()) is not None
 
 
 def tidy(text: pa.Array, form: str = "NFKC") -> pa.Array:

@@ -19,8 +19,10 @@ _TOTAL = (
 )
 _SUMMARY = r"average|avg|mean|overall|all|mittelwert|durchschnitt|moyenne|promedio|平均"
 _IS_TOTAL = rf"(?i)^[\s*=]*(?:{_TOTAL})[\s*:.]*$"
+_IS_SUBTOTAL = rf"(?i)(?:^|\s)(?:{_TOTAL})[\s*:.]*$|^\s*(?:sub-? ?)?total (?:for |of )?\S+\s*$"
 _MENTIONS = rf"(?i)(?:^|[^\pL])(?:{_TOTAL}|{_SUMMARY})(?:$|[^\pL])"
 
+_FOOTER_ROWS = 5  # that may follow a row of means
 _LOOKS_LIKE_TOTALS = "It looks like a row of totals"
 
 
@@ -29,6 +31,9 @@ class _Row:
     place: str
     values: np.ndarray
     label: tuple[int, str] | None  # its column's number, and its text
+
+    def says(self, pattern: str) -> bool:
+        return bool(self.label and arrow.matches(pa.array([self.label[1]]), pattern).any())
 
 
 class Watch:
@@ -41,7 +46,9 @@ class Watch:
     def __init__(self) -> None:
         self._first: _Row | None = None
         self._last: _Row | None = None
-        self._moments = np.zeros((3, 1))  # sums, rows, and rows that are not 0
+        self._moments = np.zeros((4, 1))  # sums, rows, rows that are not 0, and sums of squares
+        self._rows = 0
+        self._suspects: list[tuple[int, _Row]] = []  # which are data, unless they are near the end
         self._labelled: dict[int, int] = {}  # by column, how many cells mention a summary
 
     def see(self, block: Block, numbers: Mapping[str, np.ndarray]) -> None:
@@ -68,18 +75,25 @@ class Watch:
         for number, mark in marks.items():
             if mark.any() and not self._labelled.get(number):
                 index = int(mark.argmax())
-                _check_labelled(row(index), self._moments + _moments(values[:index]))
+                if _sums_up(row(index), self._moments + _moments(values[:index])):
+                    if row(index).says(_IS_SUBTOTAL):
+                        raise _refusal(row(index), "It sums up other rows")
+                    self._suspects.append((self._rows + index, row(index)))
             self._labelled[number] = self._labelled.get(number, 0) + int(mark.sum())
-        self._moments = self._moments + _moments(values)
+        self._moments, self._rows = self._moments + _moments(values), self._rows + size
         self._first, self._last = self._first or row(0), row(size - 1)
 
     def finish(self) -> None:
+        for number, row in self._suspects:
+            if self._rows - number <= _FOOTER_ROWS:
+                raise _refusal(row, "It sums up other rows")
         for row in filter(None, (self._last, self._first)):
             others = self._moments - _moments(row.values[None])
             if row.label and self._labelled[row.label[0]] == 1:
-                if others[1].any() and arrow.matches(pa.array([row.label[1]]), _IS_TOTAL).any():
+                if others[1].any() and row.says(_IS_TOTAL):
                     raise _refusal(row, _LOOKS_LIKE_TOTALS)
-                _check_labelled(row, others)
+                if _sums_up(row, others):
+                    raise _refusal(row, "It sums up other rows")
             is_sum, is_mean = _agreement(row, others, 1e-3)
             is_evident = is_sum & (others[2] >= 3)
             if is_evident.sum() >= 2 and (is_sum | is_mean | np.isnan(row.values)).all():
@@ -102,7 +116,7 @@ def _mentions(text: pa.ChunkedArray) -> np.ndarray:
 def _moments(values: np.ndarray) -> np.ndarray:
     is_number = np.isfinite(values)
     values = np.where(is_number, values, 0)
-    return np.array([values.sum(0), is_number.sum(0), (values != 0).sum(0)])
+    return np.array([values.sum(0), is_number.sum(0), (values != 0).sum(0), (values**2).sum(0)])
 
 
 def _agreement(row: _Row, moments: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -111,14 +125,17 @@ def _agreement(row: _Row, moments: np.ndarray, tolerance: float) -> tuple[np.nda
     return np.isclose(row.values, sums, tolerance), np.isclose(row.values, means, tolerance)
 
 
-def _check_labelled(row: _Row, moments: np.ndarray) -> None:
+def _sums_up(row: _Row, moments: np.ndarray) -> bool:
     """A label may also be a choice, such as "average", so the numbers must bear it out."""
-    is_total = bool(row.label and arrow.matches(pa.array([row.label[1]]), f"(?i){_TOTAL}").any())
+    sums, counts, terms, squares = moments
     is_sum, is_mean = _agreement(row, moments, 1e-2)
-    is_used = np.isfinite(row.values) & (moments[2] > 0) & (moments[1] > (not is_total))
-    agrees = (is_sum | is_mean)[is_used]
-    if agrees.size and (agrees.mean() >= 0.5 if is_total else agrees.all()):
-        raise _refusal(row, "It sums up other rows")
+    agrees = (is_sum | is_mean)[np.isfinite(row.values) & (terms > 0)]
+    if not agrees.size:
+        return False
+    if row.says(_IS_SUBTOTAL):
+        return bool(agrees.all() or (is_sum & (terms > 1)).sum() >= agrees.size / 2)
+    varies = ~np.isclose(squares * counts, sums**2)
+    return bool(agrees.all() and (is_sum & (terms > 1) | is_mean & varies).any())
 
 
 def _refusal(row: _Row, cause: str) -> PlacedError:

@@ -85,6 +85,11 @@ def test_what_cannot_be_told_is_refused(parts, lacks, message):
         concat_samples(SampleBatch(without(x, "new_obs", *lacks)) for x in parts)
 
 
+def test_rows_drawn_with_replacement_can_be_joined():
+    rng, batch = np.random.default_rng(0), SampleBatch(without(steps(1, 0, 6), "new_obs"))
+    assert len(concat_samples(batch[rng.integers(0, 6, 1)] for _ in range(30))) == 30
+
+
 def test_without_ids_observations_show_that_an_episode_goes_on():
     batches = [SampleBatch(without(x, "eps_id", "t")) for x in (A1, A2)]
     assert len(concat_samples(batches).split_by_episode()) == 1

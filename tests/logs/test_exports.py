@@ -208,6 +208,11 @@ def test_so_do_rows_of_json(tmp_path):
         jaxrl.read_batch(tmp_path / "log.json")
 
 
+def test_a_choice_called_average_is_data(read):
+    table = {"obs": ["poor", "good", "average"] * 3, "actions": [0, 2, 1] * 3, "rewards": 1}
+    assert len(read(pd.DataFrame(table), {"terminateds": True})) == 9
+
+
 def test_an_index_that_counts_like_a_header_is_data(read):
     assert len(read(",obs,actions,rewards,t\n0,2,1,3,4\n1,2,1,3,5\n")) == 2
 

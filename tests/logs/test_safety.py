@@ -123,6 +123,17 @@ def test_repeated_text_counts_at_any_depth(tmp_path):
             jaxrl.read_batch(tmp_path / name, max_bytes=1_000_000)
 
 
+def test_so_does_text_that_is_stored_as_deltas(tmp_path):
+    table = pa.table(
+        dict.fromkeys(STEPS, np.arange(100)) | {"note": [{"text": "x" * 50_000}] * 100}
+    )
+    options = {"use_dictionary": False, "column_encoding": {"note.text": "DELTA_BYTE_ARRAY"}}
+    pq.write_table(table, tmp_path / "log.parquet", **options)
+    assert len(jaxrl.read_batch(tmp_path / "log.parquet")) == 100
+    with pytest.raises(ValueError, match="more than 1,000,000 bytes"):
+        jaxrl.read_batch(tmp_path / "log.parquet", max_bytes=1_000_000)
+
+
 def external_storage(file, other):
     other.write_bytes(np.ones(3).tobytes())
     del file["episode_0/rewards"]
