@@ -42,16 +42,24 @@ class Timing(NamedTuple):
       clock: the time of each row, in that order, if it does not count steps.
       t: steps counted from that time, for a table whose episodes nothing else would mark.
       guessed: the header that was taken for `t` by its name alone, if it counts steps.
+      is_odd: whether that header has capitals, unlike the others that have a meaning.
     """
 
     order: np.ndarray | None = None
     clock: np.ndarray | None = None
     t: np.ndarray | None = None
     guessed: str | None = None
+    is_odd: bool = False
 
 
 def is_named_for_time(header: str) -> bool:
     return headers.plain(headers.without_unit(header)) in _TIMES | _COUNTS | _SPANS
+
+
+def are_unix_times(values: np.ndarray) -> bool:
+    """Whether all could be seconds, or thousandths of them and so on, from 2001 to 2039."""
+    scaled = values / 1000.0 ** np.floor(np.log10(np.maximum(values, 1)) / 3)
+    return bool(((values >= 1e9) & (scaled < 2.2)).all())
 
 
 def read(
@@ -81,15 +89,18 @@ def read(
     return Timing()
 
 
-def check_steps(ids: np.ndarray, agents: np.ndarray, t: np.ndarray, header: str) -> None:
+def check_steps(ids: np.ndarray, agents: np.ndarray, t: np.ndarray, timing: Timing) -> None:
     """A column may reorder rows on the strength of its name only if it counts from 0 or 1."""
+    if timing.guessed is None:
+        return
     if (runs.changes(ids, agents).sum() == len(np.unique(ids))) and _rises_in_runs(ids, t):
         return
     order = np.lexsort((agents, ids))
     first, steps = runs.changes(ids[order], agents[order]), t[order]
     falls = ~first & (steps <= np.roll(steps, 1))
-    if falls.any() and not _start_at_zero(np.minimum.reduceat(steps, np.flatnonzero(first))):
-        raise _doubt(int(order[falls].min()), header)
+    starts = np.minimum.reduceat(steps, np.flatnonzero(first))
+    if falls.any() and (timing.is_odd or not _start_at_zero(starts)):
+        raise _doubt(int(order[falls].min()), timing.guessed)
 
 
 class _Pairs:
@@ -173,6 +184,9 @@ def _backwards(pairs: _Pairs, clocks: Sequence[Clock]) -> Clock | None:
         readings = np.isfinite(clock.values).sum(axis=0)
         values = clock.values[:, readings == readings.max()]
         advances = pairs.advances(values)
+        is_clock = clock.has_dates is not None or is_named_for_time(clock.header)
+        if not is_clock and (advances > 0).any():  # large numbers, which may be ids
+            continue
         if ((advances > 0).any(axis=0) & ~(advances < 0).any(axis=0)).any() and pairs.is_named:
             return None
         if not pairs.is_named and len(pairs.after):
@@ -222,8 +236,7 @@ def _start_at_zero(starts: np.ndarray) -> bool:
 def _doubt(row: int, header: str) -> RowError:
     return RowError(
         row,
-        f"The column {header!r} does not rise here, and does not count from 0 or 1, so it may not "
-        f"be the step. {_remedy(header)}",
+        f"The column {header!r} does not rise here, so it may not be the step. {_remedy(header)}",
     )
 
 

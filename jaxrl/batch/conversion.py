@@ -111,7 +111,6 @@ def _from_raw(
     # A batch's own table may hold any of its rows, in any order.
     if result.timing.guessed not in (None, "t") or result.timing.clock is not None:
         index = episodes.Index.of([episodes.Piece(0, None, columns, len(table))])
-        if result.timing.guessed:
-            chronology.check_steps(index.ids, index.agents, index.t, result.timing.guessed)
+        chronology.check_steps(index.ids, index.agents, index.t, result.timing)
         columns |= {"t": index.t} | ({"eps_id": index.ids} if "eps_id" in columns else {})
     return columns, result.labels

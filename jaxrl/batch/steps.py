@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from jaxrl.batch import chronology, gathering, labels, plans, schema
 from jaxrl.batch.chronology import Clock
-from jaxrl.tables import times, totals
+from jaxrl.tables import cells, times, totals
 from jaxrl.tables.blocks import Block
 from jaxrl.tables.errors import RowError, refuse
 from jaxrl.tables.growing import GrowingArray
@@ -44,6 +45,7 @@ class Reader:
     def __init__(self, plan: plans.Plan, mapping: plans.ColumnMap, given: gathering.GivenLabels):
         self._gatherer = gathering.Gatherer(dict(plan), given)
         self._plan, self._is_t_mapped = plan, "t" in mapping
+        self._unmapped = [name for name in schema.KNOWN if name not in mapping]
         self._totals = totals.Watch()
         self._columns: dict[str, Any] = {}  # trees of growing arrays
         self._labels: labels.Labels | None = None  # in order of appearance
@@ -80,6 +82,8 @@ class Reader:
         self._columns.clear()
         shape_scalars(columns)
         timing = chronology.read(columns, *self._clocks(columns), is_mapped=self._is_t_mapped)
+        known = plans.used({name: self._plan.get(name) for name in self._unmapped})
+        timing = timing._replace(is_odd=[x for x in known if x != x.lower()] == [self._t])
         if timing.clock is not None:
             columns.pop("t", None)
         if (order := timing.order) is not None:
@@ -112,8 +116,9 @@ class Reader:
         if self._t in self._times:
             del self._gatherer.plan["t"]
         elif not self._t:  # seconds since 1970 fit neither float32 nor, in milliseconds, int32
-            for header in filter(chronology.is_named_for_time, others):
-                self._times.setdefault(header, GrowingArray(np.zeros((0, 1))))
+            for header in others:
+                if chronology.is_named_for_time(header) or _starts_with_unix_times(raw[header]):
+                    self._times.setdefault(header, GrowingArray(np.zeros((0, 1))))
 
     def _read_times(self, raw: Mapping[str, Any], numbers: Mapping[str, Any]) -> None:
         for header, grown in self._times.items():
@@ -152,6 +157,13 @@ def _is_one_column(source: Any) -> bool:
     return isinstance(source, Found) and source.shape is None
 
 
+def _starts_with_unix_times(values: Any) -> bool:
+    with contextlib.suppress(ValueError):
+        if isinstance(first := cells.numbers("", values[:16]), np.ndarray) and first.ndim == 1:
+            return chronology.are_unix_times(first.astype(float))
+    return False
+
+
 def _column(numbers: Mapping[str, Any], header: str, raw: Mapping[str, Any]) -> np.ndarray:
     """[rows, 1], which is NaN if the column is not one number a row."""
     values = numbers.get(header)
@@ -159,9 +171,9 @@ def _column(numbers: Mapping[str, Any], header: str, raw: Mapping[str, Any]) -> 
     return np.asarray(values if is_flat else np.full(len(raw[header]), np.nan), float)[:, None]
 
 
-def _check_times(header: str, cells: Any, seconds: np.ndarray) -> None:
+def _check_times(header: str, values: Any, seconds: np.ndarray) -> None:
     is_faulty = np.isnan(seconds).all(axis=1)
-    refuse(is_faulty, lambda row: f"{header} is {str(cells[row])!r}, not a time.")
+    refuse(is_faulty, lambda row: f"{header} is {str(values[row])!r}, not a time.")
 
 
 def _narrowed(is_exact: bool, array: np.ndarray) -> np.ndarray:

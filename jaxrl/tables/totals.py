@@ -97,7 +97,7 @@ class Watch:
             is_sum, is_mean = _agreement(row, others, 1e-3)
             is_evident = is_sum & (others[2] >= 3)
             if is_evident.sum() >= 2 and (is_sum | is_mean | np.isnan(row.values)).all():
-                raise _refusal(row, "Its numbers are the totals of the other rows")
+                raise _refusal(row, "It holds the totals of the other rows")
 
 
 def explain(block: Block, row: int) -> None:

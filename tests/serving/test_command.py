@@ -131,7 +131,7 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
         ),
         (CLEAN.replace("height", "heigth"), "", "in.csv: There is no column 'height'"),
         (LONG + "Total,102,98.75,101.25", "", "in.csv, line 304: It sums up other rows ('Total')"),
-        (LONG + ",102,98.75,101.25", "", "in.csv, line 304: Its numbers are the totals"),
+        (LONG + ",102,98.75,101.25", "", "in.csv, line 304: It holds the totals"),
         (
             "height;velocity_0;velocity_1\n1.200;1;1",
             "",

@@ -125,8 +125,8 @@ def _index(parts: Sequence[tuple[int, Chunk]]) -> episodes.Index:
         index = episodes.Index.of(
             [episodes.Piece(number, _policy(x), x.columns, x.size) for number, x in parts]
         )
-        if guessed := next(filter(None, (chunk.timing.guessed for chunk in chunks)), None):
-            chronology.check_steps(index.ids, index.agents, index.t, guessed)
+        if timing := next((chunk.timing for chunk in chunks if chunk.timing.guessed), None):
+            chronology.check_steps(index.ids, index.agents, index.t, timing)
         checks.check_order(index)
         clocks = [chunk.timing.clock for chunk in chunks if chunk.timing.clock is not None]
         if 1 < len(clocks) == len(chunks):
