@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import jaxrl
 from jaxrl.cli import app
-from jaxrl.predictor import sinks, sources
+from jaxrl.tables import csv_reader, reading, writing
 from tests.serving.policies import POLICY, assert_acts_on, frame
 
 CLEAN = "id,height,velocity_0,velocity_1\n007,0.5,-1.25,2\n1e3,1.5,0,-0.75\n"
@@ -46,6 +46,8 @@ def predict(policy, tmp_path, monkeypatch):
         CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        "Site 3,,,\n\n" + CLEAN.replace("height,velocity_0", "Height (m),Velocity 0"),
+        CLEAN.replace("0.5", "50%").replace("1.5", "150%").replace("-1.25", "(1.25)"),
         CLEAN.replace("id,height,velocity_0", ' ID ,"Height",  VELOCITY_0').replace(",2", ", 2 "),
         ",,,\n" + CLEAN.replace("\n", "\n\n,,,\n , \n"),
         CLEAN.replace("\n", ",,\n").strip(),
@@ -72,9 +74,10 @@ def test_kept_text_stays_text(predict):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_blocks_change_nothing(predict, monkeypatch, suffix):
-    monkeypatch.setattr(sources, "_CSV_BLOCK", 512)
-    monkeypatch.setattr(sources, "_MOST_ROWS", 10)
-    monkeypatch.setattr(sinks, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(csv_reader, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(csv_reader, "_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(reading, "_MOST_ROWS", 10)
+    monkeypatch.setattr(writing, "_GROUP_BYTES", 500)
     table = frame(np.random.default_rng(0).normal(size=(100, 3))).assign(id=range(100))
     getattr(table, f"to_{suffix}")(f"in.{suffix}", index=False)
     options = "--sample", "--seed=3", "--log-prob", "--keep=id,height", "--json"
@@ -104,6 +107,14 @@ def test_a_log_and_a_file_with_no_rows(predict):
         assert Path("out.csv").read_text() == '"action0","action1"\n'
 
 
+WORDY = CLEAN.replace("0.5", "tall").replace("1.5", "short")
+
+
+def test_a_feature_that_is_text(predict):
+    assert predict(WORDY, "--labels", "Height=short,tall").exit_code == 0
+    assert_acts_on(pd.read_csv("out.csv"), np.c_[X[:, :2], [1, 0]])
+
+
 LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
 
 
@@ -113,8 +124,21 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
         (LONG + "1,tall,1,1", "", "in.csv, line 304: column 'height' is 'tall', not a number."),
         (LONG + "1,1,,1", "", "in.csv, line 304: column 'velocity_0' is"),
         (LONG + "1,1,1", "", "in.csv, line 304: It has 3 cells, and the header on line 1 has 4."),
-        ((LONG + "1,1,1,1").replace(",", ";") + ",5", "", "line 2: velocity_0 is '-1.25', and"),
+        (
+            (LONG + "1,1,1,1").replace(",", ";") + ",5",
+            "",
+            "line 304: column 'velocity_1' is '1,5', and",
+        ),
         (CLEAN.replace("height", "heigth"), "", "in.csv: There is no column 'height'"),
+        (LONG + "Total,102,98.75,101.25", "", "in.csv, line 304: It sums up other rows ('Total')"),
+        (LONG + ",102,98.75,101.25", "", "in.csv, line 304: It holds the totals"),
+        (
+            "height;velocity_0;velocity_1\n1.200;1;1",
+            "",
+            "line 2: column 'height' is '1.200', which",
+        ),
+        (WORDY, "", "line 2: column 'height' is 'tall', not a number. If it holds choices"),
+        (WORDY, "--labels=height=tall,small", "line 3: column 'height' is 'short', and none of"),
         (CLEAN, "--keep=name", "There is no column 'name'"),
         (CLEAN + '1,1,1,"12 inch\n1,1,1,1\n', "--keep=id", "line 4"),
         ("note," + CLEAN.replace("\n0", '\n"a,0').replace("\n1", '\n"b,1'), "", "line 2: A quoted"),
@@ -127,8 +151,9 @@ LONG = CLEAN + "1,1,1,1\n\n , \n" * 100
     ],
 )
 def test_a_failure_is_named_and_changes_no_file(predict, monkeypatch, text, option, message):
-    monkeypatch.setattr(sources, "_CSV_BLOCK", 128)
-    monkeypatch.setattr(sinks, "_GROUP_BYTES", 0)
+    monkeypatch.setattr(csv_reader, "_BLOCK_BYTES", 128)
+    monkeypatch.setattr(csv_reader, "_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(writing, "_GROUP_BYTES", 0)
     Path("out.csv").write_text("mine")
     result = predict(text, "--overwrite", *option.split())
     assert (result.exit_code, message in result.stderr) == (1, True), result.output
@@ -141,6 +166,6 @@ def test_an_earlier_output_is_replaced_only_on_request(predict):
 
 
 def test_a_terminated_run_leaves_nothing(predict, monkeypatch):
-    monkeypatch.setattr(sinks.Sink, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(writing.Sink, "write", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert predict(CLEAN).exit_code == 128 + signal.SIGTERM
     assert os.listdir() == ["in.csv"]
