@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed serving training multi_agent
+.PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed serving training multi_agent tables
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo
@@ -24,7 +24,7 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
-scaling workloads accelerator ope_accuracy multi_agent: $(VENV)/.test
+scaling workloads accelerator ope_accuracy multi_agent tables: $(VENV)/.test
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 serving: $(VENV)/.torch-peer
