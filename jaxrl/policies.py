@@ -14,11 +14,11 @@ from dm_env import specs
 from flax import linen, struct
 
 from jaxrl import messages, trees
+from jaxrl.control.wrapper_specs import Wrappers
 from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
 from jaxrl.normalizer import Normalizer
 from jaxrl.spaces.bounds import bounds_of
 
-_FEATURE_LIMIT = 10.0  # standard deviations
 _LOG_SCALES = -5.0, 2.0  # the range of an adaptive spread
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
@@ -27,11 +27,35 @@ Layout = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 class Policy(trees.Base, abc.ABC):
-    """A feed-forward policy. Its parameters are leaves."""
+    """A feed-forward policy. Its parameters are leaves.
+
+    Attributes:
+      wrappers: those of the environment that it was trained in, which jaxrl's learners set. They
+        are saved with it, and the predictor and the commands apply them. `distribution` does not.
+    """
+
+    wrappers: Wrappers = struct.field(pytree_node=False, default=(), kw_only=True, repr=False)
 
     @abc.abstractmethod
     def distribution(self, observation: Any) -> Distribution:
         """The distribution of actions, in the environment's units, for one observation."""
+
+    def _with_wrappers(self, wrappers: Wrappers) -> Self:
+        return self if wrappers == self.wrappers else self.replace(wrappers=wrappers)
+
+
+def wrappers_of(policy: Policy) -> Wrappers:
+    """A policy's wrappers or, if it has none, those of the policies that it is made of."""
+    if policy.wrappers:
+        return policy.wrappers
+    parts = jax.tree.leaves(policy, lambda x: x is not policy and isinstance(x, Policy))
+    found = {wrappers_of(x) for x in parts if isinstance(x, Policy)} - {()}
+    if len(found) > 1:
+        raise ValueError(
+            f"The policies within this {type(policy).__name__} were trained with different "
+            "wrappers. Say which it has, with `policy.replace(wrappers=env.wrappers)`."
+        )
+    return found.pop() if found else ()
 
 
 class MLP(linen.Module):
@@ -137,11 +161,7 @@ def critic_network(policy: MLPPolicy) -> MLP:
 
 
 def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:
-    return standardize(policy.normalizer, flatten(policy.layout, observation))
-
-
-def standardize(normalizer: Normalizer, vector: jax.Array) -> jax.Array:
-    return jnp.clip(normalizer.normalize(vector), -_FEATURE_LIMIT, _FEATURE_LIMIT)
+    return policy.normalizer.standardize(flatten(policy.layout, observation))
 
 
 def flatten(layout: Layout, observation: Any) -> jax.Array:

@@ -1,4 +1,4 @@
-"""What a predictor does to its data before the policy sees it. These are saved with a policy."""
+"""What is done to data before a policy sees it. These are saved with a policy."""
 
 from __future__ import annotations
 
@@ -92,10 +92,13 @@ class Standardize:
         table, mean, std = rows.columns(0, rows.size), {}, {}
         for name in table if columns is None else _headers(columns):
             try:
-                x = named.require(name, table).read(table).astype(float)
+                x = named.require(name, table).read(table)
             except RowError as error:
                 raise ValueError(f"{rows.place(error.row)}: {error.cause}") from None
-            mean[name], std[name] = x.mean(0), np.where(np.ptp(x, 0) > 0, x.std(0), 1)
+            # A spread of a few units in the last place is a constant's rounding.
+            last_place = np.spacing(np.abs(x).max(0)) if x.dtype.kind == "f" else 0
+            x = x.astype(float)
+            mean[name], std[name] = x.mean(0), np.where(np.ptp(x, 0) > 4 * last_place, x.std(0), 1)
         return cls(mean, std)
 
     def _apply(self, columns: Columns, signature: Signature) -> Columns:

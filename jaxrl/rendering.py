@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl import messages, opengl
+from jaxrl import memory, messages, opengl
 from jaxrl.control import EnvState
 from jaxrl.physics import MujocoPhysics
 from jaxrl.physics.model import VARIABLE, among, path
@@ -52,6 +52,9 @@ def render(
             "`render` cannot run under `jit`, `vmap` or `scan`. Return the states and render them "
             "afterwards: they may have any leading axes."
         )
+    count = np.size(physics.data.time)
+    images = f"{count:,} images of {width:,} by {height:,} pixels"
+    memory.check({images: 3 * count * width * height}, memory.of_host())
     with renderer(physics, camera, width, height) as draw:
         return draw(physics)
 
@@ -67,6 +70,7 @@ def renderer(
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
     # These shortcuts assume the poses that the model was compiled with.
     model.body_sameframe[:] = model.geom_sameframe[:] = model.site_sameframe[:] = 0
+    _reveal_hidden_bodies(model)
     stage = _Stage(model, camera)
     with opengl.context(model) as call:
 
@@ -123,6 +127,21 @@ class _Stage:
         mujoco.mjv_updateScene(
             model, data, self._options, None, self._camera, everything, self._scene
         )
+
+
+def _reveal_hidden_bodies(model: mujoco.MjModel) -> None:
+    """Shows the geoms of each rigid body that has none in the groups that MuJoCo draws.
+
+    Collision shapes are usually hidden behind a visual mesh. Where there is none, they are all
+    that there is to see.
+    """
+    materials = np.append(model.mat_rgba[:, 3], 1)[model.geom_matid]  # no material is -1
+    is_opaque = (model.geom_rgba[:, 3] > 0) & (materials > 0)
+    is_drawn = mujoco.MjvOption().geomgroup[model.geom_group.clip(0, mujoco.mjNGROUP - 1)] > 0
+    rigid = np.where(model.body_weldid, model.body_weldid, model.body_rootid)  # a fixed base too
+    bodies = rigid[model.geom_bodyid]
+    covered = np.append(bodies[is_drawn & is_opaque], rigid[model.skin_bonebodyid])
+    model.geom_group[~np.isin(bodies, covered)] = 0
 
 
 def _camera_number(model: mujoco.MjModel, camera: int | str | None) -> int:

@@ -12,6 +12,8 @@ import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
+from jaxrl import subclasses
+
 Tree = TypeVar("Tree")
 
 
@@ -20,9 +22,13 @@ class Base(struct.PyTreeNode):
 
     JAX compares the structures of dataclasses without their classes. For two subclasses with
     the same fields, `jit` would now and then run the code that it traced for the other.
+
+    A subclass may give a field a new default without an annotation, and cannot misspell a hook.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        subclasses.refuse_misspellings(cls)
+        subclasses.adopt_defaults(cls)
         cls.__annotations__ = cls.__annotations__ | {"_class": "type"}
         cls._class = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)  # type: ignore[attr-defined]
         super().__init_subclass__(**kwargs)

@@ -13,11 +13,12 @@ from jax.tree_util import GetAttrKey, keystr
 from numpy.typing import ArrayLike
 
 from jaxrl import trees
-from jaxrl.control import Environment, EnvState
+from jaxrl.control import Environment, EnvState, wrapper_specs
+from jaxrl.control.wrapper_specs import Wrappers, WrapperSpec, as_tuples
 from jaxrl.spaces import ScalableBoxActionSpace
 from jaxrl.spaces.bounds import UNBOUNDED, bounds_of
 
-__all__ = ["repeat_action", "rescale_action", "stack_observations"]
+__all__ = ["apply", "repeat_action", "rescale_action", "stack_observations"]
 
 
 def repeat_action(env: Environment, times: int) -> Environment:
@@ -35,7 +36,7 @@ def rescale_action(
 
     The map is affine, also outside that range. Each bound must broadcast to the action's shape.
     """
-    return _Rescale(env, _hashable(minimum), _hashable(maximum))
+    return _Rescale(env, as_tuples(minimum), as_tuples(maximum))
 
 
 def stack_observations(env: Environment, depth: int) -> Environment:
@@ -44,6 +45,17 @@ def stack_observations(env: Environment, depth: int) -> Environment:
     Each array gains a leading axis, oldest first. An episode starts with its first repeated.
     """
     return _Stack(env, _count("depth", depth))
+
+
+def apply(env: Environment, wrappers: Wrappers) -> Environment:
+    """`env` inside `wrappers`, which are the `wrappers` of a policy or of another environment."""
+    functions: dict[str, Any] = {
+        function.__name__: function
+        for function in (repeat_action, rescale_action, stack_observations)
+    }
+    for spec in wrappers:
+        env = functions[spec.name](env, *spec.arguments)
+    return env
 
 
 class _Wrapper(Environment):
@@ -73,6 +85,13 @@ class _Wrapper(Environment):
     @property
     def task(self) -> Any:
         return self._env.task
+
+    @property
+    def wrappers(self) -> Wrappers:
+        return *self._env.wrappers, self._spec()
+
+    def _spec(self) -> WrapperSpec:
+        return WrapperSpec(self._name, self._arguments)
 
     def replace(self, **changes: Any) -> Self:
         """The same wrappers, around an environment with some of its arguments changed."""
@@ -119,7 +138,7 @@ class _Wrapper(Environment):
 
 
 class _Repeat(_Wrapper):
-    _name = "repeat_action"
+    _name = wrapper_specs.REPEAT
 
     @property
     def _times(self) -> int:
@@ -153,20 +172,27 @@ class _Repeat(_Wrapper):
             return trees.select(so_far.last(), carry, (state, timestep))
 
         # Every earlier step of this episode was a whole one.
-        inner = state.replace(step_count=state.step_count * self._times)
+        times = min(self._times, self._env._step_limit)
+        inner = state.replace(step_count=state.step_count * times)
         zero = jnp.zeros((), float)
         nothing = TimeStep(jnp.zeros((), jnp.int32), zero, zero, self._env._observation(state))
-        inner, timestep = jax.lax.fori_loop(0, self._times, once, (inner, nothing))
+        inner, timestep = jax.lax.fori_loop(0, times, once, (inner, nothing))
         return inner.replace(step_count=state.step_count + 1), timestep
 
 
 class _Rescale(_Wrapper):
-    _name = "rescale_action"
+    _name = wrapper_specs.RESCALE
 
     def __init__(self, env: Environment, minimum: Any, maximum: Any) -> None:
         super().__init__(env, minimum, maximum)
         for path, spec in jax.tree.leaves_with_path(env.action_spec()):
             _check_rescalable(f"action{keystr(path)}", spec, minimum, maximum)
+
+    def _spec(self) -> WrapperSpec:
+        if not isinstance(inner := self._env.action_spec(), specs.Array):
+            return super()._spec()
+        low, high = (x.flat[0] if np.unique(x).size == 1 else x for x in bounds_of(inner))
+        return super()._spec()._replace(action_bounds=(as_tuples(low), as_tuples(high)))
 
     def action_spec(self) -> Any:
         low, high = self._arguments
@@ -186,7 +212,7 @@ class _Rescale(_Wrapper):
 
 
 class _Stack(_Wrapper):
-    _name = "stack_observations"
+    _name = wrapper_specs.STACK
 
     @property
     def _depth(self) -> int:
@@ -232,11 +258,6 @@ def _count(name: str, value: int) -> int:
     if count < 1:
         raise ValueError(f"{name} must be at least 1, not {count}.")
     return count
-
-
-def _hashable(bound: ArrayLike) -> Any:
-    array = np.asarray(bound, float)
-    return tuple(map(_hashable, array)) if array.ndim else float(array)
 
 
 def _check_rescalable(name: str, spec: specs.Array, minimum: Any, maximum: Any) -> None:

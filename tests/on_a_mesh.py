@@ -46,13 +46,9 @@ def learning(mesh):
     agent, env = AGENTS["ppo"].replace(mesh=mesh), probe(aim=1.0, lifetime=0.05)
     state, metrics = agent.train(env, agent.init(env, jax.random.key(0)), 30)
     with tempfile.TemporaryDirectory() as folder:
-        if jax.process_index():
-            with pytest.raises(RuntimeError, match="Only process 0"):
-                jaxrl.save_policy(folder, state.policy)
-            assert jaxrl.load_policy("tests/data/policy-v1").layout
-        else:
-            jaxrl.save_policy(folder, state.policy)
-            assert_trees_equal(jaxrl.load_policy(folder), jax.device_get(state.policy))
+        assert jaxrl.load_policy("tests/data/policy-v1").layout
+        jaxrl.save_policy(folder, state.policy)
+        assert_trees_equal(jaxrl.load_policy(folder), jax.device_get(state.policy))
     assert modes(jax.device_get(state.replace(_carry=None, _returns=None, _key=None))) == (
         pytest.approx([-0.5, 0.5], abs=0.06)
     )

@@ -1,8 +1,10 @@
 import json
 import os
 import shutil
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -14,12 +16,13 @@ from flax import linen, struct
 
 import jaxrl
 from jaxrl.distributions import Normal, Scaled
-from jaxrl.io import checkpoint
+from jaxrl.io import arrays, checkpoint, files
 from jaxrl.preprocessors import SelectColumns, Standardize
 from tests.toys import Constant, assert_trees_equal
 
 VERSION_1 = Path(__file__).parent / "data" / "policy-v1"
 VERSION_2 = Path(__file__).parent / "data" / "policy-v2"
+VERSION_4 = Path(__file__).parent / "data" / "policy-v4"
 PREPROCESSOR = [
     Standardize({"z": 1}, {"z": 2}),
     SelectColumns({"speed": ["u", "v"], "height": "z"}),
@@ -60,7 +63,7 @@ def blank(policy):
     return jax.tree.map(jnp.zeros_like, policy)
 
 
-@pytest.fixture(params=[VERSION_1, VERSION_2 / "mlp"], ids=["v1", "v2"])
+@pytest.fixture(params=[VERSION_1, VERSION_2 / "mlp", VERSION_4 / "mlp"], ids=["v1", "v2", "v4"])
 def saved(request, tmp_path):
     return Path(shutil.copytree(request.param, tmp_path / "policy"))
 
@@ -76,14 +79,15 @@ def test_format_version_1_opens_and_acts_as_it_did():
         np.testing.assert_allclose(policy.distribution(observation).mode(), expected, rtol=1e-5)
 
 
-def test_format_version_2_opens_and_acts_as_it_did():
-    predictor = jaxrl.RLPredictor.from_checkpoint(VERSION_2 / "mlp")
+@pytest.mark.parametrize("folder", [VERSION_2, VERSION_4], ids=["v2", "v4"])
+def test_format_versions_2_and_4_open_and_act_as_they_did(folder):
+    predictor = jaxrl.RLPredictor.from_checkpoint(folder / "mlp")
     assert_trees_equal(predictor.policy, make_policy())
-    assert checkpoint.saved_task(VERSION_2 / "mlp") == "point_mass-easy"
+    assert checkpoint.load(folder / "mlp").task == "point_mass-easy"
     (action,) = predictor.predict({"u": [1], "v": [-2], "z": [2]})["action"]
     np.testing.assert_allclose(action, make_policy().distribution(OBSERVATION).mode(), rtol=1e-6)
 
-    own = jaxrl.load_policy(VERSION_2 / "own", blank(make_own()))
+    own = jaxrl.load_policy(folder / "own", blank(make_own()))
     assert_trees_equal(own, make_own())
     expected = 2 + 2 * np.tanh(action / 10)
     np.testing.assert_allclose(own.distribution(OBSERVATION).mode(), expected, rtol=1e-6)
@@ -148,8 +152,8 @@ def test_a_round_trip_through_a_relative_path(tmp_path, monkeypatch):
 
 def test_a_task_is_saved_if_it_is_named(tmp_path):
     jaxrl.save_policy(tmp_path, make_policy(), task="point_mass-easy")
-    assert checkpoint.saved_task(tmp_path) == "point_mass-easy"
-    assert checkpoint.saved_task(VERSION_1) is None
+    assert checkpoint.load(tmp_path).task == "point_mass-easy"
+    assert checkpoint.load(VERSION_1).task is None
     with pytest.raises(TypeError, match="task must be a name"):
         jaxrl.save_policy(tmp_path, make_policy(), task=("point_mass", "easy"))
 
@@ -176,8 +180,8 @@ def test_a_failed_save_keeps_the_old_policy(saved, monkeypatch):
 
 
 def test_a_newer_format_is_refused(saved):
-    (saved / "policy.json").write_text(json.dumps({"format_version": 4}))
-    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
+    (saved / "policy.json").write_text(json.dumps({"format_version": 5}))
+    with pytest.raises(ValueError, match=r"version 5.*Upgrade"):
         jaxrl.load_policy(saved)
 
 
@@ -201,11 +205,11 @@ def test_other_mistakes_are_named(tmp_path):
 
 
 def test_a_truncated_file_is_named(tmp_path):
-    jaxrl.save_policy(tmp_path, Constant())
+    shutil.copytree(Path(__file__).parent / "data" / "policy-v3", tmp_path, dirs_exist_ok=True)
     (index,) = tmp_path.glob("arrays/*/manifest.ocdbt")
     index.write_bytes(index.read_bytes()[:50])
     with pytest.raises(ValueError, match=r"manifest\.ocdbt has 50 bytes"):
-        jaxrl.load_policy(tmp_path, Constant())
+        jaxrl.load_policy(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -218,3 +222,102 @@ def test_static_arrays_and_mappings_must_be_those_saved(tmp_path, saved, given):
     jaxrl.save_policy(tmp_path, Tabled(table=saved))
     with pytest.raises(ValueError, match="does not fit the template: table is"):
         jaxrl.load_policy(tmp_path, Tabled(table=given))
+
+
+def test_format_version_4_keeps_wrappers_and_teams():
+    team = checkpoint.load(VERSION_4 / "team")
+    assert (team.mapping, team.split) == ({"a": "only", "b": "only"}, {"agents": "2x3"})
+    assert team.policy.wrappers == (
+        ("repeat_action", (2,), None),
+        ("rescale_action", ((-30.0, 1.0), (30.0, 2.0)), (0.0, 4.0)),
+    )
+    member = team.policy.policies["only"]
+    assert_trees_equal(member, make_policy().replace(wrappers=team.policy.wrappers))
+
+
+def test_an_action_repeat_of_version_2_is_a_wrapper(tmp_path):
+    description = shutil.copytree(VERSION_2 / "mlp", tmp_path / "policy") / "policy.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"action_repeat": 3}))
+    assert jaxrl.load_policy(tmp_path / "policy").wrappers == (("repeat_action", (3,), None),)
+
+
+def test_a_policy_holds_nothing_of_the_machine_that_wrote_it(tmp_path):
+    """Whatever it held, in plain text or not, would differ between these two saves."""
+    contents = []
+    for name in ("here", "elsewhere/else"):
+        jaxrl.save_policy(tmp_path / name, make_policy())
+        (data,) = (tmp_path / name / "arrays").iterdir()
+        text = (tmp_path / name / "policy.json").read_text().replace(data.name, "")
+        contents.append((text, data.read_bytes()))
+    assert contents[0] == contents[1]
+    assert b"/" not in contents[0][0].encode() + contents[0][1]
+
+
+@pytest.mark.parametrize("folders", [4, 1])
+def test_threads_save_and_load_at_once(tmp_path, folders):
+    policies = [make_policy(-high, high) for high in (1.0, 2.0, 3.0, 4.0)]
+    start = threading.Barrier(4)
+
+    def work(number):
+        path = tmp_path / str(number % folders)
+        start.wait()
+        assert jaxrl.load_policy(VERSION_2 / "mlp").layout
+        for _ in range(10):
+            jaxrl.save_policy(path, policies[number], task=str(number), overwrite=True)
+            loaded = checkpoint.load(path)
+            assert loaded.policy.bounds[1][0] == int(loaded.task) + 1
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4), timeout=120))
+    assert len(list(tmp_path.iterdir())) == len(list(tmp_path.glob("*/arrays/*"))) == folders
+
+
+def test_a_load_that_a_save_overtakes_gives_the_new_policy(saved, monkeypatch):
+    pending = [make_policy(-1.0, 1.0)]
+
+    def after_a_save(read):
+        def run(*arguments):
+            while pending:
+                jaxrl.save_policy(saved, pending.pop(), overwrite=True)
+            return read(*arguments)
+
+        return run
+
+    for name in ("read", "read_orbax"):
+        monkeypatch.setattr(arrays, name, after_a_save(getattr(arrays, name)))
+    assert_trees_equal(jaxrl.load_policy(saved), make_policy(-1.0, 1.0))
+
+
+def test_the_next_save_removes_whatever_a_killed_one_left(saved, tmp_path_factory, monkeypatch):
+    """A copy of the files has no locks, as if their process had been killed at that moment."""
+    moments = []
+
+    def then_copy(operation):
+        def run(*arguments):
+            operation(*arguments)
+            moments.append(shutil.copytree(saved.parent, tmp_path_factory.mktemp("kill") / "a"))
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for owner, name in ((os, "rename"), (os, "replace"), (files, "sync")):
+            patch.setattr(owner, name, then_copy(getattr(owner, name)))
+        jaxrl.save_policy(saved, make_policy(-1.0, 1.0), overwrite=True)
+    assert len(moments) >= 5
+    for folder in moments:
+        jaxrl.save_policy(folder / "other", make_policy())
+        assert sorted(x.name for x in folder.iterdir()) == ["other", "policy"]
+        jaxrl.save_policy(folder / "policy", make_policy(), overwrite=True)
+        assert len(list((folder / "policy" / "arrays").iterdir())) == 1
+
+
+def test_a_draft_in_use_is_left_alone_and_replaces_no_file_that_appears(tmp_path):
+    def write():
+        with files.drafting(tmp_path / "a", overwrite=False) as draft:
+            draft.write_text("draft")
+            jaxrl.save_policy(tmp_path / "policy", make_policy())
+            (tmp_path / "a").write_text(draft.read_text().upper())
+
+    with pytest.raises(FileExistsError):
+        write()
+    assert (tmp_path / "a").read_text() == "DRAFT"

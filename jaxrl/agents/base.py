@@ -3,16 +3,41 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, Generic, TypeVar
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar, cast
 
 import jax
 
-from jaxrl import trees
+from jaxrl import memory, trees
+from jaxrl.agents import footprint, hyperparameters
+from jaxrl.agents.hyperparameters import Range
 from jaxrl.control import foreign
 
 Metrics = dict[str, jax.Array]
 Env = TypeVar("Env")
 State = TypeVar("State")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def checked(is_start: bool = False, at_run_time: bool = False) -> Callable[[Method], Method]:
+    """Makes a jitted method of an agent check the hyperparameters first, while they have values.
+
+    Args:
+      is_start: whether the method starts a run, which a learning rate of 0 cannot.
+      at_run_time: whether to check those of a sweep too, which takes a call to the host.
+    """
+    ranges = hyperparameters.FLOATS if is_start else hyperparameters.ONCE_STARTED
+
+    def decorate(method: Any) -> Any:
+        @functools.wraps(method, updated=())
+        def check_and_call(self: Any, *args: Any, **kwargs: Any) -> Any:
+            self._check(ranges, at_run_time)
+            return method(self, *args, **kwargs)
+
+        return check_and_call
+
+    return cast(Any, decorate)
 
 
 class Agent(trees.Base, abc.ABC, Generic[Env, State]):
@@ -33,20 +58,33 @@ class Agent(trees.Base, abc.ABC, Generic[Env, State]):
         that ended, with their mean `episode_return` (NaN if none did); and how many `diverged`.
         """
 
+    @checked(at_run_time=True)
     @foreign.jit("num_iterations")
     def train(self, env: Env, state: State, num_iterations: int) -> tuple[State, Metrics]:
         """`step`, scanned. Each metric has shape [num_iterations]."""
         return self._scan(env, state, num_iterations)
 
     def _scan(self, env: Env, state: State, num_iterations: int) -> tuple[State, Metrics]:
+        hyperparameters.check_count("num_iterations", num_iterations, least=0)
         return jax.lax.scan(lambda state, _: self.step(env, state), state, length=num_iterations)
 
+    def _check(
+        self, ranges: Mapping[str, Range] = hyperparameters.FLOATS, at_run_time: bool = False
+    ) -> None:
+        """Raises for hyperparameters that cannot work. The arguments are `check_floats`'s."""
+        hyperparameters.check_floats(self, ranges, at_run_time)
+        self._check_sizes()
+
     @abc.abstractmethod
-    def _check(self) -> None:
-        """Raises for sizes that cannot work."""
+    def _check_sizes(self) -> None:
+        """Raises for static fields that cannot work."""
 
     def _check_counts(self, *names: str) -> None:
         for name in names:
-            value: Any = getattr(self, name)
-            if value < 1:
-                raise ValueError(f"{name} must be at least 1, not {value}.")
+            hyperparameters.check_count(name, getattr(self, name))
+
+
+def check_memory(learner: Any, env: Any) -> None:
+    """Raises `ValueError` if a run of `learner`, a PPO or a SAC, cannot fit on its devices."""
+    devices = mesh.size if (mesh := getattr(learner, "mesh", None)) else 1
+    memory.check(learner._footprint(footprint.Sizes.of(env)), devices * memory.of_device())

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from jaxrl import meshes
+from jaxrl import meshes, trees
 from jaxrl.agents.base import Metrics
 from jaxrl.batch import SampleBatch
 from jaxrl.policies import MLPPolicy, flatten
@@ -48,6 +48,12 @@ def normalize_by(policy: MLPPolicy, observations: Any, valid: jax.Array) -> MLPP
     vectors = jax.vmap(jax.vmap(functools.partial(flatten, policy.layout)))(observations)
     seen = vectors.reshape(valid.size, -1), valid.ravel()
     return policy.replace(normalizer=policy.normalizer.update(*seen))
+
+
+def void_unless_finite(policy: MLPPolicy, losses: Metrics) -> Metrics:
+    """NaN for each loss if a weight is not finite. No row is usable then, so they would be 0."""
+    is_finite = trees.all_finite(policy)
+    return {name: jnp.where(is_finite, x, jnp.nan) for name, x in losses.items()}
 
 
 def episode_metrics(returns: jax.Array, batch: SampleBatch) -> tuple[jax.Array, Metrics]:

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl import meshes, messages, trees
-from jaxrl.agents import experience
-from jaxrl.agents.base import Agent, Metrics
+from jaxrl.agents import experience, hyperparameters
+from jaxrl.agents.base import Agent, Metrics, check_memory, checked
+from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.ppo import PPOState
 from jaxrl.agents.replay import Replay
 from jaxrl.agents.sac import SACState
@@ -89,9 +90,10 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
     ) -> MultiAgentState:
         """A state whose policies are `policies`, where it has them, and otherwise untrained."""
         check_environment(env)
-        self._check()
+        self._check(at_run_time=True)
         return self._init(env, key, policies or {})
 
+    @checked()
     @jax.jit
     def step(
         self, env: MultiAgentEnvironment, state: MultiAgentState
@@ -120,6 +122,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         metrics = meshes.copy(metrics | _loss_metrics(losses), self._mesh)
         return experience.place(state, self._mesh), metrics
 
+    @checked(at_run_time=True)
     @jax.jit(static_argnames="num_iterations")
     def train(
         self, env: MultiAgentEnvironment, state: MultiAgentState, num_iterations: int
@@ -153,14 +156,29 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         """What one step of the environment counts for."""
         return len(env.agents) if self.config.count_steps_by == "agent_steps" else 1
 
-    def _check(self) -> None:
+    def _check(
+        self, ranges: Mapping[str, Range] = hyperparameters.FLOATS, at_run_time: bool = False
+    ) -> None:
+        self._check_sizes()
+        self.learner._check(ranges, at_run_time)
+        for name in self.config.policies:
+            if own := self._overrides(name):  # which are static, so they have values now
+                try:
+                    self.learner.replace(**own)._check(ranges)
+                except ValueError as error:
+                    raise ValueError(f"In the config of policy {name!r}: {error}") from None
+
+    def _check_sizes(self) -> None:
         check_config(self.config)
         if not isinstance(self.learner, self._LEARNER):
             raise TypeError(f"learner must be a {self._LEARNER.__name__}, not {self.learner!r}.")
-        for name in self.config.policies:
-            self._learner_of(name)._check()
 
     def _learner_of(self, name: str) -> Any:
+        learner = self.learner.replace(**self._overrides(name))
+        return learner.replace(learning_rate=learner.learning_rate * self._pace)
+
+    def _overrides(self, name: str) -> dict[str, Any]:
+        """The hyperparameters in which a policy differs from `learner`."""
         spec, changes = self.config.policies[name], {}
         if spec.policy_class in (None, MLPPolicy):  # otherwise its config is for its class
             given = spec.config or {}
@@ -174,8 +192,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
                 raise ValueError(f"Policy {name!r} cannot have its own {key}: all share one.")
             if isinstance(changes[key], str) and not isinstance(getattr(self.learner, key), str):
                 raise ValueError(f"The {key} of policy {name!r} is text: {changes[key]!r}.")
-        learner = self.learner.replace(**changes)
-        return learner.replace(learning_rate=learner.learning_rate * self._pace)
+        return changes
 
     def _seats(self, env: MultiAgentEnvironment, policy: JointPolicy) -> dict[str, Seat]:
         seats = {}
@@ -197,6 +214,8 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         def network(name: str, spaces: Any, key: jax.Array) -> MLPPolicy:
             return self._learner_of(name)._new_policy(*spaces, key)
 
+        for name in self.config.policies:
+            check_memory(self._learner_of(name), env._simulated())
         policy_key, start_key, critic_key, key = jax.random.split(key, 4)
         policy: Any = JointPolicy._create(env, self.config, policy_key, given, network)
         carry = Carry.start(env._simulated(), start_key, self.learner.num_envs, mesh=self._mesh)

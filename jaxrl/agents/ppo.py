@@ -13,14 +13,14 @@ from flax import struct
 from jax.sharding import Mesh
 
 from jaxrl import collect, meshes
-from jaxrl.agents import experience, squashing
-from jaxrl.agents.base import Agent, Metrics
+from jaxrl.agents import experience, footprint, hyperparameters, squashing
+from jaxrl.agents.base import Agent, Metrics, check_memory, checked
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
 from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry
-from jaxrl.control import Environment, foreign
+from jaxrl.control import Environment, foreign, wrapper_specs
 from jaxrl.normalizer import Normalizer
-from jaxrl.policies import MLPPolicy, critic_network, network_input, standardize
+from jaxrl.policies import MLPPolicy, critic_network, network_input
 
 
 class PPOState(struct.PyTreeNode):
@@ -45,7 +45,7 @@ class PPOState(struct.PyTreeNode):
 
     def _predict(self, features: jax.Array, global_state: jax.Array | None) -> jax.Array:
         if self._global is not None and global_state is not None:
-            features = jnp.concatenate([features, standardize(self._global, global_state)])
+            features = jnp.concatenate([features, self._global.standardize(global_state)])
         output: Any = critic_network(self.policy).apply(self._critic, features)
         return output[0]
 
@@ -81,16 +81,19 @@ class PPO(Agent[Environment, PPOState]):
     activation: str = struct.field(pytree_node=False, default="tanh", kw_only=True)
     mesh: Mesh | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
+    @checked(is_start=True, at_run_time=True)
     @foreign.jit()
     def init(self, env: Environment, key: jax.Array) -> PPOState:
-        self._check()
+        check_memory(self, env)
         policy_key, critic_key, start_key, key = jax.random.split(key, 4)
         carry = Carry.start(env, start_key, self.num_envs, mesh=self.mesh)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
-        state = self._begin(self._new_policy(observation, spec, policy_key), critic_key)
+        policy = self._new_policy(observation, spec, policy_key)
+        state = self._begin(policy.replace(wrappers=wrapper_specs.of(env)), critic_key)
         state = state.replace(_carry=carry, _returns=jnp.zeros(self.num_envs), _key=key)
         return experience.place(state, self.mesh)
 
+    @checked()
     @foreign.jit()
     def step(self, env: Environment, state: PPOState) -> tuple[PPOState, Metrics]:
         key, collect_key, fit_key = jax.random.split(state._key, 3)
@@ -102,13 +105,23 @@ class PPO(Agent[Environment, PPOState]):
         state = state.replace(_carry=carry, _returns=returns, _key=key)
         return experience.place(state, self.mesh), meshes.copy(metrics | losses, self.mesh)
 
-    def _check(self) -> None:
+    def _check_sizes(self) -> None:
+        hyperparameters.check_hidden_sizes(self.hidden_sizes)
         self._check_counts("num_envs", "num_steps", "num_epochs", "num_minibatches")
         if self.num_envs * self.num_steps % self.num_minibatches:
             raise ValueError(
                 f"num_minibatches ({self.num_minibatches}) must divide num_envs * num_steps "
                 f"({self.num_envs * self.num_steps})."
             )
+
+    def _footprint(self, sizes: footprint.Sizes) -> dict[str, int]:
+        rows = self.num_envs * self.num_steps
+        rows_name = footprint.rollout_name(self.num_envs, self.num_steps)
+        return {
+            **footprint.of_rollout(sizes, self.num_envs, self.num_steps),
+            **footprint.of_networks(sizes, self.hidden_sizes, 2, rows, rows_name),
+            f"the minibatches of num_epochs ({self.num_epochs:,})": 4 * self.num_epochs * rows,
+        }
 
     def _new_policy(self, observation: Any, spec: Any, key: jax.Array) -> MLPPolicy:
         sizes = self.hidden_sizes
@@ -139,7 +152,7 @@ class PPO(Agent[Environment, PPOState]):
         state = state.replace(policy=experience.normalize_by(state.policy, batch["obs"], valid))
         if state._global is not None and rows.global_state is not None:
             state = state.replace(_global=state._global.update(rows.global_state, rows.valid))
-        return state, losses | {"entropy": entropy}
+        return state, experience.void_unless_finite(state.policy, losses) | {"entropy": entropy}
 
     def _label(self, state: PPOState, batch: SampleBatch, valid: jax.Array) -> _Rows:
         """The batch's rows on one axis, with their advantages and value targets."""

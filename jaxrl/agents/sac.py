@@ -12,13 +12,13 @@ import optax
 from flax import struct
 
 from jaxrl import trees
-from jaxrl.agents import experience, squashing
-from jaxrl.agents.base import Agent, Metrics
+from jaxrl.agents import experience, footprint, hyperparameters, squashing
+from jaxrl.agents.base import Agent, Metrics, check_memory, checked
 from jaxrl.agents.losses import masked_mean, soft_target
 from jaxrl.agents.replay import Replay
 from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry, unroll
-from jaxrl.control import Environment, foreign
+from jaxrl.control import Environment, foreign, wrapper_specs
 from jaxrl.policies import MLPPolicy, critic_network, network_input
 
 _WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
@@ -85,17 +85,20 @@ class SAC(Agent[Environment, SACState]):
     warmup_steps: int = struct.field(pytree_node=False, default=2000)
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128))
 
+    @checked(is_start=True, at_run_time=True)
     @foreign.jit()
     def init(self, env: Environment, key: jax.Array) -> SACState:
-        self._check()
+        check_memory(self, env)
         policy_key, start_key, key, *critic_keys = jax.random.split(key, 5)
         carry = Carry.start(env, start_key, self.num_envs)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
         policy = self._new_policy(observation, spec, policy_key)
+        policy = policy.replace(wrappers=wrapper_specs.of(env))
         _, batch = jax.eval_shape(lambda: unroll(env, policy, carry, key, self.num_steps))
         state = self._begin(policy, critic_keys, batch)
         return state.replace(_carry=carry, _returns=jnp.zeros(self.num_envs), _key=key)
 
+    @checked()
     @foreign.jit()
     def step(self, env: Environment, state: SACState) -> tuple[SACState, Metrics]:
         """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
@@ -107,12 +110,24 @@ class SAC(Agent[Environment, SACState]):
         state, losses = self._learn(state, batch, valid, *jax.random.split(fit_key))
         return state.replace(_carry=carry, _returns=returns, _key=key), metrics | losses
 
-    def _check(self) -> None:
+    def _check_sizes(self) -> None:
+        hyperparameters.check_hidden_sizes(self.hidden_sizes)
         self._check_counts("num_envs", "num_steps", "num_updates", "batch_size", "buffer_size")
+        hyperparameters.check_count("warmup_steps", self.warmup_steps, least=0)
         if self.warmup_steps > self.buffer_size:
             raise ValueError(
                 f"warmup_steps ({self.warmup_steps}) must fit in buffer_size ({self.buffer_size})."
             )
+
+    def _footprint(self, sizes: footprint.Sizes) -> dict[str, int]:
+        batch = f"batch_size ({self.batch_size:,})"
+        drawn = f"the rows of num_updates ({self.num_updates:,}) by {batch}"
+        return {
+            **footprint.of_rollout(sizes, self.num_envs, self.num_steps),
+            **footprint.of_networks(sizes, self.hidden_sizes, 3, self.batch_size, batch),
+            f"buffer_size ({self.buffer_size:,})": self.buffer_size * sizes.transition,
+            drawn: self.num_updates * self.batch_size * (2 * sizes.observation + 3 * sizes.action),
+        }
 
     def _new_policy(self, observation: Any, spec: Any, key: jax.Array) -> MLPPolicy:
         return MLPPolicy.create(
@@ -160,6 +175,7 @@ class SAC(Agent[Environment, SACState]):
         idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
         is_warm, bare = replay.count >= self.warmup_steps, state.replace(replay=None)
         state, losses = jax.lax.cond(is_warm, self._fit, lambda x, _: (x, idle), bare, rows)
+        losses = experience.void_unless_finite(state.policy, losses)
         temperature = jnp.exp(state._log_temperature)
         return state.replace(replay=replay), losses | {"temperature": temperature}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import typer
 
 from jaxrl.cli import collect, demo, evaluate, export, list_tasks, ope, predict, render, train
+from jaxrl.cli.common import cleaning_up_if_terminated
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("demo")(demo.command)
@@ -19,8 +20,9 @@ app.command("render")(render.command)
 
 
 @app.callback()
-def _commands() -> None:
+def _commands(context: typer.Context) -> None:
     """Simulate, train, log, evaluate off-policy and predict, in JAX."""
+    context.with_resource(cleaning_up_if_terminated())
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed for the whole run.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file at --out.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output at --out.")]
 OnePolicy = Annotated[Path, typer.Argument(help="A saved policy's folder.")]
 PolicyId = Annotated[
     str | None, typer.Option(help="Which of the policies, if several agents' are saved together.")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from jaxrl.cli.common import AsJson, Seed, reporting
+from jaxrl.cli.common import AsJson, Overwrite, Seed, reporting
 
 
 def command(
@@ -17,6 +17,7 @@ def command(
         "runs/demo"
     ),
     steps: Annotated[int, typer.Option(min=1, help="Environment steps to train for.")] = 3_000_000,
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -24,7 +25,7 @@ def command(
     from jaxrl.cli import demo_report, demo_run
 
     with reporting(OSError):
-        summary = demo_run.run(out, steps, seed, Console(stderr=True, highlight=False))
+        summary = demo_run.run(out, overwrite, steps, seed, Console(stderr=True, highlight=False))
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import time
@@ -18,17 +17,17 @@ from jaxrl.agents import PPO
 from jaxrl.cli import demo_estimates, demo_report
 from jaxrl.collect import rollout
 from jaxrl.control import Environment
-from jaxrl.io import save_policy
+from jaxrl.io import files, policy_folder, save_policy
 from jaxrl.policies import MLPPolicy
 
 _EPISODE_STEPS = 1000
 _TEST_EPISODES = 100
 
 
-def run(out: Path, steps: int, seed: int, console: Console) -> dict[str, Any]:
+def run(out: Path, overwrite: bool, steps: int, seed: int, console: Console) -> dict[str, Any]:
     """Writes the demo's three outputs in `out`, and returns the summary."""
     start = time.perf_counter()
-    _claim(out, console)
+    _claim(out, overwrite)
     train_key, test_key, estimate_key = jax.random.split(jax.random.key(seed), 3)
     columns = (
         progress.TextColumn("{task.description:<10}"),
@@ -43,8 +42,6 @@ def run(out: Path, steps: int, seed: int, console: Console) -> dict[str, Any]:
         bar.update(compiling, total=1, completed=1, note=f"{env.physics.engine} engine")
         policy, training = _train(env, steps, train_key, bar)
         summary: dict[str, Any] = {"command": "demo", "task": "cartpole-swingup", "seed": seed}
-        _write(out, summary)  # first, so that an interrupted demo can be run again
-        save_policy(out / demo_report.POLICY, policy, task=summary["task"], overwrite=True)
         test = rollout(env, policy, test_key, _TEST_EPISODES, _EPISODE_STEPS, deterministic=True)
         estimates = demo_estimates.run(env, policy, estimate_key, bar)
 
@@ -58,9 +55,12 @@ def run(out: Path, steps: int, seed: int, console: Console) -> dict[str, Any]:
         **estimates,
         "diverged": training["diverged"] + int(test["diverged"].sum()) + estimates["diverged"],
     }
-    demo_report.plot(summary, out / demo_report.PICTURE)
+    save_policy(out / demo_report.POLICY, policy, task=summary["task"], overwrite=overwrite)
+    with files.drafting(out / demo_report.PICTURE, overwrite) as draft:
+        demo_report.plot(summary, draft)
     summary["seconds"] = round(time.perf_counter() - start, 1)
-    _write(out, summary)
+    with files.drafting(out / demo_report.SUMMARY, overwrite) as draft:
+        draft.write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
     return summary
 
 
@@ -84,22 +84,12 @@ def _train(
     return state.policy, {"steps": iterations * per_iteration, "curve": curve, "diverged": diverged}
 
 
-def _claim(out: Path, console: Console) -> None:
-    """Makes sure, before any work, that only an earlier demo's files would be replaced."""
+def _claim(out: Path, overwrite: bool) -> None:
+    """Makes sure, before any work, that the outputs can be written."""
     if out.exists() and not out.is_dir():
         raise NotADirectoryError(f"{out} is a file. --out takes a folder.")
-    out.mkdir(parents=True, exist_ok=True)
     names = (demo_report.POLICY, demo_report.PICTURE, demo_report.SUMMARY)
-    if not (taken := [name for name in names if (out / name).exists()]):
-        return
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        if json.loads((out / demo_report.SUMMARY).read_bytes())["command"] == "demo":
-            console.print(f"Replacing the earlier demo in {out}.", markup=False, soft_wrap=True)
-            return
-    raise FileExistsError(
-        f"{out} already holds {', '.join(taken)}, and not from a demo. Choose another --out."
-    )
-
-
-def _write(out: Path, summary: dict[str, Any]) -> None:
-    (out / demo_report.SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
+    if (taken := [name for name in names if (out / name).exists()]) and not overwrite:
+        raise FileExistsError(f"{out} holds {', '.join(taken)}. Pass --overwrite to replace that.")
+    policy_folder.check_free(out / demo_report.POLICY, overwrite)
+    out.mkdir(parents=True, exist_ok=True)

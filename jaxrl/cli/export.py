@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,7 +28,10 @@ def command(
         predictor = RLPredictor.from_checkpoint(policy, policy_id=policy_id)
         features = predictor.export_onnx(out, overwrite=overwrite)
     if as_json:
-        summary = {"command": "export", "policy": str(policy), "out": str(out)}
-        typer.echo(json.dumps(summary | {"features": features}, indent=2))
+        summary: dict[str, Any] = {"command": "export", "policy": str(policy), "out": str(out)}
+        summary |= {"features": features, "action_repeat": predictor.action_repeat}
+        typer.echo(json.dumps(summary, indent=2))
     else:
         typer.echo(f"Wrote {out}\nIt gives `action` for rows of `obs`: {', '.join(features)}.")
+        if predictor.action_repeat > 1:
+            typer.echo(f"Hold each action for {predictor.action_repeat} of the task's steps.")

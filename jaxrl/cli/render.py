@@ -13,9 +13,11 @@ from jaxrl.cli.common import (
     ActionRepeat,
     AsJson,
     OnePolicy,
+    Overwrite,
     Seed,
     Steps,
     Task,
+    refuse_to_replace,
     reporting,
 )
 
@@ -32,6 +34,7 @@ def command(
     ] = None,
     width: Annotated[int, typer.Option(min=1, help="In pixels.")] = 320,
     height: Annotated[int, typer.Option(min=1, help="In pixels.")] = 240,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Film one episode of a policy's mode, for playback in real time."""
@@ -39,9 +42,11 @@ def command(
 
     view = int(camera) if camera and camera.removeprefix("-").isdecimal() else camera
     with reporting(OSError, ValueError, RuntimeError, ImportError):
+        refuse_to_replace(out, overwrite)
         summary = render_run.run(
             policy,
             out,
+            overwrite,
             task,
             action_repeat,
             steps,

@@ -12,7 +12,7 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
-from jaxrl import rendering
+from jaxrl import memory, rendering
 from jaxrl.cli import tasks
 from jaxrl.collect import Carry, unroll
 from jaxrl.io import video
@@ -25,6 +25,7 @@ _unroll_team = jax.jit(rollouts.run, static_argnames=("num_steps", "deterministi
 def run(
     path: Path,
     out: Path,
+    overwrite: bool,
     task: str | None,
     action_repeat: int | None,
     steps: int,
@@ -34,11 +35,14 @@ def run(
     console: Console,
 ) -> dict[str, Any]:
     """Writes the video `out`, and returns a summary of the episode."""
-    with video.writer(out, *size) as file:
-        policy, env, task = tasks.open_policy(path, task, action_repeat)
+    with video.writer(out, *size, overwrite) as file:
+        policy, env, task, _ = tasks.open_policy(path, task, action_repeat)
         advance: Any = _unroll_team if isinstance(env, Split) else unroll
         period = tasks.unsplit(env).control_timestep()
         stride = math.ceil(round(file.shortest_frame / period, 6))
+        count = math.ceil(min(steps, tasks.unsplit(env)._step_limit) / stride)
+        what = f"{count:,} frames of {size[0]:,} by {size[1]:,} pixels"
+        memory.check({what: file.bytes_held(count) * math.prod(size)}, memory.of_host())
         summary: dict[str, Any] = {"command": "render", "task": task, "seed": seed, "out": str(out)}
         summary |= {"return": 0.0, "steps": 0, "diverged": False}
 

@@ -13,12 +13,15 @@ from rich import progress
 from rich.console import Console
 
 from jaxrl import trees
-from jaxrl.batch import concat_samples
+from jaxrl.batch import MultiAgentBatch, SampleBatch, concat_samples
 from jaxrl.cli import tasks
 from jaxrl.cli.common import refuse_to_replace
-from jaxrl.io import checkpoint, files
+from jaxrl.control import wrapper_specs
+from jaxrl.control.wrapper_specs import Wrappers
+from jaxrl.io import files
 from jaxrl.io.logs import writing
 from jaxrl.policies import Policy
+from jaxrl.predictor import rescaling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +40,14 @@ def collect(
     """Writes the log `out`, and returns a summary of it."""
     writing.writer_of(out)
     refuse_to_replace(out, overwrite)
-    with files.drafting(out) as draft:
-        policy, env, task = tasks.open_policy(path, settings.task, settings.action_repeat)
+    with files.drafting(out, overwrite) as draft:
+        policy, env, task, _ = tasks.open_policy(path, settings.task, settings.action_repeat)
+        tasks.check_memory(env, settings.episodes, settings.steps, is_logged=True)
         # Episodes must be independent, also of other logs' and of the truth at the same seed.
         key = jax.random.fold_in(jax.random.key(settings.seed), trees.checksum(policy)[0])
         key = jax.random.fold_in(jax.random.fold_in(key, settings.episodes), settings.steps)
-        batch = concat_samples(_run(env, policy, key, settings, settings.deterministic, console))
+        parts = _run(env, policy, key, settings, settings.deterministic, console)
+        batch = concat_samples(_labelled(part, env.wrappers) for part in parts)
         writing.write_batch(draft, batch)
     return {
         "command": "collect",
@@ -62,8 +67,10 @@ def evaluate(
 ) -> dict[str, Any]:
     """Every policy meets the same starts, so that their differences are less noisy."""
     opened = [tasks.open_policy(path, settings.task, settings.action_repeat) for path in paths]
+    for one in opened:
+        tasks.check_memory(one.env, settings.episodes, settings.steps)
     rows = []
-    for path, (policy, env, task) in zip(paths, opened, strict=True):
+    for path, (policy, env, task, fingerprint) in zip(paths, opened, strict=True):
         figures: dict[str, list[float]] = {"return": [], "value": []}
         diverged, horizon = 0, min(settings.steps, tasks.unsplit(env)._step_limit)
         for mode in {True, settings.deterministic}:
@@ -73,9 +80,9 @@ def evaluate(
                     figures["return"] += tasks.returns(part, 1.0).tolist()
                 if mode == settings.deterministic:
                     figures["value"] += tasks.returns(part, gamma).tolist()
-        row: dict[str, Any] = {"policy": str(path), "fingerprint": trees.fingerprint(policy)}
+        row: dict[str, Any] = {"policy": str(path), "fingerprint": fingerprint}
         row |= {"task": task, "horizon": horizon, "diverged": diverged}
-        row["action_repeat"] = settings.action_repeat or checkpoint.saved_action_repeat(path)
+        row["action_repeat"] = wrapper_specs.action_repeat(env.wrappers)
         for name, values in figures.items():
             row[name], row[f"{name}_standard_error"] = tasks.mean_and_error(values)
         rows.append(row)
@@ -84,6 +91,23 @@ def evaluate(
     shared = repeats.pop() if len(repeats) == 1 else None
     summary |= {"action_repeat": shared, "deterministic": settings.deterministic}
     return summary | {"gamma": gamma, "policies": rows}
+
+
+def _labelled(batch: Any, wrappers: Wrappers) -> tasks.Batch:
+    """With the columns that tell `jaxrl ope` how the logged actions reached the task."""
+    scale, shift = rescaling.scale_and_shift(wrappers)
+
+    def label(rows: SampleBatch) -> SampleBatch:
+        return rows.replace(
+            action_repeat=np.full(rows.count, wrapper_specs.action_repeat(wrappers), np.int32),
+            action_scale=np.full(rows["actions"].shape, scale, rows["rewards"].dtype),
+            action_shift=np.full(rows["actions"].shape, shift, rows["rewards"].dtype),
+        )
+
+    if isinstance(batch, SampleBatch):
+        return label(batch)
+    tables = {name: label(rows) for name, rows in batch.policy_batches.items()}
+    return MultiAgentBatch(tables, batch.env_steps())
 
 
 def _run(

@@ -5,44 +5,77 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxrl import messages, multi_agent, suite, wrappers
+from jaxrl import memory, messages, multi_agent, suite, wrappers
 from jaxrl.batch import MultiAgentBatch, SampleBatch
 from jaxrl.collect import rollout
-from jaxrl.control import Environment
+from jaxrl.control import Environment, wrapper_specs
+from jaxrl.control.wrapper_specs import Wrappers
 from jaxrl.io import checkpoint
 from jaxrl.multi_agent import JointPolicy, rollouts
 from jaxrl.multi_agent.splitting import Split
-from jaxrl.predictor import fit
+from jaxrl.predictor import fit, preprocessing
 
 _AT_ONCE = 256  # episodes
+_OTHER_COLUMNS = 27  # bytes of a row, besides its observations and action
+_LOG_COPIES = 3  # the parts, the whole, and the table that is written
+_FIGURES = 64  # bytes of an episode's return and value, as Python floats in lists
 
 Simulation = Environment | Split
 Batch = SampleBatch | MultiAgentBatch
 
 
-def open_policy(
-    path: Path, task: str | None, action_repeat: int | None
-) -> tuple[Any, Simulation, str]:
-    """The policy, its environment, and the name of that: `task`, or else the saved one."""
-    policy, split = checkpoint.load_policy(path), checkpoint.saved_split(path)
-    if not (task := task or checkpoint.saved_task(path)):
+class Opened(NamedTuple):
+    """A saved policy, ready to run.
+
+    Attributes:
+      policy: with its preprocessor.
+      env: the task that is called `task`, inside the policy's wrappers.
+      fingerprint: that of the `SavedPolicy`.
+    """
+
+    policy: Any
+    env: Simulation
+    task: str
+    fingerprint: str
+
+
+def open_policy(path: Path, task: str | None, action_repeat: int | None) -> Opened:
+    """The policy at `path` as it was trained, but for a `task` or `action_repeat` that is given."""
+    saved = checkpoint.load(path)
+    if not (task := task or saved.task):
         raise ValueError(f"The policy at {path} names no task. Give --task one from `jaxrl list`.")
-    if isinstance(policy, JointPolicy) and not split:
+    if isinstance(saved.policy, JointPolicy) and not saved.split:
         raise ValueError(f"The joint policy at {path} was saved without its `split=`.")
-    env = load(task, action_repeat or checkpoint.saved_action_repeat(path), split=split)
+    specs = saved.policy.wrappers
+    specs = wrapper_specs.with_action_repeat(specs, action_repeat) if action_repeat else specs
+    env = load(task, specs, split=saved.split)
     if isinstance(env, Split):
-        rollouts.check(env, policy)
-        policy.observe(dict.fromkeys(env.agents))  # raises if that takes code
+        rollouts.check(env, saved.policy)
+        saved.policy.observe(dict.fromkeys(env.agents))  # raises if that takes code
+    policy = preprocessing.attach(saved.policy, saved.preprocessor, env.observation_spec())
+    if isinstance(env, Split):
         for name in policy._groups():
-            fit.check(policy.policies[name], fit.seat(env, name, dict(policy.mapping), None), task)
+            fit.check(policy.policies[name], fit.seat(env, name, saved.mapping, None), task)
     else:
         fit.check(policy, env, task)
-    return policy, env, task
+    return Opened(policy, env, task, saved.fingerprint())
+
+
+def check_memory(env: Simulation, count: int, steps: int, is_logged: bool = False) -> None:
+    """Raises unless `count` episodes can be run, and their returns or whole logs be kept."""
+    steps = min(steps, unsplit(env)._step_limit)
+    specs = env.observation_spec(), env.observation_spec(), env.action_spec()
+    episode = steps * (memory.size_of(specs) + _OTHER_COLUMNS)
+    at_once = min(count, _AT_ONCE)
+    running = {f"running {at_once:,} episodes of {steps:,} steps": at_once * episode}
+    memory.check(running, memory.of_device())
+    kept = _LOG_COPIES * episode if is_logged else _FIGURES
+    memory.check({f"keeping {count:,} episodes of {steps:,} steps": count * kept}, memory.of_host())
 
 
 def episodes(
@@ -87,13 +120,12 @@ def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
 
 
 def load(
-    task: str, action_repeat: int, engine: str = "auto", split: Mapping[str, Any] | None = None
+    task: str, specs: Wrappers, engine: str = "auto", split: Mapping[str, Any] | None = None
 ) -> Simulation:
     tasks = {"-".join(names): names for names in suite.ALL_TASKS}
     if task not in tasks:
         raise ValueError(messages.unknown("task", task, tasks))
-    env = suite.load(*tasks[task], engine=engine)
-    env = wrappers.repeat_action(env, action_repeat) if action_repeat > 1 else env
+    env = wrappers.apply(suite.load(*tasks[task], engine=engine), specs)
     return multi_agent.split(env, **split) if split else env
 
 

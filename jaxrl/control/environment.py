@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from dm_env import StepType, TimeStep
 from flax import struct
 
-from jaxrl import lazy, trees
+from jaxrl import lazy, subclasses, trees
 from jaxrl.control.base import Physics, PhysicsError, Task
 from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
 from jaxrl.control.observation import FLAT_OBSERVATION_KEY, flatten_observation, infer_spec
+from jaxrl.control.wrapper_specs import Wrappers
 from jaxrl.derivatives import without_derivative_on_failure
 
 _MOST_STEPS = 2**31 - 1
@@ -127,6 +128,11 @@ class Environment:
     @property
     def task(self) -> Any:
         return self._task
+
+    @property
+    def wrappers(self) -> Wrappers:
+        """The wrappers around the task, innermost first, as `jaxrl.wrappers.apply` takes them."""
+        return ()
 
     def replace(self, **changes: Any) -> Self:
         """An environment with some of the constructor's arguments changed."""
@@ -301,6 +307,7 @@ class Environment:
     # `control_timestep` is both an argument and a method, so this cannot be a dataclass.
 
     def __init_subclass__(cls) -> None:
+        subclasses.refuse_misspellings(cls)
         jax.tree_util.register_pytree_with_keys_class(cls)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:

@@ -15,6 +15,7 @@ from flax import struct
 
 from jaxrl import lazy, trees
 from jaxrl.control.environment import Environment, time_step
+from jaxrl.control.snapshot import Snapshot
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,14 +31,14 @@ class ForeignState(struct.PyTreeNode):
 
 
 class Foreign(struct.PyTreeNode):
-    """Holds the object as a `tree` or, if it is no pytree, as `static` data."""
+    """Holds the object as a `tree` or, if it is no pytree, in a `static` snapshot."""
 
     tree: Any
     static: Any = struct.field(pytree_node=False)
 
     @property
     def inner(self) -> Any:
-        return self.static if self.tree is None else self.tree
+        return self.static.subject if self.tree is None else self.tree
 
     def action_spec(self) -> Any:
         return self.inner.action_spec()
@@ -111,7 +112,9 @@ def _adopt(env: Any) -> Environment | Foreign:
         )
     if missing := [name for name in ("reset", "step", "action_spec") if not hasattr(env, name)]:
         raise TypeError(f"env must be an environment, and {env!r} has no {', '.join(missing)}.")
-    return Foreign(None, env) if jax.tree_util.all_leaves([env]) else Foreign(env, None)
+    return (
+        Foreign(None, Snapshot.of(env)) if jax.tree_util.all_leaves([env]) else Foreign(env, None)
+    )
 
 
 def _restart(env: Foreign, key: jax.Array) -> tuple[ForeignState, TimeStep]:

@@ -1,31 +1,50 @@
-"""Saves a policy as a folder: `policy.json` describes it, and Orbax holds its arrays."""
+"""Saves a policy with all that decides how it acts, and loads it again."""
 
 from __future__ import annotations
 
-import contextlib
+import hashlib
 import json
 import os
-import re
-import secrets
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
-from jaxrl.io import arrays as stored
-from jaxrl.io import descriptions, files
+from jaxrl import policies, trees
+from jaxrl.control import wrapper_specs
+from jaxrl.control.wrapper_specs import Wrappers
+from jaxrl.io import descriptions, policy_folder
 from jaxrl.policies import Policy
 
-FORMAT_VERSION = 3
-_SINGLE_VERSION = 2  # holds all but a joint policy, and older releases read it
-_DESCRIPTION = "policy.json"
-_ARRAYS = "arrays"
-_TOKEN = re.compile("[0-9a-f]{16}")
-
 Own = TypeVar("Own", bound=Policy)
+
+
+class SavedPolicy(NamedTuple):
+    """What `save_policy` was given.
+
+    Attributes:
+      policy: with its `wrappers`.
+      task, split, preprocessor: as in `save_policy`, or None.
+      mapping: of a joint policy, from each agent to its policy's id.
+      observation_fn: the name of a joint policy's, if it has one.
+    """
+
+    policy: Any
+    task: str | None
+    split: dict[str, Any] | None
+    preprocessor: Any
+    mapping: dict[Any, str]
+    observation_fn: str | None
+
+    def fingerprint(self) -> str:
+        """Text that differs if the weights, the preprocessor or any wrapper but a repeat does."""
+        others = wrapper_specs.without(self.policy.wrappers, wrapper_specs.REPEAT)
+        weights = trees.fingerprint(self.policy)
+        if not others and self.preprocessor is None:
+            return weights
+        digest = hashlib.sha256(repr((others, self.preprocessor)).encode()).hexdigest()
+        return f"{weights}-{digest[:16]}"
 
 
 def save_policy(
@@ -33,48 +52,39 @@ def save_policy(
     policy: Policy,
     *,
     task: str | None = None,
-    action_repeat: int = 1,
+    env: Any = None,
+    action_repeat: int | None = None,
     split: Mapping[str, Any] | None = None,
     preprocessor: Any = None,
     overwrite: bool = False,
 ) -> None:
-    """Writes the folder `path`, whole or not at all. `overwrite` replaces only a saved policy.
+    """Writes the folder `path`, whole or not at all, with the policy's `wrappers`.
 
-    `task` names the task that commands should run the policy on, such as "cartpole-swingup",
-    and `action_repeat` for how many of its steps an action lasts. For a `JointPolicy`, `split`
-    has the other arguments of `multi_agent.split`, as in `{"agents": "2x3"}`. `preprocessor` is
-    for `RLPredictor.from_checkpoint`.
+    Args:
+      task: the task that commands should run the policy on, such as "cartpole-swingup".
+      env: an environment whose wrappers are saved in place of the policy's own. It is for a
+        policy that jaxrl's learners did not train, and which so knows of none.
+      action_repeat: for such a policy, if `repeat_action` was its only wrapper.
+      split: for a `JointPolicy`, the other arguments of `multi_agent.split`: `{"agents": "2x3"}`.
+      preprocessor: from `jaxrl.preprocessors`, for the predictor and the commands to apply.
+      overwrite: whether to replace a saved policy. Nothing else is ever replaced.
     """
-    path = Path(path).expanduser().resolve()
     if not isinstance(policy, Policy):
         raise TypeError(f"Only a Policy can be saved, not a {type(policy).__name__}.")
     if not isinstance(task, str | None):
         raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
-    if not isinstance(action_repeat, int) or action_repeat < 1:
-        raise ValueError(f"action_repeat must be a whole number from 1, not {action_repeat!r}.")
+    wrappers = _wrappers_to_save(policy, env, action_repeat)
     details, arrays = descriptions.take_apart(policy)
+    description = {"task": task, "wrappers": wrapper_specs.describe(wrappers)} | details
     if "policies" in details:
-        details["split"] = _checked_split(split)
+        description["split"] = _checked_split(split)
     elif split is not None:
         raise ValueError(f"Only a JointPolicy has a split, and this is a {details['class']}.")
-    is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
-    if is_taken and not _holds_only_a_policy(path):
-        raise FileExistsError(f"{path} exists, and holds something other than a saved policy.")
-    if is_taken and not overwrite:
-        raise FileExistsError(f"{path} already holds a policy. Pass overwrite=True to replace it.")
-
-    version = FORMAT_VERSION if "policies" in details else _SINGLE_VERSION
-    description = {
-        "format_version": version,
-        "task": task,
-        "action_repeat": action_repeat,
-    } | details
-    description |= {"arrays": secrets.token_hex(8), "sha256": stored.checksum(arrays)}
     if preprocessor is not None:
         from jaxrl import preprocessors  # which imports pandas
 
         description["preprocessor"] = preprocessors.describe(preprocessor)
-    _write(path, description, arrays, is_taken)
+    policy_folder.write(Path(path).expanduser().resolve(), description, arrays, overwrite)
 
 
 @overload
@@ -87,57 +97,63 @@ def load_policy(path: str | os.PathLike[str], template: Policy | None = None) ->
     So a class of your own needs a `template`: a policy of that class, with the same static fields
     and shapes. The values of its leaves do not matter.
     """
-    return load(path, template)[0]
+    return load(path, template).policy
 
 
 def load(
-    path: str | os.PathLike[str],
-    template: Policy | None,
-    with_preprocessor: bool = False,
-    policy_id: str | None = None,
-) -> tuple[Policy, Any]:
+    path: str | os.PathLike[str], template: Policy | None = None, policy_id: str | None = None
+) -> SavedPolicy:
+    """All that is saved at `path`. With a `policy_id`, `policy` is that member of a joint one."""
     path = Path(path).expanduser().resolve()
     if not isinstance(template, Policy | None):
         raise TypeError(f"template must be an instance of the policy's class, not {template!r}.")
-    if not (path / _DESCRIPTION).is_file():
-        raise FileNotFoundError(f"There is no saved policy at {path}: it has no {_DESCRIPTION}.")
-    with _reading(path):
-        description = _description(path)
-        refusal = _refusal(description) or descriptions.refusal(description, template, policy_id)
+    description, arrays = policy_folder.read(path)
+    with policy_folder.reading(path):
+        refusal = descriptions.refusal(description, template, policy_id)
     if refusal:
         raise ValueError(f"The policy at {path} {refusal}")
 
-    with _reading(path):
-        arrays = stored.read(
-            path / _ARRAYS / (_token(description) or ""), description.get("files", {})
-        )
-        if stored.checksum(arrays) != description["sha256"]:
-            raise ValueError(f"its arrays do not match the checksum in {_DESCRIPTION}")
+    with policy_folder.reading(path):
         policy = descriptions.put_together(description, arrays, template, policy_id)
-        if not with_preprocessor:
-            return policy, None
-        from jaxrl import preprocessors
-
-        return policy, preprocessors.restore(description.get("preprocessor", ()))
-
-
-def saved_task(path: str | os.PathLike[str]) -> str | None:
-    """The name of the task that was saved with a policy which `load_policy` accepts, if any."""
-    return _description(path).get("task")
+        return SavedPolicy(
+            policy._with_wrappers(_saved_wrappers(description)),
+            description.get("task"),
+            description.get("split"),
+            _saved_preprocessor(description),
+            dict(description.get("mapping", ())),
+            description.get("observation_fn"),
+        )
 
 
-def saved_action_repeat(path: str | os.PathLike[str]) -> int:
-    return _description(path).get("action_repeat", 1)
+def _wrappers_to_save(policy: Policy, env: Any, action_repeat: int | None) -> Wrappers:
+    if env is not None and not hasattr(env, "action_spec"):
+        raise TypeError(f"env must be an environment, not {env!r}.")
+    wrappers = policies.wrappers_of(policy) if env is None else wrapper_specs.of(env)
+    if action_repeat is None:
+        return wrappers
+    if not isinstance(action_repeat, int) or action_repeat < 1:
+        raise ValueError(f"action_repeat must be a whole number from 1, not {action_repeat!r}.")
+    known = wrapper_specs.action_repeat(wrappers)
+    if (wrappers or env is not None) and action_repeat != known:
+        raise ValueError(
+            f"action_repeat is {action_repeat}, and in the wrappers of "
+            f"{'the policy' if env is None else 'env'} it is {known}. Leave it out."
+        )
+    return wrapper_specs.with_action_repeat(wrappers, action_repeat)
 
 
-def saved_split(path: str | os.PathLike[str]) -> dict[str, Any] | None:
-    return _description(path).get("split")
+def _saved_wrappers(description: descriptions.Description) -> Wrappers:
+    if description["format_version"] < 4:
+        return wrapper_specs.with_action_repeat((), description.get("action_repeat", 1))
+    return wrapper_specs.restore(description["wrappers"])
 
 
-def saved_agents(path: str | os.PathLike[str]) -> tuple[dict[Any, str], str | None]:
-    """A joint policy's mapping, and the name of any `observation_fn`. Another has neither."""
-    description = _description(path)
-    return dict(description.get("mapping", ())), description.get("observation_fn")
+def _saved_preprocessor(description: descriptions.Description) -> Any:
+    if "preprocessor" not in description:
+        return None
+    from jaxrl import preprocessors
+
+    return preprocessors.restore(description["preprocessor"])
 
 
 def _checked_split(split: Any) -> dict[str, Any] | None:
@@ -146,60 +162,3 @@ def _checked_split(split: Any) -> dict[str, Any] | None:
     if not isinstance(split, Mapping) or split.keys() - {"observation"} != {"agents"}:
         raise ValueError(f'split must have "agents", and may have "observation", unlike {split!r}.')
     return json.loads(json.dumps(dict(split), default=lambda x: np.asarray(x, int).tolist()))
-
-
-def _description(path: str | os.PathLike[str]) -> dict[str, Any]:
-    return json.loads(Path(path, _DESCRIPTION).expanduser().read_bytes())
-
-
-def _write(path: Path, description: dict[str, Any], arrays: dict[str, Any], is_taken: bool) -> None:
-    """One rename makes the new policy current: the folder's, or else its description's."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        draft, folder = Path(scratch, "new"), Path(_ARRAYS, description["arrays"])
-        description = description | {"files": stored.write(draft / folder, arrays)}
-        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n", "utf-8")
-        for file in filter(Path.is_file, draft.rglob("*")):
-            files.sync(file)
-        if not is_taken:
-            draft.replace(path)
-            return
-        replaced = None
-        with contextlib.suppress(ValueError, LookupError, TypeError):  # it may be damaged
-            replaced = _token(_description(path))
-        (draft / folder).rename(path / folder)
-        (draft / _DESCRIPTION).replace(path / _DESCRIPTION)
-        for entry in list((path / _ARRAYS).iterdir()):  # another token may be a save in progress
-            if entry.name == replaced or not _TOKEN.fullmatch(entry.name):
-                shutil.move(entry, scratch)
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Orbax and TensorStore raise many kinds
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ValueError(f"The policy at {path} is damaged: {cause}") from error
-
-
-def _refusal(description: dict[str, Any]) -> str | None:
-    if (version := description["format_version"]) in range(1, FORMAT_VERSION + 1):
-        return None
-    return (
-        f"has format version {version!r}, and this jaxrl reads versions up to {FORMAT_VERSION}. "
-        "Upgrade jaxrl to load it."
-    )
-
-
-def _token(description: dict[str, Any]) -> str | None:
-    """The folder within `arrays` that is this policy's. In version 1, all of it was."""
-    if description["format_version"] == 1:
-        return None
-    if not _TOKEN.fullmatch(token := description["arrays"]):
-        raise ValueError(f"{token!r} is not the name of a folder of arrays")
-    return token
-
-
-def _holds_only_a_policy(path: Path) -> bool:
-    return path.is_dir() and {entry.name for entry in path.iterdir()} == {_DESCRIPTION, _ARRAYS}

@@ -77,7 +77,6 @@ def put_together(
 
 
 def _of_joint(policy: JointPolicy) -> tuple[Description, dict[str, Any]]:
-    """Arrays are filed by number, since an id is the user's text, and Orbax makes paths of keys."""
     members, arrays = {}, {}
     for number, (name, member) in enumerate(policy.policies.items()):
         details, arrays[f"policy_{number}"] = take_apart(member)

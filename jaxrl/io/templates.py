@@ -14,13 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import keystr
 
+from jaxrl.policies import Policy
+
 Tree = TypeVar("Tree")
 
 
 def take_apart(tree: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A description for JSON, and the arrays that have any elements."""
     leaves: dict[str, dict[str, Any]] = {}
-    arrays = {"present": np.array(True)}  # Orbax refuses to save nothing, or an empty array
+    arrays: dict[str, np.ndarray] = {}
     for number, (name, leaf) in enumerate(_leaves(tree).items()):
         if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex):
             raise TypeError(
@@ -77,7 +79,8 @@ def _settings(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
     else:
         names = ["scale_action_space"] * hasattr(node, "scale_action_space")
     for name in names:
-        if prefix or name != "_class":  # the checkpoint names the outermost class itself
+        # The checkpoint itself holds the outermost class, and a policy's wrappers.
+        if (prefix or name != "_class") and not (name == "wrappers" and isinstance(node, Policy)):
             yield from _setting(getattr(node, name), f"{prefix}.{name}".removeprefix("."))
     for path, child in children:
         if path:

@@ -18,11 +18,17 @@ from jaxrl.io import files
 Frame = NDArray[np.uint8]
 """An RGB image [height, width, 3]."""
 
+_RGB = 3  # bytes of a pixel
+
 
 @dataclasses.dataclass(frozen=True)
 class Gif:
     path: Path
     shortest_frame = 0.04  # seconds: viewers slow down short frames, and each makes the file larger
+
+    def bytes_held(self, frames: int) -> int:
+        """For each pixel, while writing that many frames."""
+        return _RGB + frames
 
     def write(self, frames: Iterable[Frame], period: float) -> None:
         """Pillow keeps every frame until the last, at a byte a pixel."""
@@ -45,6 +51,10 @@ class Mp4:
     height: int
     shortest_frame = 1 / 60
 
+    def bytes_held(self, frames: int) -> int:
+        """For each pixel, while writing that many frames."""
+        return _RGB
+
     def write(self, frames: Iterable[Frame], period: float) -> None:
         import av
 
@@ -59,7 +69,7 @@ class Mp4:
 
 
 @contextlib.contextmanager
-def writer(path: Path, width: int, height: int) -> Iterator[Gif | Mp4]:
+def writer(path: Path, width: int, height: int, overwrite: bool = False) -> Iterator[Gif | Mp4]:
     """Checks on entry that `path` can be written, and replaces it if the block succeeds."""
     suffix = path.suffix.lower()
     if suffix not in (".gif", ".mp4"):
@@ -68,5 +78,5 @@ def writer(path: Path, width: int, height: int) -> Iterator[Gif | Mp4]:
         raise ValueError(f"An MP4's width and height must be even, not {width} and {height}.")
     if suffix == ".mp4" and not importlib.util.find_spec("av"):
         raise ImportError("An MP4 needs PyAV. Run `pip install av`, or write a .gif.")
-    with files.drafting(path) as draft:
+    with files.drafting(path, overwrite) as draft:
         yield Gif(draft) if suffix == ".gif" else Mp4(draft, width, height)

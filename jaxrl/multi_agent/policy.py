@@ -12,7 +12,9 @@ from flax import struct
 
 from jaxrl import messages, trees
 from jaxrl.batch import MultiAgentBatch, SampleBatch
+from jaxrl.control import wrapper_specs
 from jaxrl.control.observation import infer_spec
+from jaxrl.control.wrapper_specs import Wrappers
 from jaxrl.distributions import Joint
 from jaxrl.multi_agent import callables, joining, spaces
 from jaxrl.multi_agent.callables import Function
@@ -130,7 +132,11 @@ class JointPolicy(Policy):
         joint._check()
         for agent, name in mapping:
             _check_fit(name, joint.policies[name], agent, by_agent[agent])
-        return joint
+        return joint._with_wrappers(wrapper_specs.of(env))
+
+    def _with_wrappers(self, wrappers: Wrappers) -> Self:
+        members = {name: x._with_wrappers(wrappers) for name, x in self.policies.items()}
+        return self.replace(policies=members, wrappers=wrappers)
 
     @property
     def _agents(self) -> tuple[AgentID, ...]:

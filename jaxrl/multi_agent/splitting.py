@@ -14,6 +14,7 @@ from flax import struct
 
 from jaxrl import messages, trees
 from jaxrl.control import Environment, EnvState
+from jaxrl.control.wrapper_specs import Wrappers, WrapperSpec
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment
 
 Group = Sequence[str | int]
@@ -56,6 +57,16 @@ class Split(MultiAgentEnvironment):
     unsplit: Environment
     _groups: tuple[tuple[str, tuple[int, ...]], ...] = struct.field(pytree_node=False)
     _local: tuple[View, ...] | None = struct.field(pytree_node=False, repr=False)
+
+    @property
+    def wrappers(self) -> Wrappers:
+        """Those of `unsplit`, less any action bounds that are not the same for every agent."""
+
+        def shared(spec: WrapperSpec) -> WrapperSpec:
+            is_uniform = not any(map(np.ndim, (*spec.arguments, *(spec.action_bounds or ()))))
+            return spec if is_uniform else spec._replace(action_bounds=None)
+
+        return tuple(map(shared, self.unsplit.wrappers))
 
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:

@@ -46,12 +46,13 @@ def write(predictor: RLPredictor, path: str | os.PathLike[str], overwrite: bool)
         if steps:
             columns = {x: Column(row[None, i].copy) for i, x in enumerate(features)} | unread
         observation = jax.tree.map(lambda x: x[0], predictor._observe(columns, signature))
-        return predictor.policy.distribution(observation).mode()
+        return predictor._actor.distribution(observation).mode()
 
     kind = jax.ShapeDtypeStruct(example.shape, example.dtype)
     model = onnx.convert(mode, kind, ("obs", "action"))
     model.metadata_props.add(key="features", value=json.dumps(features))
-    with files.drafting(path) as draft:
+    model.metadata_props.add(key="action_repeat", value=str(predictor.action_repeat))
+    with files.drafting(path, overwrite) as draft:
         draft.write_bytes(model.SerializeToString())
     return features
 

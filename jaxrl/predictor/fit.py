@@ -11,6 +11,9 @@ import jax
 import numpy as np
 from dm_env import specs
 
+from jaxrl import wrappers as wrapping
+from jaxrl.control import Environment, wrapper_specs
+from jaxrl.control.wrapper_specs import RESCALE, STACK, Wrappers
 from jaxrl.distributions import Categorical, Distribution, Normal, Scaled, SquashedNormal
 from jaxrl.inputs.signature import Signature
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
@@ -20,10 +23,26 @@ from jaxrl.spaces.bounds import bounds_of
 
 def check(policy: Policy, env: Any, name: str = "the environment") -> None:
     """`env` is anything with dm_env's `observation_spec` and `action_spec`."""
-    if not hasattr(env, "observation_spec") or not hasattr(env, "action_spec"):
-        raise TypeError(f"env must have an observation_spec and an action_spec, unlike {env!r}.")
+    _check_specs(env)
     if fault := _fault(policy, Signature.of_spec(env.observation_spec()), env.action_spec()):
         raise ValueError(f"The policy does not fit {name}. {fault}")
+
+
+def takes_rescaled_actions(env: Any, wrappers: Wrappers) -> bool:
+    """Whether the actions of `env` have the range that the last `rescale_action` gave them."""
+    _check_specs(env)
+    rescales, spec = wrapper_specs.named(wrappers, RESCALE), env.action_spec()
+    if not rescales or not isinstance(spec, specs.Array):
+        return False
+    pairs = zip(rescales[-1].arguments, bounds_of(spec), strict=True)
+    return all(np.size(x) in (1, y.size) and np.allclose(np.ravel(x), y.ravel()) for x, y in pairs)
+
+
+def stacked_as(env: Any, wrappers: Wrappers) -> Any:
+    """`env`, with the stacking of `wrappers` if it is an `Environment` that has none."""
+    if not isinstance(env, Environment) or wrapper_specs.stack_shape(env.wrappers):
+        return env
+    return wrapping.apply(env, wrapper_specs.named(wrappers, STACK))
 
 
 def seat(
@@ -42,6 +61,11 @@ def seat(
         raise ValueError(f"None of the agents {list(env.agents)} was saved with this policy.")
     observation, action = env.observation_spec()[agents[0]], env.action_spec()[agents[0]]
     return types.SimpleNamespace(observation_spec=lambda: observation, action_spec=lambda: action)
+
+
+def _check_specs(env: Any) -> None:
+    if not hasattr(env, "observation_spec") or not hasattr(env, "action_spec"):
+        raise TypeError(f"env must have an observation_spec and an action_spec, unlike {env!r}.")
 
 
 def _fault(policy: Policy, signature: Signature, spec: Any) -> str | None:

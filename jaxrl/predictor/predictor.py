@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import jax
 
-from jaxrl import preprocessors
+from jaxrl import policies, preprocessors
 from jaxrl.batch.schema import RowError
+from jaxrl.control import wrapper_specs
 from jaxrl.inputs import containers, matching
 from jaxrl.inputs.columns import Columns
 from jaxrl.inputs.signature import Signature
@@ -17,18 +19,22 @@ from jaxrl.io import checkpoint
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
 from jaxrl.multi_agent.policy import JointPolicy
 from jaxrl.policies import MLPPolicy, Policy
-from jaxrl.predictor import blocks, fit
+from jaxrl.predictor import blocks, fit, rescaling, stacking
 from jaxrl.preprocessors import SelectColumns, Step
 
 
 class RLPredictor:
-    """Gives a policy's actions, in the environment's units, for rows of observations.
+    """Gives a policy's actions, in the task's units, for rows of observations.
+
+    It applies the wrappers that the policy was trained with: it undoes `rescale_action`, and stacks
+    rows that hold one observation each.
 
     Args:
       preprocessor: one of `jaxrl.preprocessors` or a list of them. Or any function from data to
         data with the same rows, which cannot be saved.
       env: is checked against the policy. It also tells the names and shapes of the observation,
-        which only an `MLPPolicy` knows by itself.
+        which only an `MLPPolicy` knows by itself. If it has the policy's `rescale_action`, the
+        actions are in its units.
     """
 
     def __init__(self, policy: Policy, preprocessor: Any = None, *, env: Any = None) -> None:
@@ -42,8 +48,12 @@ class RLPredictor:
         self.policy, self.preprocessor = policy, preprocessor
         self._steps()  # raises for what is no preprocessor
         self._signature: Signature | None = None
+        self._actor = policy._with_wrappers(policies.wrappers_of(policy))
+        if env is None or not fit.takes_rescaled_actions(env, self._actor.wrappers):
+            self._actor = rescaling.in_task_units(self._actor)
         if env is not None:
-            fit.check(policy, env)
+            env = fit.stacked_as(env, self._actor.wrappers)
+            fit.check(self._actor, env)
             self._signature = Signature.of_spec(env.observation_spec())
 
     @classmethod
@@ -59,8 +69,8 @@ class RLPredictor:
 
         `policy_id` picks one of a `JointPolicy`'s policies, and `template` is then that one's.
         """
-        policy, preprocessor = checkpoint.load(path, template, True, policy_id)
-        if isinstance(policy, JointPolicy):
+        saved = checkpoint.load(path, template, policy_id)
+        if isinstance(policy := saved.policy, JointPolicy):
             if len(policy.policies) > 1:
                 raise ValueError(
                     f"{path} holds the policies {', '.join(policy.policies)}. Choose one with "
@@ -68,8 +78,13 @@ class RLPredictor:
                 )
             ((policy_id, policy),) = policy.policies.items()
         if isinstance(env, MultiAgentEnvironment):
-            env = fit.seat(env, policy_id, *checkpoint.saved_agents(path))
-        return cls(policy, preprocessor, env=env)
+            env = fit.seat(env, policy_id, saved.mapping, saved.observation_fn)
+        return cls(policy, saved.preprocessor, env=env)
+
+    @property
+    def action_repeat(self) -> int:
+        """For how many of the task's steps each action is to be held."""
+        return wrapper_specs.action_repeat(self._actor.wrappers)
 
     def predict(
         self,
@@ -118,6 +133,7 @@ class RLPredictor:
         with_log_prob: bool,
         keep: Iterable[Any],
         first_row: int = 0,
+        history: stacking.History | None = None,
     ) -> Any:
         if key is not None and not hasattr(key, "dtype"):
             raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
@@ -125,20 +141,51 @@ class RLPredictor:
         spare = kept if source is rows else ()
         signature = self._known() or self._guess(source, spare)
 
-        def observe(start: int, stop: int) -> Any:
+        def observe(start: int, stop: int, signature: Signature = signature) -> Any:
             columns = source.columns(start, stop, spare)
             if not columns and not rows.size and signature.size is not None:
                 return signature.assemble(signature.zeros(0))
             return self._observe(columns, signature)
 
         try:
+            read = self._stacking(observe, rows, signature, history or stacking.History())
             width = signature.size or sum(x.size for x in jax.tree.leaves(observe(0, 1)))
-            outputs = blocks.run(
-                self.policy, observe, rows.size, width, key, first_row, with_log_prob
-            )
+            outputs = blocks.run(self._actor, read, rows.size, width, key, first_row, with_log_prob)
         except RowError as error:
             raise ValueError(f"{rows.place(error.row)}: {error.cause}") from None
         return rows.result(outputs, kept)
+
+    def _stacking(
+        self,
+        observe: Callable[..., Any],
+        rows: containers.Rows,
+        signature: Signature,
+        history: stacking.History,
+    ) -> Callable[[int, int], Any]:
+        """`observe` or, if the policy takes stacks and a row holds none, one that makes them."""
+        shape = wrapper_specs.stack_shape(self._actor.wrappers)
+        single = stacking.unstacked(signature, len(shape))
+
+        def fits(signature: Signature) -> bool:
+            with contextlib.suppress(ValueError):
+                return observe(0, 1, signature) is not None
+            return False
+
+        if not shape or fits(signature) or not fits(single):
+            return observe
+        lags = wrapper_specs.stack_lags(self._actor.wrappers)
+        if "t" not in rows.columns(0, 0):
+            raise ValueError(
+                f"The policy was trained under stack_observations, and observes {signature}. Each "
+                "row holds one observation. Give each its whole stack, oldest first, or add the "
+                "column t, the step within the episode."
+            )
+
+        def stacked(start: int, stop: int) -> Any:
+            t = rows.columns(start, stop)["t"].read()
+            return history.push(observe(start, stop, single), t, lags)
+
+        return stacked
 
     def _prepare(self, rows: containers.Rows) -> containers.Rows:
         """Applies a preprocessor of the user's own."""

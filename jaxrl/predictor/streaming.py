@@ -11,7 +11,7 @@ import jax
 import pyarrow as pa
 
 from jaxrl.io import files
-from jaxrl.predictor import sinks, sources
+from jaxrl.predictor import sinks, sources, stacking
 from jaxrl.predictor.predictor import RLPredictor
 
 
@@ -26,6 +26,7 @@ def predict(
 ) -> dict[str, Any]:
     """Writes `out` whole or not at all, and returns a summary of it."""
     read, done = sources.reader_of(source), 0
+    history = stacking.History()
     sinks.Sink.check(out)
     with files.drafting(out) as draft, sinks.Sink(draft) as sink:
         try:
@@ -34,7 +35,7 @@ def predict(
                 kept = [
                     x for name in keep for x in ([name] if name in headers else name.split(","))
                 ]
-                table = predictor._predict(rows, key, with_log_prob, kept, first_row=done)
+                table = predictor._predict(rows, key, with_log_prob, kept, done, history)
                 sink.write(table)
                 done += rows.size
                 on_progress(share)

@@ -16,8 +16,7 @@ def demo(out, *options):
 @pytest.mark.slow
 def test_a_short_demo_over_an_earlier_one(tmp_path):
     (tmp_path / "summary.json").write_text('{"command": "demo"}')
-    result = demo(tmp_path)
-    assert "Replacing the earlier demo" in result.stderr
+    result = demo(tmp_path, "--overwrite")
     assert "Diverged episodes: 0" in " ".join(result.stdout.split())
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["engine"], summary["diverged"]) == ("fused", 0)
@@ -33,7 +32,7 @@ def test_a_short_demo_over_an_earlier_one(tmp_path):
         assert [row["wis"], row["wdr"]] == pytest.approx([row["true"]] * 2, abs=4 * error)
         assert [row["fqe"], row["model"]] == pytest.approx([row["true"]] * 2, rel=0.25)
 
-    assert checkpoint.saved_task(tmp_path / "policy") == "cartpole-swingup"
+    assert checkpoint.load(tmp_path / "policy").task == "cartpole-swingup"
 
 
 @pytest.mark.slow
@@ -47,7 +46,7 @@ def test_the_demo_counts_divergence(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [(".", "not from a demo"), ("summary.json", "is a file")]
+    ("out", "message"), [(".", "Pass --overwrite"), ("summary.json", "is a file")]
 )
 def test_other_peoples_files_are_left_alone(tmp_path, out, message):
     (tmp_path / "summary.json").write_text("mine")

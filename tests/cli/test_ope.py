@@ -56,7 +56,9 @@ def _in_a_folder_with_logs_and_policies(tmp_path, monkeypatch):
 
 
 def ope(*arguments, estimator="wis"):
-    return CliRunner().invoke(app, ["ope", "logs.csv", *arguments, "--estimator", estimator])
+    return CliRunner().invoke(
+        app, ["ope", "logs.csv", *arguments, "--estimator", estimator, "--overwrite"]
+    )
 
 
 def summarize(*arguments, **options):
@@ -148,8 +150,8 @@ def test_every_estimator_on_logs_with_no_probabilities():
         (["low", "--estimator", "fqee"], "fqe"),
         (["low", "--column", "score"], "NAME=HEADER"),
         (["low", "--deterministic"], "Use --estimator model"),
-        (["low", "--out", "logs.csv"], "no earlier report"),
-        (["low", "--out", "pipe"], "only a regular file can be replaced"),
+        (["low", "--out", "logs.csv"], "must end in .html"),
+        (["low", "--out", "pipe.html"], "only a regular file can be replaced"),
         (["low", "--truth", "logs.csv"], "logs.csv is not what `jaxrl evaluate --json` prints"),
         (["low", "--truth", "other.json"], "other.json has gamma 0.9 "),
         (["low", "--truth", "none.json"], "no value for the policy that is now at low"),
@@ -158,7 +160,7 @@ def test_every_estimator_on_logs_with_no_probabilities():
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(arguments, message):
-    os.mkfifo("pipe")
+    os.mkfifo("pipe.html")
     Path("other.json").write_text(truth(gamma=0.9))
     Path("none.json").write_text(truth(policies=[]))
     jaxrl.save_policy("wide", policy(0.0, observation_size=2))

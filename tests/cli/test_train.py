@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -107,6 +108,27 @@ def test_no_run_is_overwritten_or_changed(whole, tmp_path, monkeypatch):
     assert "holds metrics.csv" in train(tmp_path, RUNS["ppo"] + " --resume").stderr
     (tmp_path / "checkpoint.npz").write_bytes(before[:-100])
     assert "is damaged" in train(tmp_path, "--resume").stderr
+
+
+def test_overwrite_replaces_a_run_and_nothing_else(whole, tmp_path):
+    out = shutil.copytree(whole[0], tmp_path / "run")
+    (out / "snapshots" / "notes.txt").write_text("mine")
+    shorter = RUNS["ppo"].replace("--steps 2900", "--steps 400") + " --overwrite"
+    assert "Pass one" in train(out, shorter + " --resume").stderr
+    assert "There is no activation" in train(out, shorter + " --activation relo").stderr
+    assert jaxrl.load_policy(out / "policy").normalizer.count == 1600
+    assert (result := train(out, shorter)).exit_code == 0, result.output
+    assert sorted(x.name for x in (out / "snapshots").iterdir()) == ["0000000400", "notes.txt"]
+    assert list(metrics(out)["steps"]) == [400]
+    assert "steps: 400" in (out / "config.yaml").read_text()
+    assert jaxrl.load_policy(out / "policy").normalizer.count == 200
+
+
+def test_no_output_names_the_folder_that_it_was_written_in(whole, tmp_path):
+    jaxrl.RLPredictor.from_checkpoint(whole[0] / "policy").export_onnx(tmp_path / "policy.onnx")
+    for file in filter(Path.is_file, (*whole[0].rglob("*"), tmp_path / "policy.onnx")):
+        for folder_ in (tempfile.gettempdir(), tmp_path.parent, Path(jaxrl.__file__).parent):
+            assert f"{folder_}/".encode() not in file.read_bytes(), file
 
 
 @pytest.fixture

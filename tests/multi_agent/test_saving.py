@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import jax
@@ -23,7 +22,7 @@ def test_policies_are_saved_together_and_served_apart(tmp_path):
     block = config(policies=["up", odd], policy_mapping_fn={"z": "up", "a": odd, "m": "up"})
     policy = JointPolicy.create(Signs(), block, KEY)
     jaxrl.save_policy(tmp_path, policy, split={"agents": [range(2), np.arange(2, 3)]})
-    assert checkpoint.saved_split(tmp_path) == {"agents": [[0, 1], [2]]}
+    assert checkpoint.load(tmp_path).split == {"agents": [[0, 1], [2]]}
     assert_trees_equal(jaxrl.load_policy(tmp_path), policy)
     for name, member in policy.policies.items():
         served = RLPredictor.from_checkpoint(tmp_path, Signs(), policy_id=name).predict(SIGNS)
@@ -41,10 +40,9 @@ def test_policies_are_saved_together_and_served_apart(tmp_path):
         RLPredictor(policy)
 
 
-def test_a_single_policy_is_default_policy_and_keeps_its_format(tmp_path):
+def test_a_single_policy_is_default_policy(tmp_path):
     policy = Table(jnp.full(3, 0.5))
     jaxrl.save_policy(tmp_path, policy)
-    assert json.loads((tmp_path / "policy.json").read_bytes())["format_version"] == 2
     assert RLPredictor.from_checkpoint(tmp_path, template=policy, policy_id="default_policy")
     with pytest.raises(ValueError, match="There is no policy 'other'"):
         RLPredictor.from_checkpoint(tmp_path, template=policy, policy_id="other")

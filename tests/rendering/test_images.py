@@ -156,3 +156,22 @@ def test_with_no_opengl_the_message_says_what_to_install(tmp_path):
     last = result.stderr.splitlines()[-1]
     assert last.startswith("RuntimeError: Rendering needs OpenGL"), result.stderr
     assert "apt-get install libosmesa6" in last
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ('<geom size=".3" group="3"/>', '<geom size=".3"/>'),
+        ('<geom size=".3" group="5"/><geom size=".1" rgba="1 1 1 0"/>', '<geom size=".3"/>'),
+        ('<geom size=".3" group="3"/><geom size=".1" group="2"/>', '<geom size=".1"/>'),
+    ],
+)
+@pytest.mark.parametrize("joint", ["<freejoint/>", ""])
+def test_a_hidden_geom_is_drawn_if_its_body_has_no_other(gl, given, shown, joint):
+    def image(geoms):
+        xml = scene().replace(
+            "</worldbody>", f'<body pos="-1 0 0">{joint}{geoms}</body></worldbody>'
+        )
+        return jaxrl.render(jaxrl.MujocoPhysics.from_xml_string(xml, "native"), **SMALL)
+
+    np.testing.assert_array_equal(image(given), image(shown))

@@ -98,6 +98,7 @@ def test_a_gif_keeps_time_when_frames_are_not_whole_hundredths(tmp_path):
         ("unnamed", "old.gif", "--seed=0", "names no task. Give --task"),
         ("named", "old.gif", "--task=cartpole-balence", "Did you mean 'cartpole-balance'"),
         ("rescaled", "old.gif", "--seed=0", "actions lie between [-10.] and [10.]"),
+        ("named", "old.gif", "--height=10000000000", "7 frames of 64 by 10,000,000,000 pixels"),
         ("named", "old.gif", "--camera=fixd", "Did you mean 'fixed'"),
     ],
 )
@@ -106,7 +107,7 @@ def test_a_mistake_is_named_and_changes_no_file(
 ):
     monkeypatch.setitem(sys.modules, "av", None)
     (tmp_path / "old.gif").write_text("mine")
-    result = render(policies / policy, tmp_path / out, option)
+    result = render(policies / policy, tmp_path / out, option, "--overwrite")
     assert (result.exit_code, message in result.stderr) == (1, True), result.output
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 

@@ -11,8 +11,9 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
-from jaxrl import messages, ope
+from jaxrl import memory, messages, ope
 from jaxrl.cli.ope.inputs import Study
+from jaxrl.ope.learning import ROUNDS
 from jaxrl.policies import Policy
 
 METHODS = {
@@ -65,6 +66,9 @@ def run(
         raise ValueError(f"{left_out} Use --estimator model or --estimator fqe.")
     batch, (train_key, key) = study.batch, jax.random.split(jax.random.key(seed))
     budget: dict[str, Any] = {} if updates is None else {"num_updates": updates}
+    if updates:  # the numbers of a round's rows are drawn at once
+        rows = updates // ROUNDS * ope.FittedQ().batch_size
+        memory.check({f"the minibatches of --updates {updates:,}": 4 * rows}, memory.of_device())
     first = next(iter(study.policies.values()))
 
     def make(kind: Any, policy: Policy, **options: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
 import warnings
 from collections.abc import Sequence
@@ -13,12 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
-from jaxrl import ope, policies, trees
+from jaxrl import ope, policies
 from jaxrl.batch import SampleBatch
+from jaxrl.cli.ope import alignment, observations, truths
 from jaxrl.distributions import Distribution
-from jaxrl.io import load_policy
-from jaxrl.io.checkpoint import saved_action_repeat
+from jaxrl.io import checkpoint
 from jaxrl.io.logs import read_batch
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope.episodes import Episodes
@@ -30,8 +30,10 @@ class Reader(Policy):
     """A saved policy, on observations as the logs hold them: by its names, or as one vector."""
 
     policy: MLPPolicy
+    view: observations.View = struct.field(pytree_node=False, default=())
 
     def distribution(self, observation: Any) -> Distribution:
+        observation = observations.see(self.view, observation)
         layout, parts = self.policy.layout, policies.named_leaves(observation)
         if parts.keys() != dict(layout).keys():
             ends = np.cumsum([math.prod(shape) for _, shape in layout])
@@ -75,22 +77,25 @@ def read(
     truth: Path | None,
     gamma: float,
     deterministic: bool,
+    declared: alignment.Declared,
 ) -> Study:
-    saved = {str(path): load_policy(path) for path in paths}
+    loaded = {str(path): checkpoint.load(path) for path in paths}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         logs = read_batch(source, dict(map(_column, columns)))
-    readers = {name: _reader(policy) for name, policy in saved.items()}
-    batch = _rows(logs, list(readers.values()))
+    saved = {name: x.policy for name, x in loaded.items()}
+    alignment.check_action_repeat(logs, saved, declared.action_repeat)
+    logs, saved = alignment.in_task_units(logs, saved, declared.action_units)
+    batch = _rows(logs, list(saved.values()))
     batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
+    batch, views = observations.restack(batch, saved)
+    headers = dict(map(_column, columns)).get("obs", ())
+    readers = {
+        name: _reader(policy, views[name], loaded[name].preprocessor, batch["obs"], headers)
+        for name, policy in saved.items()
+    }
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
-    notes += filter(None, (x for name in saved for x in _check_each(name, saved[name], batch)))
-    notes += (
-        f"The policy at {name} holds each action for {repeat} steps. Its estimates hold only if a "
-        "row of the logs is that long too."
-        for name in saved
-        if (repeat := saved_action_repeat(name)) > 1
-    )
+    notes += filter(None, (x for name in saved for x in _check_each(name, readers[name], batch)))
 
     episodes = jax.device_get(jax.jit(Episodes.find)(batch))
     if episodes.trial is not None and episodes.trial[-1] != episodes.number[-1]:
@@ -105,6 +110,7 @@ def read(
         for name in ("terminateds", "diverged", "truncateds")
     )
     is_unfinished = (lengths < lengths.max()) & ~terminated & ~diverged
+    settings = gamma, deterministic, int(lengths.max())
     return Study(
         source=source,
         batch=batch,
@@ -112,17 +118,24 @@ def read(
         unfinished=int(is_unfinished.sum()),
         unexplained=int(np.sum(is_unfinished & ~truncated)),
         policies=readers,
-        truths=_truths(truth, saved, gamma, deterministic, int(lengths.max())) if truth else None,
+        truths=truths.read(truth, loaded, *settings) if truth else None,
         gamma=gamma,
         deterministic=deterministic,
         notes=list(dict.fromkeys(notes)),
     )
 
 
-def _reader(policy: Any) -> Policy:
+def _reader(
+    policy: Any, view: observations.View, preprocessor: Any, obs: Any, headers: str | Sequence[str]
+) -> Policy:
     if isinstance(policy, JointPolicy):
-        return policy.replace(policies={k: _reader(x) for k, x in policy.policies.items()})
-    return Reader(policy)
+        members = {
+            name: _reader(policy.policies[name], view, preprocessor, obs[agents[0]], ())
+            for name, agents in policy._groups().items()
+        }
+        return policy.replace(policies=members)
+    headers = [headers] if isinstance(headers, str) else headers
+    return Reader(policy, observations.preprocessed(view, policy, preprocessor, obs, headers))
 
 
 def _rows(logs: Any, readers: Sequence[Any]) -> SampleBatch:
@@ -152,8 +165,10 @@ def _column(option: str) -> tuple[str, Any]:
     return name, headers.split(",") if "," in headers else constants.get(headers.lower(), headers)
 
 
-def _check_fit(name: str, policy: MLPPolicy, obs: Any, actions: Any) -> str | None:
+def _check_fit(name: str, reader: Reader, obs: Any, actions: Any) -> str | None:
     """Raises unless the policy can read the logs. If that takes an assumption, it says which."""
+    policy, first = reader.policy, jax.tree.map(lambda x: x[0], obs)
+    obs = jax.tree.map(lambda x: x[None], observations.see(reader.view, first))
     taken = {part: math.prod(shape) for part, shape in policy.layout}
     logged = {part: x[0].size for part, x in policies.named_leaves(obs).items()}
     is_flat = len(logged) == 1
@@ -185,32 +200,3 @@ def _sizes(sizes: dict[str, int]) -> str:
     return ", ".join(
         f"{name} ({size})" if name else f"{size} numbers" for name, size in sizes.items()
     )
-
-
-def _truths(
-    path: Path, saved: dict[str, Policy], gamma: float, deterministic: bool, horizon: int
-) -> dict[str, float]:
-    try:
-        record = json.loads(path.read_bytes())
-        rows = {
-            row["fingerprint"]: (float(row["value"]), int(row["horizon"]))
-            for row in record["policies"]
-        }
-        settings = float(record["gamma"]), record["deterministic"]
-    except (ValueError, KeyError, TypeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is not what `jaxrl evaluate --json` prints: {cause}") from error
-    wanted = f"--gamma {gamma:g} --steps {horizon}" + " --deterministic" * deterministic
-    advice = f"Run `jaxrl evaluate` on every policy, with {wanted}."
-    if settings != (gamma, deterministic):
-        raise ValueError(
-            f"{path} has gamma {settings[0]:g} and deterministic {settings[1]}. {advice}"
-        )
-    truths = {}
-    for name, policy in saved.items():
-        truths[name], steps = rows.get(trees.fingerprint(policy), (math.nan, horizon))
-        if not math.isfinite(truths[name]):
-            raise ValueError(f"{path} has no value for the policy that is now at {name}. {advice}")
-        if steps != horizon:
-            raise ValueError(f"{path} is of {steps} steps, and the logs are of {horizon}. {advice}")
-    return truths

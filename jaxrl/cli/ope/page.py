@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import html
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 
 from jaxrl.cli.ope import plots, tables
 from jaxrl.cli.ope.verdicts import UNTRUSTED
-from jaxrl.io import files
 
 _OPENING = """<!doctype html>
 <html lang="en">
@@ -30,15 +27,6 @@ th, td { padding: .3rem .8rem; text-align: right; border-bottom: 1px solid #d8dd
 img { max-width: 100%; margin-top: 1rem; }
 </style>
 """
-
-
-@contextlib.contextmanager
-def claiming(path: Path) -> Iterator[Path]:
-    """A draft for `path`, which may replace only an earlier report."""
-    if path.is_file() and not path.read_text("utf-8", errors="replace").startswith(_OPENING):
-        raise FileExistsError(f"{path} exists, and is no earlier report. Choose another --out.")
-    with files.drafting(path) as draft:
-        yield draft
 
 
 def render(summary: tables.Summary) -> str:

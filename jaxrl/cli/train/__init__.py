@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from jaxrl.cli.common import AsJson, reporting
+from jaxrl.cli.common import AsJson, Overwrite, reporting
 from jaxrl.cli.train import overrides, settings
 
 OPTIONS: dict[str, Any] = {
@@ -31,6 +31,7 @@ def command(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run at --out, or start it if it is new.")
     ] = False,
+    overwrite: Overwrite = False,
     checkpoint_seconds: Annotated[
         float, typer.Option(min=0, help="How often to save the run, besides at each evaluation.")
     ] = 60,
@@ -43,7 +44,7 @@ def command(
         given = overrides.of_file(config.expanduser()) if config else {}
         given |= overrides.of_flags(arguments or [])
         out, console = out.expanduser(), Console(stderr=True)
-        summary, signal = run.run(out, given, resume, checkpoint_seconds, console)
+        summary, signal = run.run(out, given, resume, overwrite, checkpoint_seconds, console)
     if signal:
         typer.echo(f"Saved at step {summary['steps']:,}. To go on, add --resume.", err=True)
         raise typer.Exit(128 + signal)

@@ -5,31 +5,35 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+from jaxrl.io import files, policy_folder
 
 CHECKPOINT, CONFIG, METRICS, PLOT = "checkpoint.npz", "config.yaml", "metrics.csv", "curve.png"
 POLICY, SNAPSHOTS, TENSORBOARD = "policy", "snapshots", "tensorboard"
 _NAMES = CHECKPOINT, CONFIG, METRICS, PLOT, POLICY, SNAPSHOTS, TENSORBOARD
-_DRAFTED = f"{CHECKPOINT}|{CONFIG}|{PLOT}|new|[0-9a-f]{{16}}"  # the last two are a policy's
 
 
-def check_free(out: Path) -> None:
+def check_free(out: Path, overwrite: bool) -> None:
+    """Raises unless a new run may start in `out`. Only a run's own files are ever replaced."""
     if out.exists() and not out.is_dir():
         raise NotADirectoryError(f"{out} is a file. --out takes a folder.")
     if (out / CHECKPOINT).exists():
-        raise FileExistsError(f"{out} already holds a run. Add --resume, or choose another --out.")
-    if taken := [name for name in _NAMES if (out / name).exists()]:
+        if not overwrite:
+            raise FileExistsError(
+                f"{out} already holds a run. Pass --resume to go on, or --overwrite to replace it."
+            )
+        policy_folder.check_free(out / POLICY, overwrite)
+    elif taken := [name for name in _NAMES if (out / name).exists()]:
         raise FileExistsError(
             f"{out} holds {', '.join(taken)}, and no {CHECKPOINT}. Choose another --out."
         )
 
 
 @contextlib.contextmanager
-def claim(out: Path, is_new: bool) -> Iterator[None]:
-    """The lock ends with the process, however that ends."""
+def claim(out: Path, is_new: bool, overwrite: bool = False) -> Iterator[None]:
+    """Locks `out` and, for a new run, clears it. The lock ends with the process at the latest."""
     out.mkdir(parents=True, exist_ok=True)
     handle = os.open(out, os.O_RDONLY)
     try:
@@ -38,16 +42,19 @@ def claim(out: Path, is_new: bool) -> Iterator[None]:
         except BlockingIOError:
             raise FileExistsError(f"Another process is training in {out}.") from None
         if is_new:
-            check_free(out)
-        _remove_drafts(out)
+            check_free(out, overwrite)
+            _remove_run(out)
+        files.remove_abandoned(out / SNAPSHOTS)
         yield
     finally:
         os.close(handle)
 
 
-def _remove_drafts(out: Path) -> None:
-    """What a killed run was in the middle of writing, and not what another command is."""
-    for stem in (".draft", f".{POLICY}", f"{SNAPSHOTS}/.[0-9]*"):
-        for draft in filter(Path.is_dir, list(out.glob(f"{stem}.????????"))):
-            if all(re.fullmatch(_DRAFTED, x.name) for x in draft.iterdir()):
-                shutil.rmtree(draft)
+def _remove_run(out: Path) -> None:
+    """Removes what a new run would not at once replace. The checkpoint stays until it does."""
+    snapshots = [x for x in (out / SNAPSHOTS).glob("*") if x.name.isdecimal()]
+    for path in filter(policy_folder.holds_only_a_policy, (*snapshots, out / POLICY)):
+        with files.workspace(path) as scratch:
+            path.rename(scratch / path.name)
+    for name in (CONFIG, PLOT):
+        (out / name).unlink(missing_ok=True)

@@ -19,12 +19,20 @@ from jaxrl.cli.train import checkpoint, folder, records, settings, teams
 from jaxrl.cli.train.checkpoint import Row, Saved
 from jaxrl.cli.train.overrides import Overrides
 from jaxrl.cli.train.training import Training
+from jaxrl.control import wrapper_specs
 
 
 def run(
-    out: Path, given: Overrides, resume: bool, checkpoint_seconds: float, console: Console
+    out: Path,
+    given: Overrides,
+    resume: bool,
+    overwrite: bool,
+    checkpoint_seconds: float,
+    console: Console,
 ) -> tuple[dict[str, Any], int | None]:
     """A summary, and the signal that stopped the run early, if any."""
+    if resume and overwrite:
+        raise ValueError("--resume goes on with a run, and --overwrite replaces it. Pass one.")
     start, signals = time.monotonic(), list[int]()
     is_new = not (resume and (out / folder.CHECKPOINT).exists())
 
@@ -35,16 +43,19 @@ def run(
     with contextlib.ExitStack() as stack:
         if not is_new:  # before reading, or its last process might still save a later checkpoint
             stack.enter_context(folder.claim(out, is_new))
+        else:
+            folder.check_free(out, overwrite)
         saved = _begin(out, given, resume, console) if is_new else _reopen(out, given)
         chosen = saved.settings
         split = teams.split_of(chosen)
-        env = tasks.load(chosen["task"], chosen["action_repeat"], chosen["engine"], split)
+        wrappers = wrapper_specs.with_action_repeat((), chosen["action_repeat"])
+        env = tasks.load(chosen["task"], wrappers, chosen["engine"], split)
         chosen["engine"] = tasks.unsplit(env).physics.engine  # a later `auto` may choose another
         if split and chosen["multiagent"] is None:
             chosen["multiagent"] = teams.policy_for_each(list(env.action_spec()))
         training = Training(out, env, saved, start)
         if is_new:  # only now, so that a mistake leaves no folder
-            stack.enter_context(folder.claim(out, is_new))
+            stack.enter_context(folder.claim(out, is_new, overwrite))
         stack.enter_context(handling(stop_soon, "SIGINT", "SIGTERM", "SIGHUP"))
 
         if training.is_done and math.isnan(training.history[-1]["eval_return"]):
@@ -74,7 +85,6 @@ def run(
 
 
 def _begin(out: Path, given: Overrides, resume: bool, console: Console) -> Saved:
-    folder.check_free(out)
     if resume and "task" not in given:
         raise FileNotFoundError(f"There is no run to resume at {out}.")
     if resume:

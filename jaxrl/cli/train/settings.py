@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrl import messages
-from jaxrl.agents import PPO, SAC
+from jaxrl.agents import PPO, SAC, hyperparameters
+from jaxrl.agents.hyperparameters import Range
 from jaxrl.cli.train import overrides, presets, teams
 from jaxrl.cli.train.overrides import Override, Overrides
 
@@ -27,19 +28,20 @@ _RUN: Settings = {
     "eval_every": 0,
     "eval_episodes": 32,
 }
-_FLAGS = "config", "json", "out", "resume"  # the command's own, which may be mistyped too
+_FLAGS = (
+    "config",
+    "json",
+    "out",
+    "overwrite",
+    "resume",
+)  # the command's own, which may be mistyped too
 _NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
 _EVALUATIONS = 10  # unless `eval_every` is given
 
-_SHARE = "between 0 and 1", lambda x: 0 <= x <= 1
-_NOT_NEGATIVE = "0 or more", lambda x: x >= 0
-_POSITIVE = "above 0", lambda x: x > 0
-_RANGES: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(["gamma", "gae_lambda", "target_rate"], _SHARE),
-    **dict.fromkeys(["entropy_cost", "warmup_steps"], _NOT_NEGATIVE),
-    "seed": ("between 0 and 2147483647", lambda x: 0 <= x < 2**31),
-    "eval_episodes": ("2 or more", lambda x: x >= 2),
-    "target_entropy": ("finite", math.isfinite),
+_RANGES = hyperparameters.FLOATS | {
+    "warmup_steps": hyperparameters.NOT_NEGATIVE,
+    "seed": Range("between 0 and 2147483647", lambda x: 0 <= x < 2**31),
+    "eval_episodes": Range("2 or more", lambda x: x >= 2),
 }
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -164,7 +166,7 @@ def _value(name: str, override: Override, kind: type) -> Any:
         number = math.nan
     if not math.isfinite(number) or (kind is int and not number.is_integer()):
         raise refusal("a whole number, such as 2000 or 2e3" if kind is int else "a number")
-    wanted, holds = _RANGES.get(name, _POSITIVE)
+    wanted, holds = _RANGES.get(name, hyperparameters.POSITIVE)
     if not holds(number):
         raise refusal(wanted)
     return kind(number)

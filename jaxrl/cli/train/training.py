@@ -41,6 +41,8 @@ class Training:
             raise ValueError(f"The run has already taken {self.steps:,} steps, more than --steps.")
         self._start = start - (self.history[-1]["seconds"] if self.history else 0)
         self._saved_steps = self.steps
+        self._eval_steps = math.ceil(_LONGEST_EPISODE / saved.settings["action_repeat"])
+        tasks.check_memory(env, saved.settings["eval_episodes"], self._eval_steps)
 
         key, self._eval_key = jax.random.split(jax.random.key(saved.settings["seed"]))
         if self.history:
@@ -84,14 +86,15 @@ class Training:
     def evaluate(self) -> None:
         """The mode's return, always from the same starts. The policy is saved too."""
         settings, policy = self._settings, self._state.policy
-        length = math.ceil(_LONGEST_EPISODE / settings["action_repeat"])
         count, row = settings["eval_episodes"], self.history[-1]
-        parts = tasks.episodes(self._env, policy, self._eval_key, count, length, mode=True)
+        parts = tasks.episodes(
+            self._env, policy, self._eval_key, count, self._eval_steps, mode=True
+        )
         returns = [x for part in parts for x in tasks.returns(part, 1.0)]
         row["eval_return"], row["eval_standard_error"] = tasks.mean_and_error(returns)
-        origin = {name: settings[name] for name in ("task", "action_repeat")}
+        origin = {"task": settings["task"], "split": self._split}
         for path in (Path(folder.SNAPSHOTS, f"{self.steps:010}"), Path(folder.POLICY)):
-            save_policy(self._out / path, policy, **origin, split=self._split, overwrite=True)
+            save_policy(self._out / path, policy, **origin, overwrite=True)
 
     def save(self) -> None:
         state = self._state if self.history else None

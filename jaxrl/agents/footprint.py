@@ -1,0 +1,55 @@
+"""The least memory that a learner's run takes, from shapes alone."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from jaxrl import memory
+
+_FLOAT = 4  # bytes
+_OTHER_COLUMNS = 27  # bytes of a transition, besides its observations and action
+_COPIES = 3  # of each weight: itself, and Adam's two moments
+
+
+class Sizes(NamedTuple):
+    """The bytes of one environment's state, observation and action."""
+
+    state: int
+    observation: int
+    action: int
+
+    @classmethod
+    def of(cls, env: Any) -> Self:
+        state, timestep = jax.eval_shape(env.reset, jax.random.key(0))
+        return cls(*map(memory.size_of, (state, timestep.observation, env.action_spec())))
+
+    @property
+    def transition(self) -> int:
+        return 2 * self.observation + self.action + _OTHER_COLUMNS
+
+
+def of_rollout(sizes: Sizes, num_envs: int, num_steps: int) -> dict[str, int]:
+    return {
+        f"the states of num_envs ({num_envs:,})": num_envs * sizes.state,
+        rollout_name(num_envs, num_steps): num_envs * num_steps * sizes.transition,
+    }
+
+
+def rollout_name(num_envs: int, num_steps: int) -> str:
+    return f"a rollout of num_envs ({num_envs:,}) by num_steps ({num_steps:,})"
+
+
+def of_networks(
+    sizes: Sizes, hidden: Sequence[int], count: int, rows: int, rows_name: str
+) -> dict[str, int]:
+    """For `count` networks that are trained, and take `rows` at once, as `rows_name` sets."""
+    weights = sum(a * b for a, b in itertools.pairwise((sizes.observation // _FLOAT, *hidden, 1)))
+    widest = _FLOAT * rows * max(hidden, default=0)
+    return {
+        f"the weights of hidden_sizes {tuple(hidden)}": count * _COPIES * _FLOAT * weights,
+        f"{rows_name}, in hidden_sizes {tuple(hidden)}": widest,
+    }

@@ -1,0 +1,108 @@
+"""Wrappers as plain data, which an environment reports and a policy remembers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxrl import messages
+
+REPEAT, RESCALE, STACK = NAMES = "repeat_action", "rescale_action", "stack_observations"
+
+
+class WrapperSpec(NamedTuple):
+    """One call of a function in `jaxrl.wrappers`.
+
+    Attributes:
+      name: the function's.
+      arguments: those after the environment. Arrays are nested tuples.
+      action_bounds: for `rescale_action`, the `(low, high)` that it maps actions onto, or None
+        if the action is not one array with one such pair.
+    """
+
+    name: str
+    arguments: tuple[Any, ...]
+    action_bounds: tuple[Any, Any] | None = None
+
+
+Wrappers = tuple[WrapperSpec, ...]
+"""Innermost first."""
+
+
+def of(env: Any) -> Wrappers:
+    """The wrappers of any environment. Only jaxrl's own have some."""
+    wrappers = getattr(env, "wrappers", ())
+    is_ours = isinstance(wrappers, tuple) and all(isinstance(x, WrapperSpec) for x in wrappers)
+    return wrappers if is_ours else ()
+
+
+def named(wrappers: Wrappers, name: str) -> Wrappers:
+    return tuple(x for x in wrappers if x.name == name)
+
+
+def without(wrappers: Wrappers, name: str) -> Wrappers:
+    return tuple(x for x in wrappers if x.name != name)
+
+
+def action_repeat(wrappers: Wrappers) -> int:
+    """How many of the task's steps an action lasts."""
+    return math.prod(x.arguments[0] for x in named(wrappers, REPEAT))
+
+
+def with_action_repeat(wrappers: Wrappers, times: int) -> Wrappers:
+    """`wrappers`, in which an action lasts `times` steps. A repeat stays where the first was."""
+    if times == action_repeat(wrappers):
+        return wrappers
+    place = next((i for i, x in enumerate(wrappers) if x.name == REPEAT), 0)
+    others, repeat = without(wrappers, REPEAT), (WrapperSpec(REPEAT, (times,)),) * (times != 1)
+    return others[:place] + repeat + others[place:]
+
+
+def stack_shape(wrappers: Wrappers) -> tuple[int, ...]:
+    """The leading axes that stacking gives each array of an observation."""
+    return tuple(x.arguments[0] for x in reversed(named(wrappers, STACK)))
+
+
+def stack_lags(wrappers: Wrappers) -> np.ndarray:
+    """Integers [*stack_shape]: how many steps old each observation in the stack is.
+
+    Raises `ValueError` if the stack holds observations from between two actions.
+    """
+    lags = np.zeros((), int)
+    for spec in wrappers:
+        if spec.name == REPEAT and spec.arguments[0] > 1 and lags.any():
+            raise ValueError(
+                "The policy stacks observations from within a repeated action, which rows of one "
+                "observation for each action lack. Each row must hold its whole stack."
+            )
+        if spec.name == STACK:
+            lags = np.add.outer(np.arange(spec.arguments[0])[::-1], lags)
+    return lags
+
+
+def as_tuples(array: ArrayLike) -> Any:
+    """An array as a float or as nested tuples of floats, which hash."""
+    array = np.asarray(array, float)
+    return tuple(map(as_tuples, array)) if array.ndim else float(array)
+
+
+def describe(wrappers: Wrappers) -> list[dict[str, Any]]:
+    """For JSON."""
+    return [{k: x for k, x in spec._asdict().items() if x is not None} for spec in wrappers]
+
+
+def restore(description: Iterable[Mapping[str, Any]]) -> Wrappers:
+    """The inverse of `describe`."""
+
+    def frozen(x: Any) -> Any:
+        return tuple(map(frozen, x)) if isinstance(x, list | tuple) else x
+
+    wrappers = tuple(WrapperSpec(**{k: frozen(x) for k, x in y.items()}) for y in description)
+    for spec in wrappers:
+        if spec.name not in NAMES:
+            raise ValueError(messages.unknown("wrapper", spec.name, NAMES))
+    return wrappers
