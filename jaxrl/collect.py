@@ -13,7 +13,7 @@ from dm_env import TimeStep, specs
 from flax import struct
 from jax.sharding import Mesh
 
-from jaxrl import meshes, trees
+from jaxrl import memory, meshes, trees
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.control import Environment, foreign
 from jaxrl.control.checks import conform_action
@@ -38,6 +38,10 @@ class Carry(struct.PyTreeNode):
             raise ValueError(f"num_envs must be at least 1, not {num_envs}.")
         meshes.check_divides(mesh, "num_envs", num_envs)
         reset_key, id_key = jax.random.split(key)
+        share = (
+            num_envs * memory.size_of(jax.eval_shape(env.reset, key)) // (mesh.size if mesh else 1)
+        )
+        memory.check({f"the states of num_envs ({num_envs:,})": share}, memory.of_device())
         reset = meshes.on_each(jax.vmap(env.reset), mesh)
         state, timestep = reset(jax.random.split(reset_key, num_envs))
         carry = cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))

@@ -63,7 +63,7 @@ def test_every_kind_of_field_keeps_its_kind(parent, name, value, arguments):
         (Constant, "distributon", "distribution"),
         (MultiAgentEnvironment, "global_sate", "global_state"),
         (jaxrl.Environment, "observation_specs", "observation_spec"),
-        (jaxrl.ope.ImportanceSampling, "trian_", None),
+        (jaxrl.ope.ImportanceSampling, "trian", "train"),
         (Reach, "get_orientation", None),
         (Reach, "get_reward_terms", None),
     ],

@@ -41,12 +41,14 @@ def write(predictor: RLPredictor, path: str | os.PathLike[str], overwrite: bool)
     is_whole = not steps and len(signature.parts) == 1
     example = signature.zeros(1)[0][0] if is_whole else jnp.zeros(len(features))
 
+    actor = predictor._actor
+
     def mode(row: jax.Array) -> jax.Array:
         columns = {VECTOR: Column(lambda: row[None])}
         if steps:
             columns = {x: Column(row[None, i].copy) for i, x in enumerate(features)} | unread
         observation = jax.tree.map(lambda x: x[0], predictor._observe(columns, signature))
-        return predictor._actor.distribution(observation).mode()
+        return actor.distribution(observation).mode()
 
     kind = jax.ShapeDtypeStruct(example.shape, example.dtype)
     model = onnx.convert(mode, kind, ("obs", "action"))

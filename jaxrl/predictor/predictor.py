@@ -48,11 +48,10 @@ class RLPredictor:
         self.policy, self.preprocessor = policy, preprocessor
         self._steps()  # raises for what is no preprocessor
         self._signature: Signature | None = None
-        self._actor = policy._with_wrappers(policies.wrappers_of(policy))
-        if env is None or not fit.takes_rescaled_actions(env, self._actor.wrappers):
-            self._actor = rescaling.in_task_units(self._actor)
+        wrappers = policies.wrappers_of(policy)
+        self._keeps_units = env is not None and fit.takes_rescaled_actions(env, wrappers)
         if env is not None:
-            env = fit.stacked_as(env, self._actor.wrappers)
+            env = fit.stacked_as(env, wrappers)
             fit.check(self._actor, env)
             self._signature = Signature.of_spec(env.observation_spec())
 
@@ -84,7 +83,7 @@ class RLPredictor:
     @property
     def action_repeat(self) -> int:
         """For how many of the task's steps each action is to be held."""
-        return wrapper_specs.action_repeat(self._actor.wrappers)
+        return wrapper_specs.action_repeat(policies.wrappers_of(self.policy))
 
     def predict(
         self,
@@ -163,7 +162,9 @@ class RLPredictor:
         history: stacking.History,
     ) -> Callable[[int, int], Any]:
         """`observe` or, if the policy takes stacks and a row holds none, one that makes them."""
-        shape = wrapper_specs.stack_shape(self._actor.wrappers)
+        wrappers = policies.wrappers_of(self.policy)
+        if not (shape := wrapper_specs.stack_shape(wrappers)):
+            return observe
         single = stacking.unstacked(signature, len(shape))
 
         def fits(signature: Signature) -> bool:
@@ -171,9 +172,9 @@ class RLPredictor:
                 return observe(0, 1, signature) is not None
             return False
 
-        if not shape or fits(signature) or not fits(single):
+        if fits(signature) or not fits(single):
             return observe
-        lags = wrapper_specs.stack_lags(self._actor.wrappers)
+        lags = wrapper_specs.stack_lags(wrappers)
         if "t" not in rows.columns(0, 0):
             raise ValueError(
                 f"The policy was trained under stack_observations, and observes {signature}. Each "
@@ -202,6 +203,12 @@ class RLPredictor:
         for step in self._steps():
             columns = step._apply(columns, signature)
         return signature.assemble(matching.observe(columns, signature))
+
+    @property
+    def _actor(self) -> Policy:
+        """The policy, with its actions in the units that are served."""
+        policy = self.policy._with_wrappers(policies.wrappers_of(self.policy))
+        return policy if self._keeps_units else rescaling.in_task_units(policy)
 
     def _steps(self) -> list[Step]:
         return [] if callable(self.preprocessor) else preprocessors.steps_of(self.preprocessor)

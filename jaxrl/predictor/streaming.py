@@ -42,4 +42,5 @@ def predict(
         except (ValueError, csv.Error, pa.ArrowException) as error:
             is_placed = str(error).startswith(("line ", "row "))
             raise ValueError(f"{source}{',' if is_placed else ':'} {error}") from error
-    return {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
+    summary = {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
+    return summary | {"action_repeat": predictor.action_repeat}

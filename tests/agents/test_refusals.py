@@ -86,6 +86,11 @@ def test_what_cannot_fit_in_memory_is_refused(kind, name, value):
         TEAMS[kind][0](config(), learner).init(Signs(), KEY)
 
 
+def test_a_rollout_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(ValueError, match=r"GB of memory.*num_envs"):
+        jaxrl.rollout(probe(), Constant(), KEY, num_envs=10**12)
+
+
 def test_a_change_to_an_environment_that_is_no_pytree_is_seen():
     class Plain:
         def __init__(self):

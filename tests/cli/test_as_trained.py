@@ -113,7 +113,7 @@ def test_evaluate_and_collect():
 def test_predict_and_export():
     table, actions, _ = episode()
     pd.concat([table, table]).to_csv("in.csv", index=False)
-    summary("predict policy in.csv --out out.csv")
+    assert summary("predict policy in.csv --out out.csv")["action_repeat"] == 2
     np.testing.assert_allclose(pd.read_csv("out.csv")["action0"], 2 * actions, atol=1e-5)
 
     exported = summary("export policy --out policy.onnx")
