@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 .PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed serving training multi_agent tables
 
 demo: $(VENV)/.jaxrl
-	$(BIN)/jaxrl demo --out runs/demo
+	$(BIN)/jaxrl demo --out runs/demo --overwrite
 
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow" $(ARGS)

@@ -66,6 +66,7 @@ def command(
             keep or (),
             lambda share: bar.update(task, completed=share),
             parse(labels),
+            overwrite,
         )
     if as_json:
         paths = {"policy": str(policy), "input": str(source), "out": str(out)}

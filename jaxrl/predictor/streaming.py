@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from jaxrl.inputs import containers, features
 from jaxrl.io import files
+from jaxrl.predictor import stacking
 from jaxrl.predictor.predictor import RLPredictor
 from jaxrl.tables import arrow, cells, choices, headers, reading, totals, writing
 from jaxrl.tables.blocks import Block
@@ -27,21 +28,23 @@ def predict(
     keep: Sequence[str],
     on_progress: Callable[[float], None],
     labels: Mapping[str, Sequence[str]],
+    overwrite: bool,
 ) -> dict[str, Any]:
     """Writes `out` whole or not at all, and returns a summary of it.
 
     `labels` has, for each feature that is text, the words that stand for 0, 1 and so on.
     """
     read, done, watch = reading.reader_of(source), 0, totals.Watch()
+    history = stacking.History()
     labels = {name: choices.check(name, own) for name, own in labels.items()}
     writing.Sink.check(out)
-    with files.drafting(out) as draft, writing.Sink(draft) as sink:
+    with files.drafting(out, overwrite) as draft, writing.Sink(draft) as sink:
         try:
             for block, share in read(source):
                 rows = _Rows(block, labels)
                 names = rows.data.column_names
                 kept = [x for name in keep for x in ([name] if name in names else name.split(","))]
-                table = predictor._predict(rows, key, with_log_prob, kept, first_row=done)
+                table = predictor._predict(rows, key, with_log_prob, kept, done, history)
                 watch.see(block, rows.numbers())
                 sink.write(table)
                 done += rows.size
@@ -50,7 +53,8 @@ def predict(
         except (ValueError, pa.ArrowException) as error:
             is_placed = str(error).startswith(("line ", "row "))
             raise ValueError(f"{source}{',' if is_placed else ':'} {error}") from error
-    return {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
+    summary = {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
+    return summary | {"action_repeat": predictor.action_repeat}
 
 
 class _Rows(containers.Table):
