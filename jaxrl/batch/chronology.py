@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.batch import episodes, runs, schema
-from jaxrl.tables import headers
+from jaxrl.batch import continuity, episodes, runs, schema, time_names
 from jaxrl.tables.errors import RowError, refuse
 
 _EPOCH = 1e8  # no episode is this long, and every Unix time since 1973 is larger
-_TIMES = {"time", "timestamp", "datetime", "date", "ts", "unixtime", "epoch", "createdat"}
-_COUNTS = {"step", "timestep", "stepindex", "stepnumber", "frame", "tick", "round", "period"}
-_SPANS = {"elapsed", "second", "seconds", "minute", "hour", "day", "week", "month", "year"}
+_HALF_DAY = 12 * 3600
+_SORT = (
+    ", so the rows seem to run backwards. Sort them oldest first, add a column t or, if they are "
+    "in order, pass columns={'t': None}."
+)
 
 
 class Clock(NamedTuple):
     """A column that may tell the time.
 
     Attributes:
-      values: [rows, readings], as a date such as 01/02 can be read in two ways.
+      values: [rows, readings], as a date such as 01/02 can be read in several ways.
       has_dates: None for plain numbers, and False for times of day.
     """
 
@@ -50,10 +51,6 @@ class Timing(NamedTuple):
     t: np.ndarray | None = None
     guessed: str | None = None
     is_odd: bool = False
-
-
-def is_named_for_time(header: str) -> bool:
-    return headers.plain(headers.without_unit(header)) in _TIMES | _COUNTS | _SPANS
 
 
 def are_unix_times(values: np.ndarray) -> bool:
@@ -85,7 +82,11 @@ def read(
     if not pairs.ends_come_last and (backwards := _backwards(pairs, others)):
         return _by_clock(pairs, backwards, is_trusted=True)
     if "t" not in columns and not is_mapped:
-        pairs.refuse_early_ends()
+        direction = continuity.direction(columns, pairs.before, pairs.after)
+        if direction < 0:
+            raise RowError(int(pairs.after[0]), f"Its new_obs is the obs of the row before{_SORT}")
+        if not direction:
+            pairs.refuse_early_ends(any((pairs.advances(x.values) > 0).all() for x in others))
     return Timing()
 
 
@@ -123,16 +124,18 @@ class _Pairs:
     def advances(self, values: np.ndarray) -> np.ndarray:
         return values[self.after] - values[self.before]
 
-    def refuse_early_ends(self) -> None:
+    def refuse_early_ends(self, has_rising_clock: bool) -> None:
         last = np.roll(self.first, -1)
         starts, stops = self.rows[self.first & ~last], self.rows[last & ~self.first]
         is_backwards = self._ended[starts] & ~self._ended[stops]
         if is_backwards.sum() > self._ended[stops].sum():
-            raise RowError(
-                int(starts[is_backwards].min()),
-                "It ends its episode and comes first in it, so the rows seem to run backwards. "
-                "Sort them oldest first, or add a column t.",
-            )
+            row = int(starts[is_backwards].min())
+            raise RowError(row, f"It ends its episode and comes first in it{_SORT}")
+        # Without ids, reversed ends leave a first episode of one step and a last that is open.
+        is_shifted = self._ended[0] and not self._ended[-1] and len(self._ended) > 2
+        is_only = not (self._ended[1:] & self._ended[:-1]).any()
+        if is_shifted and is_only and not self.is_named and not has_rising_clock:
+            raise RowError(0, f"The first row ends an episode and the last does not{_SORT}")
 
 
 def _by_clock(pairs: _Pairs, clock: Clock, is_trusted: bool) -> Timing:
@@ -142,6 +145,8 @@ def _by_clock(pairs: _Pairs, clock: Clock, is_trusted: bool) -> Timing:
     if not pairs.is_named:
         _refuse_backwards(pairs, clock.header, np.sign(np.diff(values)))
         starts = values[(first := pairs.first | np.append(True, np.diff(values) < 0))]
+    if clock.has_dates is False and pairs.is_named and (advances < 0).any():
+        _refuse_midnight(pairs, clock.header, advances)
     if (advances <= 0).any() and not is_trusted and not _start_at_zero(starts):
         raise _doubt(int(pairs.after[advances <= 0].min()), clock.header)
     if not pairs.is_named:
@@ -160,19 +165,19 @@ def _by_clock(pairs: _Pairs, clock: Clock, is_trusted: bool) -> Timing:
 
 
 def _reading(pairs: _Pairs, clock: Clock) -> np.ndarray:
-    """Day first or month first, whichever fits every row. If both do, it must not matter."""
+    """Day, month or year first, whichever fits every row. If several do, it must not matter."""
     readings = [values for values in clock.values.T if np.isfinite(values).all()]
     if not readings:
         row = int(np.isnan(clock.values).argmax(axis=0).max())
         raise RowError(row, f"{clock.header} does not have its day and month where others do.")
-    if len(readings) > 1 and not np.array_equal(*readings):
+    for rival in (x for x in readings[1:] if not np.array_equal(x, readings[0])):
         episode = np.cumsum(pairs.first)
-        one, other = (np.lexsort((values[pairs.rows], episode)) for values in readings)
+        one, other = (np.lexsort((values[pairs.rows], episode)) for values in (readings[0], rival))
         if (one != other).any():
             raise RowError(
                 int(pairs.rows[one[one != other][0]]),
                 f"{clock.header} is ambiguous: the rows' order depends on whether the day or the "
-                "month comes first. Write dates as 2024-03-01.",
+                "month comes first, or the year. Write dates as 2024-03-01.",
             )
     return np.ascontiguousarray(readings[0])
 
@@ -184,7 +189,7 @@ def _backwards(pairs: _Pairs, clocks: Sequence[Clock]) -> Clock | None:
         readings = np.isfinite(clock.values).sum(axis=0)
         values = clock.values[:, readings == readings.max()]
         advances = pairs.advances(values)
-        is_clock = clock.has_dates is not None or is_named_for_time(clock.header)
+        is_clock = clock.has_dates is not None or time_names.kind(clock.header)
         if not is_clock and (advances > 0).any():  # large numbers, which may be ids
             continue
         if ((advances > 0).any(axis=0) & ~(advances < 0).any(axis=0)).any() and pairs.is_named:
@@ -192,15 +197,17 @@ def _backwards(pairs: _Pairs, clocks: Sequence[Clock]) -> Clock | None:
         if not pairs.is_named and len(pairs.after):
             is_count = clock.has_dates is None and not clock.is_absolute
             changes = np.diff(values[:, 0])
-            _refuse_backwards(pairs, clock.header, changes if is_count else np.sign(changes))
+            is_loose = is_count and time_names.kind(clock.header) == "span"
+            if not is_loose or (changes == -1).sum() > 2 * (changes == 1).sum():
+                _refuse_backwards(pairs, clock.header, changes if is_count else np.sign(changes))
         elif (advances < 0).any(axis=0).all():
             falling.append((clock, advances))
     for clock, advances in falling:
-        name = headers.plain(headers.without_unit(clock.header))
+        kind = time_names.kind(clock.header)
         is_reversed = (advances < 0).all(axis=0).any()
-        if is_reversed and ((name in _TIMES and clock.is_absolute) or name in _COUNTS):
+        if is_reversed and ((kind == "time" and clock.is_absolute) or kind == "count"):
             return clock
-        if clock.has_dates or clock.is_absolute or name in _COUNTS or not (advances > 0).any():
+        if clock.has_dates or clock.is_absolute or kind == "count" or not (advances > 0).any():
             raise _out_of_order(int(pairs.after[advances[:, 0] < 0].min()), clock.header)
     return None
 
@@ -221,6 +228,15 @@ def _refuse_backwards(pairs: _Pairs, header: str, changes: np.ndarray) -> None:
             f"The rows run backwards by the column {header!r}, and there is no eps_id to sort them "
             "within. Sort them oldest first or, if that column does not tell the time, pass "
             "columns={'t': None}.",
+        )
+
+
+def _refuse_midnight(pairs: _Pairs, header: str, advances: np.ndarray) -> None:
+    if (is_leap := np.abs(advances) > _HALF_DAY).any():
+        raise RowError(
+            int(pairs.after[is_leap].min()),
+            f"{header} has no dates and may pass midnight here, so it cannot order the rows. Add "
+            "the dates or, if the rows are in order already, pass columns={'t': None}.",
         )
 
 

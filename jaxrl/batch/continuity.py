@@ -22,6 +22,18 @@ def excerpt(column: Any) -> Any:
     return _evenly(parts[0].__array_namespace__().concatenate(parts, axis=1))
 
 
+def direction(columns: Mapping[str, Any], before: np.ndarray, after: np.ndarray) -> int:
+    """1 if the rows `before` lead to those `after`, -1 if they follow them, and else 0."""
+    if not len(before) or not {"obs", "new_obs"} <= columns.keys():
+        return 0
+    before, after = (x[:: len(x) // _MOST_PAIRS + 1] for x in (before, after))
+    chain = Chain([columns], [int(max(before.max(), after.max())) + 1], before[:0])
+    forward, backward = (chain.links(*x) > 0 for x in ((before, after), (after, before)))
+    if backward.all() and 2 * forward.sum() < len(before) and len(before) > 1:
+        return -1
+    return int(forward.all() and not backward.all())
+
+
 class Chain:
     """Compares `new_obs` with `obs`, in tables whose rows are counted end to end.
 

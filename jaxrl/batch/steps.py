@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from jaxrl.batch import chronology, gathering, labels, plans, schema
+from jaxrl.batch import chronology, gathering, labels, plans, schema, time_names
 from jaxrl.batch.chronology import Clock
 from jaxrl.tables import cells, times, totals
 from jaxrl.tables.blocks import Block
@@ -46,7 +46,7 @@ class Reader:
         self._gatherer = gathering.Gatherer(dict(plan), given)
         self._plan, self._is_t_mapped = plan, "t" in mapping
         self._unmapped = [name for name in schema.KNOWN if name not in mapping]
-        self._totals = totals.Watch()
+        self._totals = totals.Watch(next(plans.used(plan.get("eps_id")), None))
         self._columns: dict[str, Any] = {}  # trees of growing arrays
         self._labels: labels.Labels | None = None  # in order of appearance
         self._spellings: list[labels.Labels] = []  # of each block
@@ -111,13 +111,13 @@ class Reader:
         others = [x.headers[0] for x in unknown if _is_one_column(x) and not self._is_t_mapped]
         for header in [self._t] if self._t else others:
             if times.are_times(raw[header]):
-                self._times[header] = GrowingArray(np.zeros((0, 2)))
+                self._times[header] = GrowingArray(np.zeros((0, times.READINGS)))
                 self._have_dates[header] = times.have_dates(raw[header])
         if self._t in self._times:
             del self._gatherer.plan["t"]
         elif not self._t:  # seconds since 1970 fit neither float32 nor, in milliseconds, int32
             for header in others:
-                if chronology.is_named_for_time(header) or _starts_with_unix_times(raw[header]):
+                if time_names.kind(header) or _starts_with_unix_times(raw[header]):
                     self._times.setdefault(header, GrowingArray(np.zeros((0, 1))))
 
     def _read_times(self, raw: Mapping[str, Any], numbers: Mapping[str, Any]) -> None:

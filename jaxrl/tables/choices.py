@@ -14,11 +14,13 @@ from jaxrl.tables.arrow import matches, to_mask
 from jaxrl.tables.errors import refuse
 
 _MISSING = r"(?i)^(n/?a|nan|null|<na>|-+|\?|#[a-z/0!?]+)$"
+_NO_READING = r"^(none|missing|unknown|error|invalid|no data)$"  # which may also be choices
 _WORD = r"\pL|^\d+ ?[-\x{2013}] ?\d+$|^\d+\+$"  # or a band, such as 18-24 or 65+
 _QUANTITY = (
     r"\d[.,:/]\d|\d-\d+-\d|^[\[{(]|\(-?\d+\)$"  # decimals, dates, and the likes of tensor(3)
-    r"|(?i)^[-+]?(\d+ ?\D{1,3}|\d+ .*|\d+e[-+]?\d+|inf|infinity)$"  # 5 kg, 1 May 2024, 1e5
+    r"|(?i)^[-+]?(\d+ ?\D{1,3}|\d+\pL+|\d+ .*|\d+e[-+]?\d+|inf|infinity)$"  # 5 kg, 1 May 2024, 1e5
     r"|^[A-Z]{3} -?\d+$"  # EUR 5
+    r"|\p{Sc} ?-?\d+$|^(kr|rs|rp|fr|zł)\.? ?-?\d+$|^0x[\da-f]+$"  # R$5, kr 5, 0x1F
 )
 
 
@@ -30,7 +32,7 @@ def are_choices(text: pa.Array) -> bool:
     if notation.are_plain(text[:1000]):
         return False
     text = notation.tidy(text[:1000])
-    text = text.filter(~matches(text, f"{_MISSING}|^none$")).drop_null()
+    text = text.filter(~matches(text, f"{_MISSING}|{_NO_READING}")).drop_null()
     is_word = matches(text, _WORD) & ~matches(text, _QUANTITY)
     return 2 * int(is_word.sum()) > len(text) and notation.booleans(text) is None
 

@@ -74,9 +74,13 @@ def _tables(stream: IO[bytes], layout: dialect.Layout) -> Iterator[tuple[pa.Tabl
     line, text, is_last = layout.header_line + 1, b"", False
     stream.seek(layout.start)
     while not is_last:
-        more = stream.read(min(max(size, len(text)), LONGEST_LINE - len(text)))
-        is_last = not more
-        text += more + (stream.read(1) if more.endswith(b"\r") else b"\n" * is_last)
+        more = stream.read(wanted := min(max(size, len(text)), LONGEST_LINE - len(text)))
+        if len(more) < wanted:  # the last line then stays in this block, even without a line end
+            more += (rest := stream.read(wanted - len(more)))
+            is_last = not rest
+        text += more + (stream.read(1) if more.endswith(b"\r") else b"")
+        if is_last and text and not text.endswith((b"\n", b"\r")):
+            text += b"\n"
         end = next(whole_rows.finditer(text)).end() if b'"' in text else _after_last_line(text)
         if end:
             table, lines, line = _parse(text[:end], layout, line)

@@ -65,6 +65,8 @@ class Notation:
         mark = self._usual_mark()
         if mark is None or self._in_column.get(name, mark) != mark:
             return None
+        if self._hides_thousands(name, text):
+            return None
         if mark == ",":
             if pc.any(pc.match_substring(text, ".")).as_py():
                 return None
@@ -72,6 +74,13 @@ class Notation:
         if (parsed := _attempt(text, pa.float64())) is not None:
             self._in_column[name] = mark
         return parsed
+
+    def _hides_thousands(self, name: str, text: pa.Array) -> bool:
+        """A program that pads 1.2 to 1.200 would not leave 950 in the same column bare."""
+        if self._in_table or name in self._in_column or _shows(text, ".").any():
+            return False
+        padded, bare = r"^[-+]?[1-9]\d{0,2}\.\d\d0$", r"^[-+]?[1-9]\d{0,2}$"
+        return bool(matches(text, padded).any() and matches(text, bare).any())
 
     def _usual_mark(self) -> str | None:
         marks = self._in_table or ({"."} if self._has_points else set())
@@ -87,7 +96,7 @@ class Notation:
         if marks := [mark for mark in shown if shown[mark].any()]:
             self._in_column.setdefault(name, min(marks, key=lambda mark: shown[mark].argmax()))
         own = self._in_column.get(name)
-        mark = own or self._usual_mark()
+        mark = None if self._hides_thousands(name, bare) else own or self._usual_mark()
         if mark is None or not (own or self._in_table):
             blame(
                 matches(bare, _AMBIGUOUS.format(_OTHER[mark] if mark else ".,")),

@@ -160,7 +160,7 @@ FAULTS = {
         "line 4: .* columns={'t': 'when'}",
     ),
     "days or months": (FRAME.assign(t=AMBIGUOUS_DATES), "line 3: t is ambiguous"),
-    "past midnight": (FRAME.assign(t=TIMES.dt.strftime("%H:%M")), "line 3: The column 't'"),
+    "past midnight": (FRAME.assign(t=TIMES.dt.strftime("%H:%M")), "line 3: t has no dates"),
     "one time twice": (FRAME.assign(t=TIMES[[0, 1, 1, 2, 3]].to_numpy()), "line 4: It repeats"),
     "no time": (FRAME.assign(t=[*TIMES[:4], "soon"]), "line 6: t is 'soon', not a time"),
     "a retyped id": (FRAME.assign(eps_id=[*"aAAbb"]), "line 3: Its eps_id is 'A', and an earlier"),
