@@ -60,9 +60,16 @@ def are_unix_times(values: np.ndarray) -> bool:
 
 
 def read(
-    columns: Mapping[str, Any], t: Clock | None, others: Sequence[Clock], is_mapped: bool
+    columns: Mapping[str, Any],
+    t: Clock | None,
+    others: Sequence[Clock],
+    is_mapped: bool,
+    is_whole: bool,
 ) -> Timing:
-    """From the column `t` or, without one, the `others` and the episodes' ends."""
+    """From the column `t` or, without one, the `others` and the episodes' ends.
+
+    A table that `is_whole` is a log, unlike one in memory, which may be any slice of a batch.
+    """
     size = (
         len(t.values)
         if t
@@ -86,7 +93,10 @@ def read(
         if direction < 0:
             raise RowError(int(pairs.after[0]), f"Its new_obs is the obs of the row before{_SORT}")
         if not direction:
-            pairs.refuse_early_ends(any((pairs.advances(x.values) > 0).all() for x in others))
+            pairs.refuse_early_ends()
+        is_rising = any((pairs.advances(x.values) > 0).all() for x in others)
+        if is_whole and not is_rising and "new_obs" not in columns:
+            pairs.refuse_shifted_ends()
     return Timing()
 
 
@@ -124,17 +134,19 @@ class _Pairs:
     def advances(self, values: np.ndarray) -> np.ndarray:
         return values[self.after] - values[self.before]
 
-    def refuse_early_ends(self, has_rising_clock: bool) -> None:
+    def refuse_early_ends(self) -> None:
         last = np.roll(self.first, -1)
         starts, stops = self.rows[self.first & ~last], self.rows[last & ~self.first]
         is_backwards = self._ended[starts] & ~self._ended[stops]
         if is_backwards.sum() > self._ended[stops].sum():
             row = int(starts[is_backwards].min())
             raise RowError(row, f"It ends its episode and comes first in it{_SORT}")
-        # Without ids, reversed ends leave a first episode of one step and a last that is open.
+
+    def refuse_shifted_ends(self) -> None:
+        """Without ids, reversed ends leave a first episode of one step, and a last that is open."""
         is_shifted = self._ended[0] and not self._ended[-1] and len(self._ended) > 2
         is_only = not (self._ended[1:] & self._ended[:-1]).any()
-        if is_shifted and is_only and not self.is_named and not has_rising_clock:
+        if is_shifted and is_only and not self.is_named:
             raise RowError(0, f"The first row ends an episode and the last does not{_SORT}")
 
 

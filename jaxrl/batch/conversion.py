@@ -104,7 +104,7 @@ def _from_raw(
 ) -> tuple[dict[str, Any], Labels]:
     reader = steps.Reader(plans.plan(list(raw), mapping), mapping, given)
     reader.add(raw, Block(table, "Row {}".format))
-    result = reader.finish()
+    result = reader.finish(is_whole=False)
     report_left_out(result.left_out, "a batch cannot hold")
     columns = result.columns
     columns |= {x: episodes.as_int32(columns[x]) for x in schema.IDS if x in columns}

@@ -73,7 +73,8 @@ class Reader:
         for name, column in labels.renumber(columns, own, self._labels).items():
             self._extend(name, column)
 
-    def finish(self) -> Steps:
+    def finish(self, is_whole: bool = True) -> Steps:
+        """Without `is_whole`, the table may start and stop within episodes."""
         self._totals.finish()
         left_out, united = self._gatherer.left_out, labels.unite(self._spellings)
         kept = {name: x for name, x in self._columns.items() if name not in left_out}
@@ -81,7 +82,7 @@ class Reader:
         kept.clear()
         self._columns.clear()
         shape_scalars(columns)
-        timing = chronology.read(columns, *self._clocks(columns), is_mapped=self._is_t_mapped)
+        timing = chronology.read(columns, *self._clocks(columns), self._is_t_mapped, is_whole)
         known = plans.used({name: self._plan.get(name) for name in self._unmapped})
         timing = timing._replace(is_odd=[x for x in known if x != x.lower()] == [self._t])
         if timing.clock is not None:

@@ -26,7 +26,7 @@ _STATISTIC = (
     rf"(?i)^[\s*=]*(?:{_TOTAL}|{_SUMMARY}|median|count|anzahl|variance|std\.? ?(?:dev)?|stdev"
     r"|standard deviation|minimum|maximum)(?: ?\(.*\))?[\s*:.]*$"
 )
-_EXTREME = r"(?i)^\s*(?:min|max|sd)[\s:.]*$"
+_EXTREME = r"(?i)^\s*(?:min|max|sd|\d\d%)[\s:.]*$"
 _TOTAL_OF = rf"(?i)^(?:{_TOTAL})(?: for| of)?[\s:]+|[\s:-]+(?:{_TOTAL})[\s*:.]*$"
 
 _FOOTER_ROWS = 5  # that may follow a row of means
@@ -61,6 +61,7 @@ class Watch:
 
     def __init__(self, key: str | None = None) -> None:
         self._key, self._key_number = key, -1
+        self._quantities: list[str] = []  # their headers
         self._head: list[_Row] = []
         self._tail: list[_Row] = []
         self._moments = np.zeros((4, 1))
@@ -71,18 +72,15 @@ class Watch:
 
     def see(self, block: Block, numbers: Mapping[str, np.ndarray]) -> None:
         """`numbers` are the columns, by header, that were read as quantities."""
-        numbers = {
-            name: x for name, x in numbers.items() if isinstance(x, np.ndarray) and x.ndim == 1
-        }
         if not (size := len(block.table)):
             return
-        values = np.array(list(numbers.values()), float).reshape(len(numbers), size).T
+        values = self._values(numbers, size)
         names = block.table.column_names
         self._key_number = names.index(self._key) if self._key in names else -1
         texts = {
             number: column
             for number, column in enumerate(block.table.columns)
-            if names[number] not in numbers and arrow.is_text(column)
+            if names[number] not in self._quantities and arrow.is_text(column)
         }
         marks = {number: _mentions(text) for number, text in texts.items()}
 
@@ -118,6 +116,14 @@ class Watch:
         if self._rows > 1:
             self._check(self._head, slice(1, None), [])
 
+    def _values(self, numbers: Mapping[str, np.ndarray], size: int) -> np.ndarray:
+        """[rows, the first block's quantities], with NaN for a column that has turned to text."""
+        flat = {name: x for name, x in numbers.items() if isinstance(x, np.ndarray) and x.ndim == 1}
+        if not self._rows:
+            self._quantities = list(flat)
+        columns = [flat.get(name, np.full(size, np.nan)) for name in self._quantities]
+        return np.array(columns, float).reshape(len(columns), size).T
+
     def _check(self, rows: list[_Row], body: slice, near: list[_Row]) -> None:
         """Raises if `rows`, which lie at one end of the table, summarise those of its `body`.
 
@@ -133,7 +139,7 @@ class Watch:
         for number, sample in self._sample.items():
             own, beside = ([x.texts.get(number, "") for x in part] for part in (rows, near))
             cells = sample[body]
-            if not all(own) or set(own) & {*cells, *beside}:
+            if not (cells and all(own)) or set(own) & {*cells, *beside}:
                 is_member |= number == self._key_number
                 continue
             is_foreign = all(map(_has_digit, cells)) and not _has_digit(own[0])

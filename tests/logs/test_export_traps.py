@@ -1,11 +1,14 @@
 """Exports that would pass for other data, and data that would pass for a faulty export."""
 
+import io
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxrl
+from jaxrl.tables import csv_reader
 
 HEADER = "eps_id,obs,actions,rewards\n"
 PAIR = "a,1.5,0,1\na,2.5,1,2\n"
@@ -37,6 +40,7 @@ def timed(header, cells):
         (BODY + "Medelvärde,3,0.5,2.75", 6),
         (BODY + "Razem,12,2,11\nŚrednia,3,0.5,2.75", 6),
         (BODY + "Min,1.5,0,1\nMax,4.5,1,5", 6),
+        (BODY + "count,4,4,4\nmean,3,0.5,2.75\n25%,2.25,0,1.75\nmax,4.5,1,5", 6),
         (BODY + "Median,3,0.5,2.5", 6),
         (BODY + "Average,3,1,3", 6),
         (BODY + "Total (4 rows),0,0,11", 6),
@@ -113,6 +117,26 @@ def test_an_order_in_doubt_is_refused_until_it_is_settled(read, text, cause):
     with pytest.raises(ValueError, match=cause):
         read(text)
     assert read(text, {"t": None}).count == len(text.splitlines()) - 1
+
+
+def test_a_slice_of_a_batch_may_start_at_an_end():
+    batch = jaxrl.SampleBatch({"obs": np.arange(4.0), "terminateds": np.arange(4) == 0})
+    np.testing.assert_array_equal(batch.from_pandas(batch.to_pandas())["obs"], batch["obs"])
+
+
+def test_totals_are_refused_in_json_rows(tmp_path):
+    frame = pd.read_csv(io.StringIO(HEADER + BODY + "Total,12,2,11"))
+    frame.to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    with pytest.raises(ValueError, match=r"log\.jsonl, line 5: It sums up other rows"):
+        jaxrl.read_batch(tmp_path / "log.jsonl")
+
+
+def test_an_unknown_column_may_turn_to_text_in_a_later_block(read, monkeypatch):
+    monkeypatch.setattr(csv_reader, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(csv_reader, "_BYTES_A_COLUMN", 1)
+    batch = read(timed("extra", [2] * 20 + ["oops"]))
+    assert batch.count == 21
+    assert "extra" not in batch
 
 
 def test_observations_can_show_that_a_log_starts_at_an_end(read):

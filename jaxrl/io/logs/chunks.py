@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 from jaxrl.batch import gathering, labels, plans, schema, steps
 from jaxrl.batch.chronology import Timing
@@ -98,7 +99,7 @@ class Source:
         for raw, locate, block in parts:
             with located(where, locate):
                 reader = reader or steps.Reader(self._plan(tuple(raw)), self.mapping, self._labels)
-                reader.add(raw, block)
+                reader.add(raw, block or _as_block(raw, locate, where))
             locates.append(locate)
             sizes.append(max(map(len, raw.values())))
         if reader is None:
@@ -178,6 +179,13 @@ def numbered(prefix: str, first: int = 1) -> Locate:
 def end_to_end(chunks: Sequence[Chunk]) -> Locate:
     """Names the places of the rows of several chunks, counted through all of them."""
     return _in_turn([chunk.locate for chunk in chunks], [chunk.size for chunk in chunks])
+
+
+def _as_block(raw: Mapping[str, Any], locate: Locate, where: str) -> Block:
+    """The columns of text, where the label of a row of totals would be, and blanks for the rest."""
+    blank = pa.nulls(max(map(len, raw.values())))
+    table = pa.table({name: x if isinstance(x, pa.Array) else blank for name, x in raw.items()})
+    return Block(table, lambda row: locate(row).removeprefix(f"{where}, "))
 
 
 def _in_turn(locates: Sequence[Locate], sizes: Sequence[int]) -> Locate:
