@@ -11,7 +11,8 @@ from jaxrl.batch import continuity, episodes, runs, schema, time_names
 from jaxrl.tables.errors import RowError, refuse
 
 _EPOCH = 1e8  # no episode is this long, and every Unix time since 1973 is larger
-_HALF_DAY = 12 * 3600
+_HOUR = 3600
+_HALF_DAY = 12 * _HOUR
 _SORT = (
     ", so the rows seem to run backwards. Sort them oldest first, add a column t or, if they are "
     "in order, pass columns={'t': None}."
@@ -159,6 +160,8 @@ def _by_clock(pairs: _Pairs, clock: Clock, is_trusted: bool) -> Timing:
         starts = values[(first := pairs.first | np.append(True, np.diff(values) < 0))]
     if clock.has_dates is False and pairs.is_named and (advances < 0).any():
         _refuse_midnight(pairs, clock.header, advances)
+    if clock.has_dates and pairs.is_named:
+        _refuse_clock_change(pairs, clock.header, values)
     if (advances <= 0).any() and not is_trusted and not _start_at_zero(starts):
         raise _doubt(int(pairs.after[advances <= 0].min()), clock.header)
     if not pairs.is_named:
@@ -249,6 +252,20 @@ def _refuse_midnight(pairs: _Pairs, header: str, advances: np.ndarray) -> None:
             int(pairs.after[is_leap].min()),
             f"{header} has no dates and may pass midnight here, so it cannot order the rows. Add "
             "the dates or, if the rows are in order already, pass columns={'t': None}.",
+        )
+
+
+def _refuse_clock_change(pairs: _Pairs, header: str, values: np.ndarray) -> None:
+    """Where summer time ends, early on a Sunday, local times in order fall by up to an hour."""
+    advances = pairs.advances(values)
+    advances *= 1 if (advances > 0).sum() >= (advances < 0).sum() else -1  # newest first
+    falls = advances < 0
+    hour_of_week = (values[pairs.after[falls]] / _HOUR - 3 * 24) % (7 * 24)  # from 4 January 1970
+    if falls.any() and (advances[falls] > -_HOUR).all() and (hour_of_week < 4).all():
+        raise RowError(
+            int(pairs.after[falls].min()),
+            f"{header} steps back here as if summer time ended, so it cannot order the rows. Give "
+            "its offset from UTC or, if the rows are in order already, pass columns={'t': None}.",
         )
 
 

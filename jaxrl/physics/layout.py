@@ -15,7 +15,7 @@ from jaxrl.physics.quiet import mjx
 
 _CAPSULE, _CYLINDER = int(mujoco.mjtGeom.mjGEOM_CAPSULE), int(mujoco.mjtGeom.mjGEOM_CYLINDER)
 
-_STIFFEST_IN_FLOAT32 = 2000
+_STIFFEST_IN_FLOAT32 = 1000
 """Of a constraint, relative to the inertia that it acts on. Forces lose as many digits."""
 
 

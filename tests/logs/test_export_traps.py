@@ -157,3 +157,15 @@ def test_padded_and_bare_numbers_together_are_ambiguous(read):
     with pytest.raises(ValueError, match=r"line 3: rewards is '1\.200', which is ambiguous"):
         read(HEADER + "1,1,0,950\n1,2,0,1.200")
     np.testing.assert_allclose(read(HEADER + "1,1,0,950\n1,2,0,1.125")["rewards"], [950, 1.125])
+
+
+@pytest.mark.parametrize("direction", [1, -1], ids=["oldest first", "newest first"])
+def test_local_times_across_the_end_of_summer_time(direction, tmp_path):
+    def read(times):
+        rows = [f"1,2024-10-27 {time},0,0,{i}" for i, time in enumerate(times)][::direction]
+        (tmp_path / "log.csv").write_text("\n".join(["eps_id,t,obs,actions,rewards", *rows]))
+        return jaxrl.read_batch(tmp_path / "log.csv")["rewards"].tolist()
+
+    with pytest.raises(ValueError, match="summer time"):
+        read(["02:20", "02:50", "02:10", "02:40"])
+    assert read(["02:20+02:00", "02:50+02:00", "02:10+01:00", "02:40+01:00"]) == [0, 1, 2, 3]
