@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import inspect
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_LIKENESS = 0.8  # get_terminated is that like get_termination, and get_orientation is not
+_SHORT = 6  # letters. One more or another makes a different word: mode and model, step and stop.
+_LONG = 9  # letters of a word that is known by its stem: termination, terminated, terminal
+_ENDING = 4  # letters
 
 
 def adopt_defaults(cls: type) -> None:
@@ -48,17 +49,18 @@ def refuse_misspellings(cls: type) -> None:
     parents = {name for base in theirs if base not in mixins for name in vars(base)}
     for name in sorted(written.keys() - known - used - parents):
         is_method, is_new_field = _is_method(written[name]), name in inspect.get_annotations(cls)
-        choices = {
-            _plain(x): x
+        choices = (
+            x
             for x in sorted(known - written.keys())
             if not x.startswith("_")
             and is_method == (x not in fields and _is_method(inspect.getattr_static(cls, x, None)))
             and not name.startswith(f"{x}_")  # as a helper such as get_reward_terms does
             and not (is_new_field and x in fields)
-        }
-        for match in difflib.get_close_matches(_plain(name), choices, 1, _LIKENESS):
+            and not _is_abstract(cls, x)  # which Python itself reports
+        )
+        for match in (x for x in choices if _is_slip(name, x)):
             raise TypeError(
-                f"{cls.__name__}.{name} is never used. Did you mean {choices[match]}? If not, "
+                f"{cls.__name__}.{name} is never used. Did you mean {match}? If not, "
                 "choose a name less like it."
             )
 
@@ -91,8 +93,39 @@ def _is_method(value: Any) -> bool:
     return callable(value) or isinstance(value, classmethod | property)
 
 
-def _plain(name: str) -> str:
-    return name.replace("_", "").lower()
+def _is_abstract(cls: type, name: str) -> bool:
+    return getattr(inspect.getattr_static(cls, name, None), "__isabstractmethod__", False)
+
+
+def _is_slip(written: str, meant: str) -> bool:
+    """Whether `written` is `meant`, but for a typo, its case, its underscores or an ending."""
+    a, b = (name.replace("_", "").lower() for name in (written, meant))
+    if b in (a, f"get{a}"):
+        return True
+    distance = _distance(a, b)
+    shared = max(n for n in range(min(len(a), len(b)) + 1) if a[:n] == b[:n])
+    if len(b) <= _SHORT:
+        is_other_letter = len(a) == len(b) and sorted(a) != sorted(b)
+        return distance == 1 and shared < min(len(a), len(b)) and not is_other_letter
+    if {a[:3], b[:3]} == {"get", "set"}:
+        return False
+    if len(meant.rpartition("_")[2]) < _LONG:
+        return distance == 1
+    return distance <= 2 or shared >= max(len(a), len(b)) - _ENDING
+
+
+def _distance(a: str, b: str) -> int:
+    """The fewest letters to add, drop, change or swap with a neighbour."""
+    rows = [list(range(len(b) + 1))]
+    for i, x in enumerate(a):
+        row = [i + 1]
+        for j, y in enumerate(b):
+            costs = [row[j] + 1, rows[i][j + 1] + 1, rows[i][j] + (x != y)]
+            if i and j and (a[i - 1], x) == (y, b[j - 1]):
+                costs.append(rows[i - 1][j - 1] + 1)
+            row.append(min(costs))
+        rows.append(row)
+    return rows[-1][-1]
 
 
 def _names_used(value: Any) -> Iterator[str]:

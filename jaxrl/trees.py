@@ -29,7 +29,7 @@ class Base(struct.PyTreeNode):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         subclasses.refuse_misspellings(cls)
         subclasses.adopt_defaults(cls)
-        cls.__annotations__ = cls.__annotations__ | {"_class": "type"}
+        cls.__annotations__ = cls.__annotations__ | {"_class": type}
         cls._class = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)  # type: ignore[attr-defined]
         super().__init_subclass__(**kwargs)
 

@@ -64,6 +64,14 @@ def test_every_kind_of_field_keeps_its_kind(parent, name, value, arguments):
         (MultiAgentEnvironment, "global_sate", "global_state"),
         (jaxrl.Environment, "observation_specs", "observation_spec"),
         (jaxrl.ope.ImportanceSampling, "trian", "train"),
+        (Reach, "get_termnaton", "get_termination"),
+        (Point, "check_diverged", "check_divergence"),
+        *((Point, x, None) for x in ("control", "get_control", "steps", "timer", "stop")),
+        *((Reach, x, None) for x in ("action_size", "observation_space", "state_spec")),
+        (Reach, "get_truncation", None),
+        (jaxrl.Task, "reward", None),
+        (Constant, "action_distribution", None),
+        (Normal, "model", None),
         (Reach, "get_orientation", None),
         (Reach, "get_reward_terms", None),
     ],
@@ -85,6 +93,10 @@ def test_a_misspelt_attribute_is_refused():
 
         class Slow(Reach):
             slow_strat: ClassVar[bool] = True
+
+
+def test_a_class_from_a_module_that_was_loaded_by_its_path():
+    assert type("Mine", (Reach,), {"__module__": "not_in_sys_modules", "goal": 2.0})().goal == 2
 
 
 def test_a_helper_may_have_any_name_if_it_is_used():
