@@ -53,7 +53,9 @@ def apply(env: Environment, wrappers: Wrappers) -> Environment:
         function.__name__: function
         for function in (repeat_action, rescale_action, stack_observations)
     }
-    for spec in wrappers:
+    if options := wrapper_specs.options(wrappers):
+        env = env.replace(**options)
+    for spec in wrapper_specs.without(wrappers, wrapper_specs.OPTIONS):
         env = functions[spec.name](env, *spec.arguments)
     return env
 

@@ -228,6 +228,7 @@ def test_format_version_4_keeps_wrappers_and_teams():
     team = checkpoint.load(VERSION_4 / "team")
     assert (team.mapping, team.split) == ({"a": "only", "b": "only"}, {"agents": "2x3"})
     assert team.policy.wrappers == (
+        ("replace", (("control_timestep", 0.05), ("time_limit", None)), None),
         ("repeat_action", (2,), None),
         ("rescale_action", ((-30.0, 1.0), (30.0, 2.0)), (0.0, 4.0)),
     )

@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar, cast
 
 import jax
+from flax import struct
 
 from jaxrl import memory, trees
 from jaxrl.agents import footprint, hyperparameters
 from jaxrl.agents.hyperparameters import Range
-from jaxrl.control import foreign
+from jaxrl.control import foreign, wrapper_specs
+from jaxrl.policies import Policy
 
 Metrics = dict[str, jax.Array]
 Env = TypeVar("Env")
@@ -66,6 +68,7 @@ class Agent(trees.Base, abc.ABC, Generic[Env, State]):
 
     def _scan(self, env: Env, state: State, num_iterations: int) -> tuple[State, Metrics]:
         hyperparameters.check_count("num_iterations", num_iterations, least=0)
+        state = trained_in(env, state)
         return jax.lax.scan(lambda state, _: self.step(env, state), state, length=num_iterations)
 
     def _check(
@@ -82,6 +85,16 @@ class Agent(trees.Base, abc.ABC, Generic[Env, State]):
     def _check_counts(self, *names: str) -> None:
         for name in names:
             hyperparameters.check_count(name, getattr(self, name))
+
+
+def trained_in(env: Any, state: State) -> State:
+    """`state`, whose policy has the wrappers of `env`: a run may go on in another environment."""
+    run: Any = state
+    is_ours = isinstance(run, struct.PyTreeNode) and isinstance(getattr(run, "policy", 0), Policy)
+    if not is_ours or not hasattr(env, "wrappers"):
+        return state
+    policy = run.policy._with_wrappers(wrapper_specs.of(env))
+    return state if policy is run.policy else run.replace(policy=policy)
 
 
 def check_memory(learner: Any, env: Any) -> None:

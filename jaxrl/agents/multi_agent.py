@@ -14,7 +14,7 @@ from flax import struct
 
 from jaxrl import meshes, messages, trees
 from jaxrl.agents import experience, hyperparameters
-from jaxrl.agents.base import Agent, Metrics, check_memory, checked
+from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.ppo import PPOState
 from jaxrl.agents.replay import Replay
@@ -100,6 +100,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
     ) -> tuple[MultiAgentState, Metrics]:
         """One iteration. Each metric is a mean, and is also given by policy, as `entropy/<id>`."""
         rollouts.check(env, state.policy)
+        state = trained_in(env, state)
         key, actor_key, collect_key, fit_key = jax.random.split(state._key, 4)
         seats, policy = self._seats(env, state.policy), state.policy
         if seats.keys() != state._learners.keys():

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from jaxrl import collect, meshes
 from jaxrl.agents import experience, footprint, hyperparameters, squashing
-from jaxrl.agents.base import Agent, Metrics, check_memory, checked
+from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
 from jaxrl.batch import SampleBatch
 from jaxrl.collect import Carry
@@ -96,6 +96,7 @@ class PPO(Agent[Environment, PPOState]):
     @checked()
     @foreign.jit()
     def step(self, env: Environment, state: PPOState) -> tuple[PPOState, Metrics]:
+        state = trained_in(env, state)
         key, collect_key, fit_key = jax.random.split(state._key, 3)
         raw, decode = squashing.apart(state.policy)  # the batch holds actions before squashing
         actor = collect.Actor(functools.partial(collect.choose, raw, False), decode)

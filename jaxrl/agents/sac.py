@@ -13,7 +13,7 @@ from flax import struct
 
 from jaxrl import trees
 from jaxrl.agents import experience, footprint, hyperparameters, squashing
-from jaxrl.agents.base import Agent, Metrics, check_memory, checked
+from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
 from jaxrl.agents.losses import masked_mean, soft_target
 from jaxrl.agents.replay import Replay
 from jaxrl.batch import SampleBatch
@@ -102,6 +102,7 @@ class SAC(Agent[Environment, SACState]):
     @foreign.jit()
     def step(self, env: Environment, state: SACState) -> tuple[SACState, Metrics]:
         """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
+        state = trained_in(env, state)
         key, actor_key, collect_key, fit_key = jax.random.split(state._key, 4)
         actor = self._explorer(state, actor_key)
         carry, batch = unroll(env, actor, state._carry, collect_key, self.num_steps)

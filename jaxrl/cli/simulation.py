@@ -100,6 +100,7 @@ def _labelled(batch: Any, wrappers: Wrappers) -> tasks.Batch:
     def label(rows: SampleBatch) -> SampleBatch:
         return rows.replace(
             action_repeat=np.full(rows.count, wrapper_specs.action_repeat(wrappers), np.int32),
+            timestep_override=np.full(rows.count, wrapper_specs.timestep_override(wrappers)),
             action_scale=np.full(rows["actions"].shape, scale, rows["rewards"].dtype),
             action_shift=np.full(rows["actions"].shape, shift, rows["rewards"].dtype),
         )

@@ -14,6 +14,7 @@ from dm_env import StepType, TimeStep
 from flax import struct
 
 from jaxrl import lazy, subclasses, trees
+from jaxrl.control import wrapper_specs
 from jaxrl.control.base import Physics, PhysicsError, Task
 from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
 from jaxrl.control.observation import FLAT_OBSERVATION_KEY, flatten_observation, infer_spec
@@ -69,6 +70,7 @@ class _Settings:
     n_sub_steps: int
     physics_timestep: float
     flat_observation: bool
+    replaced: tuple[tuple[str, Any], ...] = ()  # options that `replace` changed, as first given
 
     @property
     def step_limit(self) -> int:
@@ -131,8 +133,21 @@ class Environment:
 
     @property
     def wrappers(self) -> Wrappers:
-        """The wrappers around the task, innermost first, as `jaxrl.wrappers.apply` takes them."""
-        return ()
+        """The wrappers around the task, innermost first, as `jaxrl.wrappers.apply` takes them.
+
+        Any options that `replace` has changed come first.
+        """
+        options = self._options()
+        return wrapper_specs.of_options({x: options[x] for x, _ in self._settings.replaced})
+
+    def _options(self) -> dict[str, Any]:
+        settings = self._settings
+        return {
+            "time_limit": settings.time_limit,
+            "control_timestep": float(f"{settings.physics_timestep * settings.n_sub_steps:.14g}"),
+            "flat_observation": bool(settings.flat_observation),
+            "legacy_step": bool(self._physics.legacy_step),
+        }
 
     def replace(self, **changes: Any) -> Self:
         """An environment with some of the constructor's arguments changed."""
@@ -147,7 +162,11 @@ class Environment:
         if not changes.keys() & {"control_timestep", "n_sub_steps"}:
             given = "n_sub_steps" if settings.control_timestep is None else "control_timestep"
             arguments[given] = getattr(settings, given)
-        return type(self)(**(arguments | changes))
+        env = type(self)(**(arguments | changes))
+        first, now = self._options() | dict(settings.replaced), env._options()
+        replaced = tuple((name, x) for name, x in first.items() if x != now[name])
+        env._settings = dataclasses.replace(env._settings, replaced=replaced)
+        return env
 
     @property
     def _step_limit(self) -> int:

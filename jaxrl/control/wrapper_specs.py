@@ -11,15 +11,19 @@ from numpy.typing import ArrayLike
 
 from jaxrl import messages
 
-REPEAT, RESCALE, STACK = NAMES = "repeat_action", "rescale_action", "stack_observations"
+REPEAT, RESCALE, STACK = "repeat_action", "rescale_action", "stack_observations"
+OPTIONS = "replace"
+NAMES = OPTIONS, REPEAT, RESCALE, STACK
+_OPTION_NAMES = "control_timestep", "flat_observation", "legacy_step", "time_limit"
 
 
 class WrapperSpec(NamedTuple):
-    """One call of a function in `jaxrl.wrappers`.
+    """One call of a function in `jaxrl.wrappers`, or of `Environment.replace`.
 
     Attributes:
       name: the function's.
-      arguments: those after the environment. Arrays are nested tuples.
+      arguments: those after the environment. Arrays are nested tuples. Those of `replace` are
+        `(option, value)` pairs, in which None stands for infinity, as JSON has none.
       action_bounds: for `rescale_action`, the `(low, high)` that it maps actions onto, or None
         if the action is not one array with one such pair.
     """
@@ -48,6 +52,23 @@ def without(wrappers: Wrappers, name: str) -> Wrappers:
     return tuple(x for x in wrappers if x.name != name)
 
 
+def of_options(changed: Mapping[str, Any]) -> Wrappers:
+    """What stands for changing these options of an `Environment`."""
+    pairs = tuple((name, None if x == math.inf else x) for name, x in sorted(changed.items()))
+    return (WrapperSpec(OPTIONS, pairs),) if pairs else ()
+
+
+def options(wrappers: Wrappers) -> dict[str, Any]:
+    """The inverse of `of_options`."""
+    pairs = (pair for spec in named(wrappers, OPTIONS) for pair in spec.arguments)
+    return {name: math.inf if x is None else x for name, x in pairs}
+
+
+def timestep_override(wrappers: Wrappers) -> float:
+    """The `control_timestep` that replaces the task's own, or 0."""
+    return options(wrappers).get("control_timestep", 0.0)
+
+
 def action_repeat(wrappers: Wrappers) -> int:
     """How many of the task's steps an action lasts."""
     return math.prod(x.arguments[0] for x in named(wrappers, REPEAT))
@@ -57,7 +78,8 @@ def with_action_repeat(wrappers: Wrappers, times: int) -> Wrappers:
     """`wrappers`, in which an action lasts `times` steps. A repeat stays where the first was."""
     if times == action_repeat(wrappers):
         return wrappers
-    place = next((i for i, x in enumerate(wrappers) if x.name == REPEAT), 0)
+    innermost = len(named(wrappers, OPTIONS))
+    place = next((i for i, x in enumerate(wrappers) if x.name == REPEAT), innermost)
     others, repeat = without(wrappers, REPEAT), (WrapperSpec(REPEAT, (times,)),) * (times != 1)
     return others[:place] + repeat + others[place:]
 
@@ -105,4 +127,6 @@ def restore(description: Iterable[Mapping[str, Any]]) -> Wrappers:
     for spec in wrappers:
         if spec.name not in NAMES:
             raise ValueError(messages.unknown("wrapper", spec.name, NAMES))
+    for name in options(wrappers).keys() - set(_OPTION_NAMES):
+        raise ValueError(messages.unknown("option", name, _OPTION_NAMES))
     return wrappers

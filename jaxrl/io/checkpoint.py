@@ -134,7 +134,8 @@ def _wrappers_to_save(policy: Policy, env: Any, action_repeat: int | None) -> Wr
     if not isinstance(action_repeat, int) or action_repeat < 1:
         raise ValueError(f"action_repeat must be a whole number from 1, not {action_repeat!r}.")
     known = wrapper_specs.action_repeat(wrappers)
-    if (wrappers or env is not None) and action_repeat != known:
+    is_wrapped = bool(wrapper_specs.without(wrappers, wrapper_specs.OPTIONS))
+    if (is_wrapped or env is not None) and action_repeat != known:
         raise ValueError(
             f"action_repeat is {action_repeat}, and in the wrappers of "
             f"{'the policy' if env is None else 'env'} it is {known}. Leave it out."

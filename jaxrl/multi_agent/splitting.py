@@ -63,7 +63,9 @@ class Split(MultiAgentEnvironment):
         """Those of `unsplit`, less any action bounds that are not the same for every agent."""
 
         def shared(spec: WrapperSpec) -> WrapperSpec:
-            is_uniform = not any(map(np.ndim, (*spec.arguments, *(spec.action_bounds or ()))))
+            if spec.action_bounds is None:
+                return spec
+            is_uniform = not any(map(np.ndim, (*spec.arguments, *spec.action_bounds)))
             return spec if is_uniform else spec._replace(action_bounds=None)
 
         return tuple(map(shared, self.unsplit.wrappers))

@@ -110,6 +110,53 @@ def test_evaluate_and_collect():
     np.testing.assert_allclose(taken[:, 0], 2 * actions, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"control_timestep": 0.2},
+        {"n_sub_steps": 4, "flat_observation": True, "legacy_step": False},
+        {"time_limit": 0.3},
+        {"time_limit": np.inf},
+    ],
+)
+def test_the_options_of_an_environment_are_simulated(options):
+    env = wrappers.repeat_action(BARE, 2).replace(**options)
+    trained = jax.eval_shape(AGENTS["ppo"].init, env, KEY).policy
+    policy = linear(env, [0.3, -0.7]).replace(wrappers=trained.wrappers)
+    jaxrl.save_policy("changed", policy, task=TASK)
+    assert "Infinity" not in Path("changed/policy.json").read_text()
+    opened = tasks.open_policy(Path("changed"), None, None)
+    assert opened.env.wrappers == opened.policy.wrappers == env.wrappers
+
+    (state, timestep), rewards = env.reset(KEY), []
+    while not timestep.last() and len(rewards) < 6:
+        state, timestep = env.step(state, policy.distribution(timestep.observation).mode())
+        rewards.append(float(timestep.reward))
+    (row,) = summary("evaluate changed --episodes 2 --steps 6 --deterministic")["policies"]
+    assert (row["return"], row["horizon"]) == (pytest.approx(sum(rewards), 1e-5), len(rewards))
+
+
+def test_an_option_that_is_as_it_was_is_no_change():
+    assert BARE.replace(control_timestep=0.3).replace(n_sub_steps=1, time_limit=0.8).wrappers == ()
+
+
+def test_ope_takes_one_control_timestep():
+    slow = REPEATED.replace(control_timestep=0.2)
+    jaxrl.save_policy("slow", linear(BARE, [0.0, 0.0]), task=TASK, env=slow)
+    summary("collect slow --episodes 20 --out log.json")
+    declared = alignment.Declared()
+    inputs.read("log.json", (), [Path("slow")], None, 1.0, False, declared)
+    with pytest.raises(ValueError, match=r"0.2 s in the logs, and the task's own in the policy"):
+        inputs.read("log.json", (), [Path("repeated")], None, 1.0, False, declared)
+
+
+@pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS)
+def test_a_policy_has_the_wrappers_that_it_last_trained_in(agent):
+    state, later = jax.eval_shape(agent.init, BARE, KEY), REPEATED.replace(time_limit=2)
+    for go_on in agent.step, lambda *arguments: agent.train(*arguments, 2):
+        assert jax.eval_shape(go_on, later, state)[0].policy.wrappers == later.wrappers
+
+
 def test_predict_and_export():
     table, actions, _ = episode()
     pd.concat([table, table]).to_csv("in.csv", index=False)

@@ -51,6 +51,21 @@ def check_action_repeat(logs: Logs, policies: Mapping[str, Any], declared: int |
             raise ValueError(f"{start} have {logged}, so they cannot tell its value.")
 
 
+def check_timestep(logs: Logs, policies: Mapping[str, Any]) -> None:
+    """Raises unless every policy, and any logs that tell, have one `control_timestep`."""
+    columns = [x["timestep_override"] for x in by_policy(logs).values() if "timestep_override" in x]
+    owners = {np.float32(x): "the logs" for column in columns for x in np.unique(column)}
+    for name, policy in policies.items():
+        timestep = np.float32(wrapper_specs.timestep_override(policy.wrappers))
+        owners.setdefault(timestep, f"the policy at {name}")
+    if len(owners) > 1:
+        found = (f"{x:g} s in {k}" if x else f"the task's own in {k}" for x, k in owners.items())
+        raise ValueError(
+            f"The control_timestep is {', and '.join(found)}. Logs tell only the value of a policy "
+            "that acts as often as they did."
+        )
+
+
 def in_task_units(
     logs: Logs, policies: Mapping[str, Any], units: str | None
 ) -> tuple[Logs, dict[str, Any]]:

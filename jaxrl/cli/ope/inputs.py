@@ -87,6 +87,7 @@ def read(
         logs = _read_logs(source, dict(map(_column, columns)), parse(labels))
     saved = {name: x.policy for name, x in loaded.items()}
     alignment.check_action_repeat(logs, saved, declared.action_repeat)
+    alignment.check_timestep(logs, saved)
     logs, saved = alignment.in_task_units(logs, saved, declared.action_units)
     batch = _rows(logs, list(saved.values()))
     batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
