@@ -237,6 +237,25 @@ def test_ope_asks_what_other_logs_do_not_say():
     assert value == pytest.approx(weighted_return(logs, np.zeros((20, STEPS))), rel=1e-3)
 
 
+def test_ope_checks_each_file_if_only_some_say_how_they_were_made():
+    policy = linear(BARE, [0.0, 0.0])
+    jaxrl.save_policy("plain", policy, task=TASK)
+    jaxrl.write_batch("logs/bare.parquet", jaxrl.rollout(BARE, policy, KEY, 20, STEPS))
+
+    def read(logger, target, *declared):
+        summary(f"collect {logger} --episodes 20 --steps 4 --out logs/new.parquet --overwrite")
+        said = alignment.Declared(*declared)
+        return inputs.read("logs", (), [Path(target)], None, 1.0, False, said)
+
+    assert len(read("plain", "plain").lengths) == 40
+    with pytest.raises(ValueError, match="action repeat of 1, and the logs have 2"):
+        read("repeated", "plain")
+    rescaled = wrappers.rescale_action(BARE, 0, 1)
+    jaxrl.save_policy("rescaled", linear(rescaled, [0.0, 0.0]), task=TASK, env=rescaled)
+    with pytest.raises(ValueError, match=r"new\.parquet says what units"):
+        read("rescaled", "plain")
+
+
 def test_ope_takes_no_truth_of_another_repeat_or_preprocessor():
     def read(name):
         return truths.read(Path("truth.json"), {name: checkpoint.load(name)}, 0.99, True, STEPS)

@@ -21,6 +21,7 @@ from jaxrl.policies import MLPPolicy
 from jaxrl.predictor import rescaling
 
 Logs = SampleBatch | MultiAgentBatch
+COLUMNS = "action_repeat", "action_scale", "action_shift", "timestep_override"
 
 
 class Declared(NamedTuple):
@@ -28,6 +29,19 @@ class Declared(NamedTuple):
 
     action_repeat: int | None = None
     action_units: str | None = None
+
+
+def check_part(name: object, part: Logs, policies: Mapping[str, Any], declared: Declared) -> None:
+    """For one file of logs that were joined without its columns, as the others have none."""
+    check_action_repeat(part, policies, declared.action_repeat)
+    check_timestep(part, policies)
+    for rows in (x for x in by_policy(part).values() if "action_scale" in x):
+        scale, shift = (np.asarray(rows.get(x, 0)) for x in ("action_scale", "action_shift"))
+        if np.any(scale != 1) or np.any(shift != 0) or declared.action_units == "policy":
+            raise ValueError(
+                f"{name} says what units its actions are in, and other files of the logs do not, "
+                "so they may differ. Give every file the columns action_scale and action_shift."
+            )
 
 
 def check_action_repeat(logs: Logs, policies: Mapping[str, Any], declared: int | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from jaxrl.cli.labels import parse
 from jaxrl.cli.ope import alignment, observations, truths
 from jaxrl.distributions import Distribution
 from jaxrl.io import checkpoint
-from jaxrl.io.logs import read_batch
+from jaxrl.io.logs import read_batch, reading
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.features import ravel
@@ -82,10 +83,11 @@ def read(
     labels: Sequence[str] | None = None,
 ) -> Study:
     loaded = {str(path): checkpoint.load(path) for path in paths}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        logs = _read_logs(source, dict(map(_column, columns)), parse(labels))
+    options = dict(map(_column, columns)), parse(labels)
+    logs, notes = _read_logs(source, *options)
     saved = {name: x.policy for name, x in loaded.items()}
+    if _has_lost_columns(notes):
+        _check_files(source, options, saved, declared)
     alignment.check_action_repeat(logs, saved, declared.action_repeat)
     alignment.check_timestep(logs, saved)
     logs, saved = alignment.in_task_units(logs, saved, declared.action_units)
@@ -97,7 +99,6 @@ def read(
         name: _reader(policy, views[name], loaded[name].preprocessor, batch["obs"], headers)
         for name, policy in saved.items()
     }
-    notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
     notes += filter(None, (x for name in saved for x in _check_each(name, readers[name], batch)))
 
     episodes = jax.device_get(jax.jit(Episodes.find)(batch))
@@ -128,9 +129,35 @@ def read(
     )
 
 
-def _read_logs(source: str, columns: dict[str, Any], labels: dict[str, list[str]]) -> Any:
-    """A saved policy knows choices only by number, so the order of any labels must be given."""
-    logs = read_batch(source, columns, labels=labels)
+def _has_lost_columns(notes: Sequence[str]) -> bool:
+    """Whether only some rows said how their actions reached the task."""
+    losses = (x for x in notes if x.startswith("Left out columns"))
+    return any(name in re.findall(r"\w+", x) for x in losses for name in alignment.COLUMNS)
+
+
+def _check_files(
+    source: str, options: tuple[Any, Any], saved: dict[str, Any], declared: alignment.Declared
+) -> None:
+    for path in reading._find(Path(source).expanduser()):
+        part, notes = _read_logs(str(path), *options)
+        if _has_lost_columns(notes):
+            raise ValueError(
+                f"Only some rows of {path} say how long their actions last, or in what units they "
+                "are. Put the others in a file of their own."
+            )
+        alignment.check_part(path, part, saved, declared)
+
+
+def _read_logs(
+    source: str, columns: dict[str, Any], labels: dict[str, list[str]]
+) -> tuple[Any, list[str]]:
+    """The logs, and the reader's warnings.
+
+    A saved policy knows choices only by number, so the order of any labels must be given.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        logs = read_batch(source, columns, labels=labels)
     for batch in multi_agent.by_policy(logs).values():
         for cell, words in batch.labels.items():
             if list(words) not in labels.values():
@@ -138,7 +165,7 @@ def _read_logs(source: str, columns: dict[str, Any], labels: dict[str, list[str]
                     f"In the logs, {cell} holds words, and the policies know only numbers. List "
                     f"the words for 0, 1 and so on, as in --labels {cell}={','.join(words[:10])}."
                 )
-    return logs
+    return logs, [str(x.message) for x in caught if x.category is UserWarning]
 
 
 def _reader(
