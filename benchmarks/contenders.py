@@ -139,7 +139,7 @@ def stock_mjx_steps(domain: str, task: str, num_envs: int, steps: int = 10) -> R
     import jaxrl
 
     env = jaxrl.suite.load(domain, task, "native")
-    mj = copy.copy(env.physics._engine.model.mj)
+    mj = copy.copy(env.physics.backend.model.mj)
     mj.opt.enableflags = 0  # MJX refuses the energy flag
     model, substeps = mjx.put_model(mj), round(env.control_timestep() / mj.opt.timestep)
 

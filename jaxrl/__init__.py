@@ -6,8 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxrl import agents, distributions, interop, multi_agent, ope, testing, wrappers
-from jaxrl.batch import MultiAgentBatch, SampleBatch, concat_samples
-from jaxrl.collect import Carry, rollout, unroll
+from jaxrl.batch import SampleBatch
+from jaxrl.batch.rollouts import Carry, rollout, unroll
+from jaxrl.checkpoints import load_policy, save_policy
 from jaxrl.control import (
     Environment,
     EnvState,
@@ -17,17 +18,17 @@ from jaxrl.control import (
     compute_n_steps,
     flatten_observation,
 )
-from jaxrl.io import load_policy, save_policy
+from jaxrl.multi_agent.batch import MultiAgentBatch, concat_samples
 from jaxrl.multi_agent.config import MultiAgentConfig, PolicySpec, check_multi_agent
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.spaces import DiscreteActionSpace, ScalableBoxActionSpace
 
 if TYPE_CHECKING:
     from jaxrl import preprocessors, suite
-    from jaxrl.io.logs import read_batch, write_batch
+    from jaxrl.logs import read_batch, write_batch
     from jaxrl.physics import MujocoPhysics
-    from jaxrl.predictor import RLPredictor
-    from jaxrl.rendering import render
+    from jaxrl.physics.rendering import render
+    from jaxrl.serving import RLPredictor
 
 __all__ = [
     "Carry",
@@ -74,11 +75,11 @@ def __getattr__(name: str) -> Any:
     if name in ("preprocessors", "suite"):
         return importlib.import_module(f"jaxrl.{name}")
     if name == "RLPredictor":
-        return importlib.import_module("jaxrl.predictor").RLPredictor
+        return importlib.import_module("jaxrl.serving").RLPredictor
     if name == "MujocoPhysics":
         return importlib.import_module("jaxrl.physics").MujocoPhysics
     if name == "render":
-        return importlib.import_module("jaxrl.rendering").render
+        return importlib.import_module("jaxrl.physics.rendering").render
     if name in ("read_batch", "write_batch"):
-        return getattr(importlib.import_module("jaxrl.io.logs"), name)
+        return getattr(importlib.import_module("jaxrl.logs"), name)
     raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")

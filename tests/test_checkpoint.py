@@ -15,8 +15,9 @@ from dm_env import specs
 from flax import linen, struct
 
 import jaxrl
+from jaxrl._core import files
+from jaxrl.checkpoints import arrays, saved_policy
 from jaxrl.distributions import Normal, Scaled
-from jaxrl.io import arrays, checkpoint, files
 from jaxrl.preprocessors import SelectColumns, Standardize
 from tests.toys import Constant, assert_trees_equal
 
@@ -83,7 +84,7 @@ def test_format_version_1_opens_and_acts_as_it_did():
 def test_format_versions_2_and_4_open_and_act_as_they_did(folder):
     predictor = jaxrl.RLPredictor.from_checkpoint(folder / "mlp")
     assert_trees_equal(predictor.policy, make_policy())
-    assert checkpoint.load(folder / "mlp").task == "point_mass-easy"
+    assert saved_policy.load(folder / "mlp").task == "point_mass-easy"
     (action,) = predictor.predict({"u": [1], "v": [-2], "z": [2]})["action"]
     np.testing.assert_allclose(action, make_policy().distribution(OBSERVATION).mode(), rtol=1e-6)
 
@@ -152,8 +153,8 @@ def test_a_round_trip_through_a_relative_path(tmp_path, monkeypatch):
 
 def test_a_task_is_saved_if_it_is_named(tmp_path):
     jaxrl.save_policy(tmp_path, make_policy(), task="point_mass-easy")
-    assert checkpoint.load(tmp_path).task == "point_mass-easy"
-    assert checkpoint.load(VERSION_1).task is None
+    assert saved_policy.load(tmp_path).task == "point_mass-easy"
+    assert saved_policy.load(VERSION_1).task is None
     with pytest.raises(TypeError, match="task must be a name"):
         jaxrl.save_policy(tmp_path, make_policy(), task=("point_mass", "easy"))
 
@@ -225,7 +226,7 @@ def test_static_arrays_and_mappings_must_be_those_saved(tmp_path, saved, given):
 
 
 def test_format_version_4_keeps_wrappers_and_teams():
-    team = checkpoint.load(VERSION_4 / "team")
+    team = saved_policy.load(VERSION_4 / "team")
     assert (team.mapping, team.split) == ({"a": "only", "b": "only"}, {"agents": "2x3"})
     assert team.policy.wrappers == (
         ("replace", (("control_timestep", 0.05), ("time_limit", None)), None),
@@ -265,7 +266,7 @@ def test_threads_save_and_load_at_once(tmp_path, folders):
         assert jaxrl.load_policy(VERSION_2 / "mlp").layout
         for _ in range(10):
             jaxrl.save_policy(path, policies[number], task=str(number), overwrite=True)
-            loaded = checkpoint.load(path)
+            loaded = saved_policy.load(path)
             assert loaded.policy.bounds[1][0] == int(loaded.task) + 1
 
     with ThreadPoolExecutor(4) as pool:

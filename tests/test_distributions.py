@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from jaxrl.distributions import Categorical, Normal, SquashedNormal
-from jaxrl.normalizer import Normalizer
+from jaxrl.policies.normalizer import Normalizer
 from tests.toys import keys
 
 LOC, SCALE = np.array([0.3, -1.0]), np.array([0.5, 0.8])

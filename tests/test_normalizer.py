@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.normalizer import Normalizer
+from jaxrl.policies.normalizer import Normalizer
 from jaxrl.preprocessors import Standardize
 from tests.test_checkpoint import make_policy
 

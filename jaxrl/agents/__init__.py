@@ -1,10 +1,15 @@
 """Learners. Each has `init`, `step`, and a `train` that scans `step`."""
 
-from jaxrl.agents.multi_agent import MultiAgentState
-from jaxrl.agents.multi_ppo import MAPPO, IndependentPPO
-from jaxrl.agents.multi_sac import IndependentSAC
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
 from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.agents.sac import SAC, SACState
+
+if TYPE_CHECKING:
+    from jaxrl.multi_agent import MAPPO, IndependentPPO, IndependentSAC, MultiAgentState
 
 __all__ = [
     "MAPPO",
@@ -16,3 +21,10 @@ __all__ = [
     "PPOState",
     "SACState",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """The learners of several agents are built on these, so they are imported on demand."""
+    if name in __all__:
+        return getattr(importlib.import_module("jaxrl.multi_agent"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

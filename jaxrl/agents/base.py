@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 import jax
 from flax import struct
 
-from jaxrl import memory, trees
+from jaxrl._core import memory, trees
 from jaxrl.agents import footprint, hyperparameters
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.control import foreign, wrapper_specs
@@ -93,7 +93,7 @@ def trained_in(env: Any, state: State) -> State:
     is_ours = isinstance(run, struct.PyTreeNode) and isinstance(getattr(run, "policy", 0), Policy)
     if not is_ours or not hasattr(env, "wrappers"):
         return state
-    policy = run.policy._with_wrappers(wrapper_specs.of(env))
+    policy = run.policy.with_wrappers(wrapper_specs.of(env))
     return state if policy is run.policy else run.replace(policy=policy)
 
 

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from jaxrl import meshes, trees
+from jaxrl._core import sharding, trees
 from jaxrl.agents.base import Metrics
 from jaxrl.batch import SampleBatch
-from jaxrl.policies import MLPPolicy, flatten
+from jaxrl.policies import MLPPolicy
+from jaxrl.policies.layout import flatten
 
 _RUNAWAY = 1e10  # where MuJoCo, too, takes a value to have diverged
 
@@ -23,8 +24,8 @@ NOT_ACTING: dict[str, Any] = {"_carry": None, "_returns": None, "_key": None}
 
 def place(state: Any, mesh: Mesh | None) -> Any:
     """Each device has its own environments, and a copy of all else."""
-    carry, returns = meshes.divide((state._carry, state._returns), mesh)
-    shared = meshes.copy(state.replace(_carry=None, _returns=None), mesh)
+    carry, returns = sharding.shard((state._carry, state._returns), mesh)
+    shared = sharding.replicate(state.replace(_carry=None, _returns=None), mesh)
     return shared.replace(_carry=carry, _returns=returns)
 
 

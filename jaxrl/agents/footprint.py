@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from jaxrl import memory
+from jaxrl._core import memory
 
 _FLOAT = 4  # bytes
 _OTHER_COLUMNS = 27  # bytes of a transition, besides its observations and action

@@ -12,15 +12,16 @@ import optax
 from flax import struct
 from jax.sharding import Mesh
 
-from jaxrl import collect, meshes
+from jaxrl._core import sharding
 from jaxrl.agents import experience, footprint, hyperparameters, squashing
 from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
-from jaxrl.batch import SampleBatch
-from jaxrl.collect import Carry
+from jaxrl.batch import SampleBatch, rollouts
+from jaxrl.batch.rollouts import Carry
 from jaxrl.control import Environment, foreign, wrapper_specs
-from jaxrl.normalizer import Normalizer
-from jaxrl.policies import MLPPolicy, critic_network, network_input
+from jaxrl.policies import MLPPolicy
+from jaxrl.policies.mlp import critic_network, network_input
+from jaxrl.policies.normalizer import Normalizer
 
 
 class PPOState(struct.PyTreeNode):
@@ -99,12 +100,14 @@ class PPO(Agent[Environment, PPOState]):
         state = trained_in(env, state)
         key, collect_key, fit_key = jax.random.split(state._key, 3)
         raw, decode = squashing.apart(state.policy)  # the batch holds actions before squashing
-        actor = collect.Actor(functools.partial(collect.choose, raw, False), decode)
-        carry, batch = collect.run(env, actor, state._carry, collect_key, self.num_steps, self.mesh)
+        actor = rollouts.Actor(functools.partial(rollouts.choose, raw, False), decode)
+        carry, batch = rollouts.run(
+            env, actor, state._carry, collect_key, self.num_steps, self.mesh
+        )
         returns, metrics = experience.episode_metrics(state._returns, batch)
         state, losses = self._learn(state, batch, experience.usable(batch), fit_key)
         state = state.replace(_carry=carry, _returns=returns, _key=key)
-        return experience.place(state, self.mesh), meshes.copy(metrics | losses, self.mesh)
+        return experience.place(state, self.mesh), sharding.replicate(metrics | losses, self.mesh)
 
     def _check_sizes(self) -> None:
         hyperparameters.check_hidden_sizes(self.hidden_sizes)
@@ -209,7 +212,7 @@ class PPO(Agent[Environment, PPOState]):
 
     def _loss(self, state: PPOState, rows: _Rows) -> tuple[jax.Array, Metrics]:
         def row_terms(row: _Rows) -> Metrics:
-            distribution = state.policy._unsquashed(row.features)
+            distribution = state.policy.raw_distribution(row.features)
             # An unusable row's action may be one at which gradients are not finite.
             action = jnp.where(row.valid, row.action, jax.lax.stop_gradient(distribution.mode()))
             logp = distribution.log_prob(action)

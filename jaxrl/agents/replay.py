@@ -29,7 +29,7 @@ class Replay(struct.PyTreeNode):
         if self._size.ndim:
             raise ValueError("This is a stack of replay buffers. Export them one at a time.")
         places = (self._next + jnp.arange(-int(self._size), 0)) % len(self._usable)
-        return SampleBatch._of_trees(
+        return SampleBatch.from_trees(
             jax.tree.map(lambda x: x[places].swapaxes(0, 1), self._columns)
         )
 

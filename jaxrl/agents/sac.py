@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.agents import experience, footprint, hyperparameters, squashing
 from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
 from jaxrl.agents.losses import masked_mean, soft_target
 from jaxrl.agents.replay import Replay
 from jaxrl.batch import SampleBatch
-from jaxrl.collect import Carry, unroll
+from jaxrl.batch.rollouts import Carry, unroll
 from jaxrl.control import Environment, foreign, wrapper_specs
-from jaxrl.policies import MLPPolicy, critic_network, network_input
+from jaxrl.policies import MLPPolicy
+from jaxrl.policies.mlp import critic_network, network_input
 
 _WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
 
@@ -46,7 +47,7 @@ class SACState(struct.PyTreeNode):
     def value(self, observation: Any) -> jax.Array:
         """The critics' estimate for the policy's mode, with the entropy bonus of later steps."""
         features = network_input(self.policy, observation)
-        action, _ = squashing.to_unit(self.policy, self.policy._unsquashed(features).mode())
+        action, _ = squashing.to_unit(self.policy, self.policy.raw_distribution(features).mode())
         return jnp.minimum(*_q_values(self.policy, self._critics, features, action))
 
 
@@ -242,13 +243,13 @@ class SAC(Agent[Environment, SACState]):
 
 def _random_like(policy: MLPPolicy, key: jax.Array) -> MLPPolicy:
     """For the warm-up. Noise that is fresh at each step cancels out, and swings no pendulum up."""
-    network = policy._network().clone(output_gain=_WARMUP_GAIN)
+    network = policy.actor_network().clone(output_gain=_WARMUP_GAIN)
     return policy.replace(params=network.init(key, policy.normalizer.mean)["params"])
 
 
 def _act(policy: MLPPolicy, features: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A unit action that is differentiable in the policy, and its log-density."""
-    normal = policy._unsquashed(features)
+    normal = policy.raw_distribution(features)
     action, log_slope = squashing.to_unit(policy, normal.loc + normal.scale * noise)
     return action, jnp.sum(1 - noise**2) / 2 - normal.entropy() - log_slope
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrl.distributions import log_tanh_slope
+from jaxrl.distributions.continuous import log_tanh_slope
 from jaxrl.policies import MLPPolicy
 from jaxrl.spaces import ScalableBoxActionSpace
 
@@ -37,4 +37,4 @@ def space(policy: MLPPolicy) -> ScalableBoxActionSpace:
     """The one that scales unit actions."""
     if policy.bounds is None:
         return ScalableBoxActionSpace(policy.log_scale.shape)
-    return ScalableBoxActionSpace._between((-1, 1), policy.bounds, policy.log_scale)
+    return ScalableBoxActionSpace.between((-1, 1), policy.bounds, policy.log_scale)

@@ -1,6 +1,5 @@
-"""Logged experience, in columns with RLlib's names."""
+"""Experience, in columns with RLlib's names, and the rollouts that gather it."""
 
-from jaxrl.batch.multi_agent import MultiAgentBatch, concat_samples
 from jaxrl.batch.sample import SampleBatch
 
-__all__ = ["MultiAgentBatch", "SampleBatch", "concat_samples"]
+__all__ = ["SampleBatch"]

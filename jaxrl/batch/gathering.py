@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.batch import plans, schema
 from jaxrl.tables import arrow, cells, choices, headers
 from jaxrl.tables.errors import RowError

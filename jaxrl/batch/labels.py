@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.batch import plans, schema
 
 Labels = Mapping[str, tuple[str, ...]]

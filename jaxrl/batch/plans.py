@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.batch import schema
 from jaxrl.tables import headers
 from jaxrl.tables.headers import Found

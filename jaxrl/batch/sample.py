@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.batch import arrays, concat, episodes, labels, runs, schema
 from jaxrl.batch.labels import Labels
 
@@ -35,7 +35,7 @@ class SampleBatch:
         self._hold(arrays.as_columns(columns), labels or {})
 
     @classmethod
-    def _of_trees(cls, columns: Mapping[str, Any], labels: Labels | None = None) -> Self:
+    def from_trees(cls, columns: Mapping[str, Any], labels: Labels | None = None) -> Self:
         """From pytrees of JAX arrays. Unlike the constructor, it never takes a list for rows."""
         batch = object.__new__(cls)
         batch._hold(columns, labels or {})
@@ -85,12 +85,12 @@ class SampleBatch:
         length = self.shape[0] if self._columns.keys() - columns.keys() else None
         merged = self._columns | arrays.as_columns(columns, length)
         kept = {x: own for x, own in self._labels.items() if labels.column_of(x) not in columns}
-        return self._of_trees({k: x for k, x in merged.items() if x is not None}, kept)
+        return self.from_trees({k: x for k, x in merged.items() if x is not None}, kept)
 
     def concat(self, *others: SampleBatch) -> Self:
         """These rows, and then those of the others. See `concat_samples`."""
         batches: list[SampleBatch] = [self, *others]
-        return self._of_trees(*join([{"": batch} for batch in batches])[""])
+        return self.from_trees(*join([{"": batch} for batch in batches])[""])
 
     def slice(self, start: int, end: int) -> Self:
         """The same as `batch[start:end]`."""

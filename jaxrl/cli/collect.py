@@ -36,7 +36,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Log episodes of a policy, with the probabilities of its actions."""
-    from jaxrl.cli import simulation
+    from jaxrl.training import simulation
 
     settings = simulation.Settings(task, episodes, steps, action_repeat, deterministic, seed)
     with reporting(OSError, ValueError):

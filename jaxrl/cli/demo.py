@@ -22,11 +22,11 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Train PPO on cartpole-swingup, then estimate several policies' values from logs."""
-    from jaxrl.cli import demo_report, demo_run
+    from jaxrl.demo import report, run
 
     with reporting(OSError):
-        summary = demo_run.run(out, overwrite, steps, seed, Console(stderr=True, highlight=False))
+        summary = run.run(out, overwrite, steps, seed, Console(stderr=True, highlight=False))
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:
-        demo_report.show(summary, out, Console(highlight=False, markup=False))
+        report.show(summary, out, Console(highlight=False, markup=False))

@@ -36,7 +36,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Simulate policies: their returns, and the true values that `jaxrl ope` estimates."""
-    from jaxrl.cli import simulation
+    from jaxrl.training import simulation
 
     settings = simulation.Settings(task, episodes, steps, action_repeat, deterministic, seed)
     with reporting(OSError, ValueError):

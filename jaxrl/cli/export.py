@@ -19,7 +19,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write a policy's mode as an ONNX model, with its normaliser and action scaling."""
-    from jaxrl.predictor import RLPredictor
+    from jaxrl.serving import RLPredictor
 
     with reporting(OSError, ValueError, ImportError, NotImplementedError):
         if out.suffix.lower() != ".onnx":

@@ -48,7 +48,7 @@ def command(
     """Write a policy's action for each row of a file, of any size."""
     import jax
 
-    from jaxrl.predictor import RLPredictor, streaming
+    from jaxrl.serving import RLPredictor, streaming
 
     console = Console(stderr=True)
     bar = progress.Progress(console=console, transient=True, disable=not console.is_terminal)

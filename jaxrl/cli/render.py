@@ -38,12 +38,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Film one episode of a policy's mode, for playback in real time."""
-    from jaxrl.cli import render_run
+    from jaxrl.training import filming
 
     view = int(camera) if camera and camera.removeprefix("-").isdecimal() else camera
     with reporting(OSError, ValueError, RuntimeError, ImportError):
         refuse_to_replace(out, overwrite)
-        summary = render_run.run(
+        summary = filming.run(
             policy,
             out,
             overwrite,

@@ -10,7 +10,7 @@ import jax
 from flax import struct
 from jax.typing import ArrayLike
 
-from jaxrl import trees
+from jaxrl._core import trees
 
 
 class PhysicsError(RuntimeError):
@@ -55,7 +55,7 @@ class Physics(trees.Base, abc.ABC):
         """A boolean scalar: whether the simulation has diverged."""
         return False
 
-    def _enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`. A simulation with a compiler of its own may apply it to all of it."""
         return function(*args)
 

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from dm_env import StepType, TimeStep
 from flax import struct
 
-from jaxrl import lazy, subclasses, trees
+from jaxrl._core import lazy, subclasses, trees
+from jaxrl._core.derivatives import without_derivative_on_failure
 from jaxrl.control import wrapper_specs
 from jaxrl.control.base import Physics, PhysicsError, Task
 from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
 from jaxrl.control.observation import FLAT_OBSERVATION_KEY, flatten_observation, infer_spec
 from jaxrl.control.wrapper_specs import Wrappers
-from jaxrl.derivatives import without_derivative_on_failure
 
 _MOST_STEPS = 2**31 - 1
 
@@ -56,9 +56,9 @@ class EnvState(struct.PyTreeNode):
     step_count: jax.Array
     diverged: jax.Array
     _ended: jax.Array
-    _next_seed: jax.Array
+    next_seed: jax.Array
     _next_start: lazy.Memo | None = None  # only for a task with a slow start
-    _stacks: tuple[Any, ...] = ()  # one for each wrapper that stacks observations, innermost first
+    stacks: tuple[Any, ...] = ()  # one for each wrapper that stacks observations, innermost first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Environment:
         return env
 
     @property
-    def _step_limit(self) -> int:
+    def step_limit(self) -> int:
         return self._settings.step_limit
 
     def control_timestep(self) -> float:
@@ -193,10 +193,10 @@ class Environment:
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         """A new episode. Its time step is FIRST, with reward 0 and discount 1."""
-        return self.physics._enclose(type(self)._start, self, key)
+        return self.physics.enclose(type(self)._start, self, key)
 
     def _start(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
-        state, observation = self._begin(key)
+        state, observation = self.begin_episode(key)
         first = time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
         if state.task.slow_start:
             state = state.replace(_next_start=lazy.Memo.empty(like=(state, first)))
@@ -215,7 +215,7 @@ class Environment:
 
     @jax.jit
     def _step(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
-        fresh, _ = jax.eval_shape(_restart, self, state._next_seed)
+        fresh, _ = jax.eval_shape(_restart, self, state.next_seed)
         state = state.replace(  # the user may have changed these, perhaps to Python numbers
             task=conform_state("task", state.task, fresh.task),
             physics=conform_state("physics", state.physics, fresh.physics),
@@ -227,20 +227,20 @@ class Environment:
 
         def step(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
             bare = state.replace(_next_start=None)
-            continued = env.physics._enclose(go_on, bare, action, env)
-            return env._restart_if_ended(state, continued)
+            continued = env.physics.enclose(go_on, bare, action, env)
+            return env.restart_if_ended(state, continued)
 
         if self.task.slow_start:  # its resets are planned across the batch, outside any kernel
             return step(state, action, self)
-        return self.physics._enclose(step, state, action, self)
+        return self.physics.enclose(step, state, action, self)
 
-    def _restart_if_ended(
+    def restart_if_ended(
         self, state: EnvState, otherwise: tuple[EnvState, TimeStep]
     ) -> tuple[EnvState, TimeStep]:
         """The start of the episode after that of `state` if it has ended, else `otherwise`."""
-        args, memo = (self, state._next_seed), state._next_start
+        args, memo = (self, state.next_seed), state._next_start
         if memo is None:
-            return self.physics._enclose(_restart_where, otherwise, state._ended, args)
+            return self.physics.enclose(_restart_where, otherwise, state._ended, args)
         otherwise = otherwise[0].replace(_next_start=None), otherwise[1]
         (state, timestep), memo = lazy.where_needed_ahead(
             state._ended, _restart, args, otherwise, memo, progress=state.step_count
@@ -248,22 +248,22 @@ class Environment:
         return state.replace(_next_start=memo), timestep
 
     def _continue(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
-        """`_advance`, undone if it diverges."""
+        """`advance`, undone if it diverges."""
 
         def attempt(env: Environment, state: EnvState, action: Any) -> tuple[Any, jax.Array]:
-            state, timestep = env._advance(state, action)
-            return (state.task, state.physics, state._stacks, timestep), state.diverged
+            state, timestep = env.advance(state, action)
+            return (state.task, state.physics, state.stacks, timestep), state.diverged
 
         outcome, failed = without_derivative_on_failure(attempt, self, state, action)
-        last = time_step(StepType.LAST, 0, 0, trees.zero_non_finite(self._observation(state)))
-        undone = state.task, state.physics, state._stacks, last
+        last = time_step(StepType.LAST, 0, 0, trees.zero_non_finite(self.observation_of(state)))
+        undone = state.task, state.physics, state.stacks, last
         task, physics, stacks, timestep = trees.select(failed, undone, outcome)
-        state = state.replace(task=task, physics=physics, _stacks=stacks)
+        state = state.replace(task=task, physics=physics, stacks=stacks)
         return _counted(state, failed, timestep.last()), timestep
 
     # A wrapper overrides the next three, which neither restart nor mask a divergence.
 
-    def _begin(self, key: jax.Array) -> tuple[EnvState, Any]:
+    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Any]:
         """The state and observation at the start of an episode."""
         # Whatever kind of key this is, the task gets the kind that later episodes give it.
         seed, next_seed = jax.random.bits(key, (2, 2), jnp.uint32)
@@ -281,11 +281,11 @@ class Environment:
             step_count=jnp.zeros((), jnp.int32),
             diverged=~trees.all_finite(observation) | _has_diverged(physics),
             _ended=jnp.array(False),
-            _next_seed=next_seed,
+            next_seed=next_seed,
         )
         return state, observation
 
-    def _advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+    def advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
         """What the task and physics make of an action, whether or not it is usable."""
         prepared = state.task.before_step(trees.zero_non_finite(action), state.physics)
         task, physics = as_pair("before_step", prepared)
@@ -303,13 +303,13 @@ class Environment:
 
         is_finite = trees.all_finite((action, observation, reward, discount))
         failed = state.diverged | _has_diverged(physics) | ~is_finite
-        out_of_time = state.step_count + 1 >= self._step_limit
+        out_of_time = state.step_count + 1 >= self.step_limit
         ended = failed | out_of_time | terminated
         step_type = jnp.where(ended, StepType.LAST, StepType.MID)
         timestep = time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)
         return _counted(state.replace(task=task, physics=physics), failed, ended), timestep
 
-    def _observation(self, state: EnvState) -> Any:
+    def observation_of(self, state: EnvState) -> Any:
         """The observation that came with `state`."""
         return self._observe(state.task, state.physics)
 

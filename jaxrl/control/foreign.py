@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from dm_env import StepType, TimeStep
 from flax import struct
 
-from jaxrl import lazy, trees
+from jaxrl._core import lazy, trees
 from jaxrl.control.environment import Environment, time_step
 from jaxrl.control.snapshot import Snapshot
 
@@ -70,7 +70,7 @@ class Foreign(struct.PyTreeNode):
         count = state.step_count + 1
         return after.replace(step_count=count, diverged=failed, _ended=timestep.last()), timestep
 
-    def _restart_if_ended(self, state: ForeignState, otherwise: Any) -> Any:
+    def restart_if_ended(self, state: ForeignState, otherwise: Any) -> Any:
         return lazy.where_needed(state._ended, _restart, (self, state._next_key), otherwise)
 
 
@@ -105,7 +105,7 @@ class _Jitted:
 def _adopt(env: Any) -> Environment | Foreign:
     if isinstance(env, Environment | Foreign):
         return env
-    if getattr(env, "_has_agents", False):
+    if getattr(env, "has_agents", False):
         raise TypeError(
             "A MultiAgentEnvironment takes `multi_agent.rollout`, and the learners IndependentPPO, "
             "MAPPO and IndependentSAC."

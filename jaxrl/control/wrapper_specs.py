@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl import messages
+from jaxrl._core import messages
 
 REPEAT, RESCALE, STACK = "repeat_action", "rescale_action", "stack_observations"
 OPTIONS = "replace"

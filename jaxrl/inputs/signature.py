@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxrl import policies
+from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.tables.headers import cell_names
 
 
@@ -31,13 +31,13 @@ class Signature:
     tree: Any
 
     @classmethod
-    def of_layout(cls, layout: policies.Layout) -> Self:
+    def of_layout(cls, layout: Layout) -> Self:
         parts = tuple(Part(name, shape, float) for name, shape in layout)
         return cls(parts, {name: name for name, _ in layout})
 
     @classmethod
     def of_spec(cls, spec: Any) -> Self:
-        named = policies.named_leaves(spec)
+        named = named_leaves(spec)
         parts = tuple(Part(k, x.shape, x.dtype, _limits(x)) for k, x in named.items())
         return cls(parts, jax.tree.unflatten(jax.tree.structure(spec), (x.name for x in parts)))
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from dm_env import TimeStep
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.control import Environment, EnvState
 from jaxrl.control.environment import key_from_seed
 
@@ -44,7 +44,7 @@ def step_batch(
     env: Environment, states: EnvState, actions: Any, seeds: Any
 ) -> tuple[EnvState, TimeStep]:
     """A step of each. One whose episode has ended starts the next from its row of `seeds`."""
-    return jax.vmap(env.step)(states.replace(_next_seed=seeds), actions)
+    return jax.vmap(env.step)(states.replace(next_seed=seeds), actions)
 
 
 select_batch = jax.jit(jax.vmap(trees.select))

@@ -15,7 +15,7 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.control import Environment, EnvState
 from jaxrl.interop import calls, reports
 from jaxrl.interop.reports import Info

@@ -10,7 +10,7 @@ import numpy as np
 from dm_env import StepType, TimeStep
 from gymnasium.error import ResetNeeded
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.control import Environment, EnvState
 
 Info = dict[str, Any]

@@ -80,16 +80,16 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
 
 @jax.jit
 def _reset(env: MultiAgentEnvironment, seed: Any) -> tuple[Any, TimeStep, jax.Array]:
-    return _by_agent(env, *calls.reset(env._simulated(), seed))
+    return _by_agent(env, *calls.reset(env.as_single_agent(), seed))
 
 
 @jax.jit
 def _step(env: MultiAgentEnvironment, state: Any, actions: Any) -> tuple[Any, TimeStep, jax.Array]:
-    return _by_agent(env, *env._simulated().step(state, env._join(actions)))
+    return _by_agent(env, *env.as_single_agent().step(state, env.join_actions(actions)))
 
 
 def _by_agent(
     env: MultiAgentEnvironment, state: Any, timestep: TimeStep
 ) -> tuple[Any, TimeStep, jax.Array]:
-    timestep, whole = env._divide(state, timestep)
+    timestep, whole = env.agent_timestep(state, timestep)
     return state, timestep, as_vector(whole)

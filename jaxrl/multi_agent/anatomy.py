@@ -28,7 +28,7 @@ _FIELDS = {
 def model_of(env: Any) -> mujoco.MjModel:
     if not isinstance(env, Environment) or not isinstance(env.physics, MujocoPhysics):
         raise TypeError(f"`split` takes an Environment on MujocoPhysics, not {env!r}.")
-    model, spec = env.physics._engine.model.mj, env.action_spec()
+    model, spec = env.physics.backend.model.mj, env.action_spec()
     if not isinstance(spec, specs.Array) or spec.shape != (model.nu,):
         raise ValueError(
             f"`split` needs an action with a number for each of the {model.nu} actuators, not "

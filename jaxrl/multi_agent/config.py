@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.batch.schema import DEFAULT_POLICY_ID
 from jaxrl.multi_agent import callables
 from jaxrl.multi_agent.callables import Function
@@ -96,7 +96,7 @@ class MultiAgentConfig:
     def __hash__(self) -> int:  # it is static under `jit`, and specs do not hash
         return hash((*sorted(self.policies), self.replay_mode, self.count_steps_by))
 
-    def _policy_of(self, agent: AgentID) -> str:
+    def policy_of(self, agent: AgentID) -> str:
         if self.policy_mapping_fn is _to_default and DEFAULT_POLICY_ID not in self.policies:
             raise ValueError(
                 f"Agent {agent!r} is not mapped to any of {list(self.policies)}: there is no "
@@ -108,7 +108,7 @@ class MultiAgentConfig:
         check_target(agent, policy, self.policies)
         return policy
 
-    def _trains(self, policy: str) -> bool:
+    def trains(self, policy: str) -> bool:
         if callable(self.policies_to_train):
             return bool(_ask("policies_to_train", self.policies_to_train, policy))
         return policy in self.policies_to_train

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from dm_env import TimeStep
 from flax import struct
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.control.checks import as_pair, as_scalar, conform_action
 from jaxrl.control.foreign import Foreign
 from jaxrl.control.observation import infer_spec
@@ -27,7 +27,7 @@ class MultiAgentEnvironment(trees.Base, abc.ABC):
     are shared.
     """
 
-    _has_agents: ClassVar[bool] = True
+    has_agents: ClassVar[bool] = True
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, TimeStep]:
@@ -55,30 +55,30 @@ class MultiAgentEnvironment(trees.Base, abc.ABC):
         """What a central critic sees. None, the default, stands for all the observations."""
         return None
 
-    # What runs this environment steps `_simulated()`, and translates with the others. So a
+    # What runs this environment steps `as_single_agent()`, and translates with the others. So a
     # subclass that is a view of an `Environment` can leave restarts and divergence to that.
 
-    def _simulated(self) -> Any:
+    def as_single_agent(self) -> Any:
         return Foreign(_Checked(self), None)
 
-    def _join(self, actions: ByAgent) -> Any:
+    def join_actions(self, actions: ByAgent) -> Any:
         return conform_action(actions, self.action_spec())
 
-    def _views(self, state: Any, observation: Any) -> tuple[ByAgent, Any]:
+    def agent_views(self, state: Any, observation: Any) -> tuple[ByAgent, Any]:
         """The agents' observations, and the global state."""
         whole = self.global_state(state.inner)
         return observation, observation if whole is None else trees.as_arrays(whole)
 
-    def _rewards(self, reward: Any) -> ByAgent:
+    def agent_rewards(self, reward: Any) -> ByAgent:
         """One number is every agent's."""
         if isinstance(reward, Mapping):
             return self._by_agent(reward, "The reward")
         return dict.fromkeys(self.agents, reward)
 
-    def _divide(self, state: Any, timestep: TimeStep) -> tuple[TimeStep, Any]:
+    def agent_timestep(self, state: Any, timestep: TimeStep) -> tuple[TimeStep, Any]:
         """A simulated time step by agent, and the global state."""
-        observations, whole = self._views(state, timestep.observation)
-        rewards = self._rewards(timestep.reward)
+        observations, whole = self.agent_views(state, timestep.observation)
+        rewards = self.agent_rewards(timestep.reward)
         return timestep._replace(observation=observations, reward=rewards), whole
 
     def _by_agent(self, values: Any, name: str = "The observation") -> ByAgent:
@@ -116,7 +116,7 @@ class _Checked(struct.PyTreeNode):
     def _conform(self, timestep: TimeStep) -> TimeStep:
         if any(isinstance(x, Mapping) for x in (timestep.step_type, timestep.discount)):
             raise ValueError("All agents end together: step_type and discount are not by agent.")
-        rewards = self.env._rewards(timestep.reward)
+        rewards = self.env.agent_rewards(timestep.reward)
         return TimeStep(
             as_scalar("The step_type", timestep.step_type, jnp.int32),
             {x: as_scalar(f"The reward of {x!r}", value, float) for x, value in rewards.items()},

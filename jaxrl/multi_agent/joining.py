@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl import messages
-from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
+from jaxrl._core import messages
+from jaxrl.batch import SampleBatch, schema
+from jaxrl.multi_agent.batch import MultiAgentBatch
 from jaxrl.multi_agent.config import AgentID, in_order
 
 _FLAGS = (*schema.ENDS, "diverged")
@@ -61,7 +62,7 @@ def join(
     columns["rewards"] = mean if reward_of is None else rows[reward_of]["rewards"]
     if "action_logp" in shared:
         columns["action_logp"] = each("action_logp").sum(axis=0)
-    return SampleBatch._of_trees(jax.device_put(columns))
+    return SampleBatch.from_trees(jax.device_put(columns))
 
 
 def _by_agent(

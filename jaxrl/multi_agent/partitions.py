@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.multi_agent import anatomy
 
 _CHEETAH = ["bthigh", "bshin", "bfoot", "fthigh", "fshin", "ffoot"]

@@ -10,13 +10,14 @@ from typing import Any, NoReturn, Self
 import jax
 from flax import struct
 
-from jaxrl import messages, trees
-from jaxrl.batch import MultiAgentBatch, SampleBatch
+from jaxrl._core import messages, trees
+from jaxrl.batch import SampleBatch
 from jaxrl.control import wrapper_specs
 from jaxrl.control.observation import infer_spec
 from jaxrl.control.wrapper_specs import Wrappers
 from jaxrl.distributions import Joint
 from jaxrl.multi_agent import callables, joining, spaces
+from jaxrl.multi_agent.batch import MultiAgentBatch
 from jaxrl.multi_agent.callables import Function
 from jaxrl.multi_agent.config import AgentID, MultiAgentConfig, PolicySpec, check_target, in_order
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment, check_environment
@@ -67,7 +68,7 @@ class JointPolicy(Policy):
         """What the policies see of the environment's observations."""
         if self.observation_fn is None:
             return observations
-        agents = list(self._agents)
+        agents = list(self.agents)
         ordered = {agent: observations[agent] for agent in agents}
         seen = callables.call(self.observation_fn, ordered, global_state=global_state)
         if not isinstance(seen, Mapping) or not seen.keys() >= set(agents):
@@ -115,9 +116,9 @@ class JointPolicy(Policy):
             raise TypeError("policies must be a dict by id, such as a JointPolicy's `policies`.")
         for name in given.keys() - config.policies.keys():
             raise ValueError(messages.unknown("policy", name, config.policies))
-        mapping = tuple((agent, config._policy_of(agent)) for agent in env.agents)
+        mapping = tuple((agent, config.policy_of(agent)) for agent in env.agents)
         joint = cls({}, mapping, config.observation_fn)
-        by_agent, groups, policies = joint._spaces(env), joint._groups(), dict(given)
+        by_agent, groups, policies = joint._spaces(env), joint.groups(), dict(given)
 
         for number, (name, spec) in enumerate(sorted(config.policies.items())):
             agents = {agent: by_agent[agent] for agent in groups.get(name, ())}
@@ -132,14 +133,14 @@ class JointPolicy(Policy):
         joint._check()
         for agent, name in mapping:
             _check_fit(name, joint.policies[name], agent, by_agent[agent])
-        return joint._with_wrappers(wrapper_specs.of(env))
+        return joint.with_wrappers(wrapper_specs.of(env))
 
-    def _with_wrappers(self, wrappers: Wrappers) -> Self:
-        members = {name: x._with_wrappers(wrappers) for name, x in self.policies.items()}
+    def with_wrappers(self, wrappers: Wrappers) -> Self:
+        members = {name: x.with_wrappers(wrappers) for name, x in self.policies.items()}
         return self.replace(policies=members, wrappers=wrappers)
 
     @property
-    def _agents(self) -> tuple[AgentID, ...]:
+    def agents(self) -> tuple[AgentID, ...]:
         return in_order(dict(self.mapping))
 
     def _check(self) -> None:
@@ -149,17 +150,17 @@ class JointPolicy(Policy):
             if not isinstance(policy, Policy) or isinstance(policy, JointPolicy):
                 raise TypeError(f"Policy {name!r} must be one agent's Policy, not {policy!r}.")
 
-    def _groups(self) -> dict[str, list[AgentID]]:
+    def groups(self) -> dict[str, list[AgentID]]:
         """The agents of each policy that has any."""
         groups: dict[str, list[AgentID]] = {}
-        for agent in self._agents:
+        for agent in self.agents:
             groups.setdefault(dict(self.mapping)[agent], []).append(agent)
         return groups
 
     def _spaces(self, env: MultiAgentEnvironment) -> dict[AgentID, Spaces]:
         def first(key: jax.Array) -> ByAgent:
-            state, timestep = env._simulated().reset(key)
-            return self.observe(*env._views(state, timestep.observation))
+            state, timestep = env.as_single_agent().reset(key)
+            return self.observe(*env.agent_views(state, timestep.observation))
 
         seen = jax.eval_shape(first, jax.random.key(0))
         return {x: Spaces(infer_spec(seen[x]), spec) for x, spec in env.action_spec().items()}

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxrl import collect, meshes, trees
-from jaxrl.batch import MultiAgentBatch, SampleBatch
-from jaxrl.collect import Carry
+from jaxrl._core import sharding, trees
+from jaxrl.batch import SampleBatch, rollouts
+from jaxrl.batch.rollouts import Carry
+from jaxrl.multi_agent.batch import MultiAgentBatch
 from jaxrl.multi_agent.config import AgentID
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment, check_environment
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import flatten, named_leaves
+from jaxrl.policies.layout import flatten, named_leaves
 
 _SHARED = ("terminateds", "truncateds", "discounts", "diverged", "eps_id", "t")
 
@@ -51,9 +52,11 @@ def _rollout(
     deterministic: bool,
     mesh: Mesh | None,
 ) -> MultiAgentBatch:
-    carry, key = collect.begin(env._simulated(), (deterministic, env, policy), key, num_envs, mesh)
+    carry, key = rollouts.begin(
+        env.as_single_agent(), (deterministic, env, policy), key, num_envs, mesh
+    )
     _, steps = run(env, policy, carry, key, num_steps, deterministic, mesh)
-    return MultiAgentBatch(meshes.divide(by_policy(env, policy, steps), mesh), steps.count)
+    return MultiAgentBatch(sharding.shard(by_policy(env, policy, steps), mesh), steps.count)
 
 
 def check(env: MultiAgentEnvironment, policy: JointPolicy) -> None:
@@ -61,9 +64,9 @@ def check(env: MultiAgentEnvironment, policy: JointPolicy) -> None:
     if not isinstance(policy, JointPolicy):
         raise TypeError(f"policy must be a JointPolicy, not a {type(policy).__name__}.")
     policy._check()
-    if policy._agents != env.agents:
+    if policy.agents != env.agents:
         raise ValueError(
-            f"The policy maps the agents {list(policy._agents)}, and the environment has "
+            f"The policy maps the agents {list(policy.agents)}, and the environment has "
             f"{list(env.agents)}."
         )
 
@@ -79,16 +82,16 @@ def run(
     decoders: Mapping[str, Callable[[Any], Any]] | None = None,
     with_global_state: bool = False,
 ) -> tuple[Carry, SampleBatch]:
-    """`unroll` on `env._simulated()`, with a row for each of its steps. See `by_policy`.
+    """`unroll` on `env.as_single_agent()`, with a row for each of its steps. See `by_policy`.
 
     Observations and actions are by policy, with an axis for its agents. An observation is paired
     with the global state, as a vector, or with None. The environment gets a policy's `decoders` of
     the action that is logged.
     """
-    groups, numbers = policy._groups(), {agent: i for i, agent in enumerate(env.agents)}
+    groups, numbers = policy.groups(), {agent: i for i, agent in enumerate(env.agents)}
 
     def observe(state: Any, observation: Any) -> tuple[dict[str, Any], jax.Array | None]:
-        observations, whole = env._views(state, observation)
+        observations, whole = env.agent_views(state, observation)
         seen = policy.observe(observations, whole)
         stacks = {name: _stack(name, agents, seen) for name, agents in groups.items()}
         return stacks, as_vector(whole) if with_global_state else None
@@ -96,7 +99,7 @@ def run(
     def act(observation: Any, key: jax.Array) -> tuple[dict[str, Any], ByAgent]:
         keys, actions, logps = jax.random.split(key, len(numbers)), {}, ByAgent()
         for name, agents in groups.items():
-            choose = functools.partial(collect.choose, policy.policies[name], deterministic)
+            choose = functools.partial(rollouts.choose, policy.policies[name], deterministic)
             own_keys = keys[np.array([numbers[agent] for agent in agents])]
             actions[name], logp = jax.vmap(choose)(observation[0][name], own_keys)
             logps |= _unstack(agents, logp)
@@ -105,20 +108,20 @@ def run(
     def decode(actions: dict[str, Any]) -> Any:
         actions = actions | {x: jax.vmap(f)(actions[x]) for x, f in (decoders or {}).items()}
         parts = (_unstack(agents, actions[name]) for name, agents in groups.items())
-        return env._join({agent: x for part in parts for agent, x in part.items()})
+        return env.join_actions({agent: x for part in parts for agent, x in part.items()})
 
-    actor = collect.Actor(act, decode, observe)
-    carry, steps = collect.run(env._simulated(), actor, carry, key, num_steps, mesh)
+    actor = rollouts.Actor(act, decode, observe)
+    carry, steps = rollouts.run(env.as_single_agent(), actor, carry, key, num_steps, mesh)
     # A policy that sees what is not finite has ended the episode, as a divergence.
     seen = trees.zero_non_finite({name: steps[name] for name in ("obs", "new_obs")})
-    return carry, SampleBatch._of_trees(dict(steps) | seen)
+    return carry, SampleBatch.from_trees(dict(steps) | seen)
 
 
 def by_policy(
     env: MultiAgentEnvironment, policy: JointPolicy, steps: SampleBatch
 ) -> dict[str, SampleBatch]:
     """Each policy's rows of what `run` gave, with `global_state` and `new_global_state`, if any."""
-    rewards = env._rewards(steps["rewards"])
+    rewards = env.agent_rewards(steps["rewards"])
     shared = {name: steps[name] for name in _SHARED}
     if steps["obs"][1] is not None:
         shared |= {"global_state": steps["obs"][1], "new_global_state": steps["new_obs"][1]}
@@ -136,9 +139,9 @@ def by_policy(
             "agent_index": jnp.broadcast_to(numbers, logp.shape),
         }
         own = jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(1, 2), 0, 2), own)
-        return SampleBatch._of_trees(own | for_each(agents, shared))
+        return SampleBatch.from_trees(own | for_each(agents, shared))
 
-    return {name: rows(name, agents) for name, agents in policy._groups().items()}
+    return {name: rows(name, agents) for name, agents in policy.groups().items()}
 
 
 def for_each(agents: list[AgentID], tree: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from dm_env import specs
 
 from jaxrl.multi_agent.config import AgentID, PolicySpec
-from jaxrl.policies import named_leaves
+from jaxrl.policies.layout import named_leaves
 from jaxrl.spaces.bounds import bounds_of
 
 

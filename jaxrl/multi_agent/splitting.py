@@ -12,7 +12,7 @@ import numpy as np
 from dm_env import TimeStep, specs
 from flax import struct
 
-from jaxrl import messages, trees
+from jaxrl._core import messages, trees
 from jaxrl.control import Environment, EnvState
 from jaxrl.control.wrapper_specs import Wrappers, WrapperSpec
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment
@@ -73,12 +73,12 @@ class Split(MultiAgentEnvironment):
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         state, timestep = self.unsplit.reset(key)
-        return state, self._divide(state, timestep)[0]
+        return state, self.agent_timestep(state, timestep)[0]
 
     @jax.jit
     def step(self, state: EnvState, actions: ByAgent) -> tuple[EnvState, TimeStep]:
-        state, timestep = self.unsplit.step(state, self._join(actions))
-        return state, self._divide(state, timestep)[0]
+        state, timestep = self.unsplit.step(state, self.join_actions(actions))
+        return state, self.agent_timestep(state, timestep)[0]
 
     def action_spec(self) -> ByAgent:
         spec = self.unsplit.action_spec()
@@ -92,19 +92,19 @@ class Split(MultiAgentEnvironment):
         return {agent: part(group) for agent, group in self._groups}
 
     def global_state(self, state: EnvState) -> Any:
-        return trees.zero_non_finite(self.unsplit._observation(state))
+        return trees.zero_non_finite(self.unsplit.observation_of(state))
 
-    def _simulated(self) -> Environment:
+    def as_single_agent(self) -> Environment:
         return self.unsplit
 
-    def _join(self, actions: ByAgent) -> jax.Array:
-        actions = super()._join(actions)
+    def join_actions(self, actions: ByAgent) -> jax.Array:
+        actions = super().join_actions(actions)
         places = np.argsort([x for _, group in self._groups for x in group])
         return _pick(
             jnp.concatenate([actions[agent] for agent, _ in self._groups]), places.tolist()
         )
 
-    def _views(self, state: EnvState, observation: Any) -> tuple[ByAgent, Any]:
+    def agent_views(self, state: EnvState, observation: Any) -> tuple[ByAgent, Any]:
         if self._local is None:
             return dict.fromkeys(self.agents, observation), observation
         data = state.physics.data

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl import devices
+from jaxrl._core import devices
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1024, 65536
 

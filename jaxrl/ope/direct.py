@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.batch import SampleBatch
 from jaxrl.ope import blocks, fitted_q, target
 from jaxrl.ope.episodes import Episodes

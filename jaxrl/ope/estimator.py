@@ -8,9 +8,10 @@ from typing import Any, Self
 import jax
 from flax import struct
 
-from jaxrl import trees
-from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
+from jaxrl._core import trees
+from jaxrl.batch import SampleBatch, schema
 from jaxrl.distributions import Distribution
+from jaxrl.multi_agent.batch import MultiAgentBatch
 from jaxrl.ope import target
 from jaxrl.policies import Policy
 

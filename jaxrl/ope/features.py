@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl.policies import named_leaves
+from jaxrl.policies.layout import named_leaves
 
 NUM_CATEGORIES = 64
 _BINS = 4

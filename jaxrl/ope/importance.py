@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.sharding import Mesh
 
-from jaxrl import meshes
+from jaxrl._core import sharding
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.ope import behavior, blocks, bootstrap, target
 from jaxrl.ope.behavior import FittedBehavior
@@ -76,7 +76,7 @@ class Reweighting(TermEstimator):
             raise TypeError(
                 f"behavior must be a Policy, such as FittedBehavior(), not {self.behavior}."
             )
-        meshes.check(self.mesh)
+        sharding.check(self.mesh)
         super()._check_options()
 
     def _check_columns(self, batch: SampleBatch) -> None:
@@ -88,7 +88,7 @@ class Reweighting(TermEstimator):
         if self.mesh is None:
             return batch
         scalars = {name: batch[name] for name in schema.SCALARS if name in batch}
-        return batch.replace(**meshes.copy(scalars, self.mesh))
+        return batch.replace(**sharding.replicate(scalars, self.mesh))
 
     def _weigh_rows(self, batch: SampleBatch, rows: Rows) -> tuple[Rows, Faults]:
         flat, order = dict(batch.flatten()), rows.episodes.order
@@ -97,7 +97,7 @@ class Reweighting(TermEstimator):
                 lambda row: self._log_ratio(jax.tree.map(lambda x: x[row], flat)), order
             )
         else:
-            found = meshes.gathered(lambda x: blocks.each(self._log_ratio, x), flat, self.mesh)
+            found = sharding.gathered(lambda x: blocks.each(self._log_ratio, x), flat, self.mesh)
             log_ratios, placeholder, faults = jax.tree.map(rows.episodes.arrange, found)
         log_weights = rows.episodes.cumsum(log_ratios)
         return rows.replace(log_weights=log_weights, placeholder=placeholder), faults

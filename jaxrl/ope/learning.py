@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from flax import linen, struct
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.ope.features import draw
 from jaxrl.ope.transitions import Transitions
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax.scipy.special import logsumexp, xlogy
 
-from jaxrl.batch import MultiAgentBatch, SampleBatch, schema
+from jaxrl.batch import SampleBatch, schema
+from jaxrl.multi_agent.batch import MultiAgentBatch
 from jaxrl.ope import target
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimator import OffPolicyEstimator

@@ -79,7 +79,9 @@ def expectation(
         case Certain():
             return function(distribution.action)
         case Categorical() if jnp.ndim(distribution.logits) == 1:
-            return distribution._mean(jax.vmap(function)(jnp.arange(len(distribution.logits))))
+            return distribution.expectation(
+                jax.vmap(function)(jnp.arange(len(distribution.logits)))
+            )
         case Normal() | SquashedNormal() if num_samples > 1:
             # In mirrored pairs, which cancels the part of the function that is linear in the noise.
             keys = jax.random.split(key, -(-num_samples // 2))

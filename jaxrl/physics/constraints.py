@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl import devices
+from jaxrl._core import devices
 from jaxrl.fuse import forward_mode_only
 from jaxrl.physics import costs, solver, support
 from jaxrl.physics.data import Fields

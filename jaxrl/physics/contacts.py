@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.physics import geometry
 from jaxrl.physics.geometry import Geom, Touch
 from jaxrl.physics.layout import Layout, is_repeat

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import mujoco
 from flax import struct
 
-from jaxrl import messages
+from jaxrl._core import messages
 
 LARGEST_VALUE = mujoco.mjMAXVAL
 """Beyond this, MuJoCo takes a position, velocity or acceleration to have diverged."""
@@ -86,7 +86,7 @@ class Data(struct.PyTreeNode):
         others = {name: x for name, x in fields.items() if name not in kinematics}
         return self.replace(**others, _kinematics=kinematics)
 
-    def _before_overriding(self, names: Iterable[str], default: Callable[[str], jax.Array]) -> Self:
+    def before_overriding(self, names: Iterable[str], default: Callable[[str], jax.Array]) -> Self:
         """The same data, in the structure that it will have once these fields are overridden."""
         if not isinstance(deferred := self._kinematics, Deferred):
             return self

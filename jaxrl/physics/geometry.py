@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl import trees
+from jaxrl._core import trees
 
 _HALVINGS = 12
 _PARALLEL = 1e-4  # the sine below which C MuJoCo takes two axes to be so

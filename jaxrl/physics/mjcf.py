@@ -13,7 +13,7 @@ from xml.parsers import expat
 
 import mujoco
 
-from jaxrl import messages
+from jaxrl._core import messages
 
 _MOST_PLACES = 3
 _KINDS = ("body", "camera", "geom", "hfield", "joint", "material", "mesh", "site", "texture")

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.physics.data import FIELDS, Fields
 
 VARIABLE = (

@@ -16,7 +16,7 @@ from dm_env import specs
 from flax import struct
 from jax.typing import ArrayLike
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.control import Physics
 from jaxrl.physics import constants, mjcf, override_checks
 from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_wild
@@ -35,9 +35,9 @@ class MujocoPhysics(Physics):
     """
 
     data: Data
-    _overrides: Fields
+    overrides: Fields
     _unstable: jax.Array
-    _engine: Engine = struct.field(pytree_node=False)
+    backend: Engine = struct.field(pytree_node=False)
 
     @classmethod
     def from_model(cls, model: mujoco.MjModel, engine: str = "auto") -> Self:
@@ -72,15 +72,15 @@ class MujocoPhysics(Physics):
 
     @property
     def engine(self) -> str:
-        return self._engine.name
+        return self.backend.name
 
     @property
     def model(self) -> ModelView:
-        return ModelView(self._engine.model.mj, self._changed)
+        return ModelView(self.backend.model.mj, self._changed)
 
     @property
     def named(self) -> Named:
-        model = self._engine.model
+        model = self.backend.model
         return Named(NamedFields(model, self.model), NamedFields(model, self.data))
 
     def with_data(self, **fields: ArrayLike) -> Self:
@@ -90,7 +90,7 @@ class MujocoPhysics(Physics):
                 raise ValueError(f"{name} is derived from the state, and cannot be set.")
             if name not in SETTABLE:
                 raise ValueError(messages.unknown("settable field", name, SETTABLE))
-        rest = self._engine.model.rest
+        rest = self.backend.model.rest
         arrays = {name: self._fit(name, value, rest[name]) for name, value in fields.items()}
         return self.replace(data=self.data.replace(**arrays))
 
@@ -100,7 +100,7 @@ class MujocoPhysics(Physics):
         Derived fields of `data` are stale until `forward` or `step`. The first override of a
         field adds leaves, so make it no later than `initialize_episode`.
         """
-        model, arrays = self._engine.model, {}
+        model, arrays = self.backend.model, {}
         for name, value in fields.items():
             override_checks.check_field(model.mj, self.engine, name)
             override_checks.check_filling(name, value, model.default(name).shape)
@@ -111,25 +111,25 @@ class MujocoPhysics(Physics):
             if name == TERRAIN and array.size:
                 arrays[TERRAIN_DIGEST] = self._each(digest)(array)
             arrays[name] = array
-        overrides = self._overrides | arrays
+        overrides = self.overrides | arrays
         if names := constants.dependents(model.mj, fields):
-            overrides |= self._derived(self._engine, names, overrides)
-        data = self.data._before_overriding(
+            overrides |= self._derived(self.backend, names, overrides)
+        data = self.data.before_overriding(
             among(PLACEMENTS, arrays), lambda x: self._fit(x, model.default(x), model.default(x))
         )
-        return self.replace(data=data, _overrides=overrides)
+        return self.replace(data=data, overrides=overrides)
 
     def set_control(self, control: ArrayLike) -> Self:
         return self.with_data(ctrl=control)
 
     def action_spec(self) -> specs.BoundedArray:
         """The actuators' control ranges. An actuator with none is bounded by 1e10."""
-        model = self._engine.model.mj
+        model = self.backend.model.mj
         unlimited = [-LARGEST_VALUE, LARGEST_VALUE]
         low, high = np.where(
             model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, unlimited
         ).T
-        return specs.BoundedArray((model.nu,), self._engine.dtype, low, high)
+        return specs.BoundedArray((model.nu,), self.backend.dtype, low, high)
 
     def step(self, n_sub_steps: int = 1) -> Self:
         if operator.index(n_sub_steps) < 1:
@@ -142,9 +142,9 @@ class MujocoPhysics(Physics):
 
     def reset(self) -> Self:
         """The model's default state. Overrides stay."""
-        data = self._engine.rest().replace(**self._engine.model.mocap_poses(self._overrides))
+        data = self.backend.rest().replace(**self.backend.model.mocap_poses(self.overrides))
         physics = self._one().replace(data=data, _unstable=jnp.array(False))
-        return physics.after_reset() if self._overrides else physics
+        return physics.after_reset() if self.overrides else physics
 
     def after_reset(self) -> Self:
         """`forward` with actuation off, since there is no control signal yet."""
@@ -154,18 +154,18 @@ class MujocoPhysics(Physics):
         return self.data.time
 
     def timestep(self) -> float:
-        return float(self._engine.model.mj.opt.timestep)
+        return float(self.backend.model.mj.opt.timestep)
 
     def check_divergence(self) -> jax.Array:
         """Whether the state is not finite or beyond 1e10, or was so in any step since `reset`."""
         return self._unstable | is_wild(self.data.qpos, self.data.qvel)
 
-    def _enclose(self, function: Callable[..., Any], *args: Any) -> Any:
-        return self._engine.enclose(function, *args)
+    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self.backend.enclose(function, *args)
 
     def _fit(self, name: str, value: ArrayLike, example: Any) -> jax.Array:
         """`value` with a field's shape and type. A scalar fills the field."""
-        array = jnp.asarray(value, self._engine.dtype)
+        array = jnp.asarray(value, self.backend.dtype)
         batch_shape = jnp.shape(self.data.time)
         if array.shape not in ((), example.shape, (*batch_shape, *example.shape)):
             raise ValueError(f"{name} must have shape {example.shape}, not {array.shape}.")
@@ -173,11 +173,11 @@ class MujocoPhysics(Physics):
 
     def _changed(self, name: str) -> jax.Array | None:
         """A field of the model, unless it is as it was compiled."""
-        if name in self._overrides:
-            return self._overrides[name]
-        model, inputs = self._engine.model, among(constants.INPUTS, self._overrides)
+        if name in self.overrides:
+            return self.overrides[name]
+        model, inputs = self.backend.model, among(constants.INPUTS, self.overrides)
         if name in constants.ON_REQUEST and inputs and model.default(name).size:
-            host = make_engine("native", model, self._engine.dtype)
+            host = make_engine("native", model, self.backend.dtype)
             return self._derived(host, (name,), inputs)[name]
         return None
 
@@ -202,8 +202,8 @@ class MujocoPhysics(Physics):
 
 @jax.jit(static_argnames="n_sub_steps")
 def _step(physics: MujocoPhysics, n_sub_steps: int) -> MujocoPhysics:
-    engine, legacy = physics._engine, physics.legacy_step
-    return physics._updated(*engine.step(physics.data, physics._overrides, n_sub_steps, legacy))
+    engine, legacy = physics.backend, physics.legacy_step
+    return physics._updated(*engine.step(physics.data, physics.overrides, n_sub_steps, legacy))
 
 
 @jax.jit(static_argnames=("engine", "names"))
@@ -213,4 +213,4 @@ def _derive(engine: Engine, names: tuple[str, ...], overrides: Fields) -> Fields
 
 @jax.jit(static_argnames="actuation")
 def _forward(physics: MujocoPhysics, actuation: bool) -> MujocoPhysics:
-    return physics._updated(*physics._engine.forward(physics.data, physics._overrides, actuation))
+    return physics._updated(*physics.backend.forward(physics.data, physics.overrides, actuation))

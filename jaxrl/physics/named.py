@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.physics.model import Model
 
 _OBJECT = mujoco.mjtObj

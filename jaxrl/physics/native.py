@@ -17,7 +17,7 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco import batch as mj_batch
 
-from jaxrl import devices
+from jaxrl._core import devices
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import TERRAIN_DIGEST, Model

@@ -8,7 +8,7 @@ import jax
 import mujoco
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.physics import constants, pairs
 from jaxrl.physics.model import TERRAIN, VARIABLE, path
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import mujoco
 
-from jaxrl import devices, messages
+from jaxrl._core import devices, messages
 from jaxrl.physics import features, support, warp
 from jaxrl.physics.compiled import FusedEngine, MjxEngine
 from jaxrl.physics.engine import Engine

@@ -158,7 +158,7 @@ class ScalableBoxActionSpace(Space):
         return cls(low.shape, low, high, descriptions)
 
     @classmethod
-    def _between(cls, source: affine.Range, target: affine.Range, like: jax.Array) -> Self:
+    def between(cls, source: affine.Range, target: affine.Range, like: jax.Array) -> Self:
         """For actions of the shape and type of `like`. The caller answers for the bounds."""
         source = tuple(np.full(like.shape, x, like.dtype) for x in source)  # type: ignore[assignment]
         low, high = affine.inward(target, like.dtype)

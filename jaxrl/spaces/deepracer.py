@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl import messages
+from jaxrl._core import messages
 
 COORDINATES = ("steering_angle", "speed")
 """The order of an action, whatever that of the file."""

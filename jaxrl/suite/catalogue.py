@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl import devices, suite
+from jaxrl import suite
+from jaxrl._core import devices
 from jaxrl.physics import selection
 from jaxrl.suite import domains
 
@@ -16,7 +17,7 @@ from jaxrl.suite import domains
 def describe(domain: str, task: str) -> dict[str, Any]:
     """`steps` is None without a time limit. `refusals` maps engines to their reasons."""
     entry, env = domains.find(domain, task), suite.load(domain, task, "native")
-    model, verdict = env.physics._engine.model.mj, selection.Verdict(entry.unfaithful)
+    model, verdict = env.physics.backend.model.mj, selection.Verdict(entry.unfaithful)
     refusals = {}
     for engine in ("fused", "mjx"):
         try:
@@ -29,7 +30,7 @@ def describe(domain: str, task: str) -> dict[str, Any]:
         "task": f"{domain}-{task}",
         "observations": sum(leaf.size for leaf in jax.tree.leaves(observation)),
         "actions": model.nu,
-        "steps": env._step_limit if math.isfinite(entry.time_limit) else None,
+        "steps": env.step_limit if math.isfinite(entry.time_limit) else None,
         "auto": "native" if choice in refusals else choice,
         "refusals": refusals,
     }

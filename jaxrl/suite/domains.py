@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jaxrl import messages
+from jaxrl._core import messages
 from jaxrl.suite import (
     acrobot,
     ball_in_cup,

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl import messages
+from jaxrl._core import messages
 
 # Each is 1 at distance d = 0, and `v` at d = 1. The last three reach 0, and allow v = 0.
 _SIGMOIDS: dict[str, Callable[[jax.Array, float], jax.Array]] = {

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import StepType, TimeStep, specs
 
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.control import Environment
 from jaxrl.control.environment import key_from_seed
 from jaxrl.spaces.bounds import bounds_of
@@ -79,7 +79,7 @@ class _Subject:
         )
 
         # The cache of `Environment.reset` would hide whatever is made anew in each trace.
-        begin = self.env._begin if isinstance(self.env, Environment) else self.env.reset
+        begin = self.env.begin_episode if isinstance(self.env, Environment) else self.env.reset
         one, other = (jax.jit(lambda key: begin(key)[0])(key) for _ in range(2))
         _report(
             "`step` would compile a second time, because from one `reset` to the next",
@@ -161,12 +161,12 @@ def _causes(env: Any, is_start: bool, origin: tuple[Any, ...]) -> list[str]:
     if not isinstance(env, Environment):
         return ["state.diverged is set"]
     if is_start:
-        key = origin[0] if len(origin) == 1 else key_from_seed(origin[0]._next_seed)
-        before, (state, observation) = env, jax.jit(env._begin)(key)
+        key = origin[0] if len(origin) == 1 else key_from_seed(origin[0].next_seed)
+        before, (state, observation) = env, jax.jit(env.begin_episode)(key)
         outputs = {"observation": observation}
     else:
         before = origin[0].replace(_next_start=None)
-        state, timestep = jax.jit(env._advance)(before, origin[1])
+        state, timestep = jax.jit(env.advance)(before, origin[1])
         outputs = {name: getattr(timestep, name) for name in _OUTPUTS}
 
     # A parameter may be infinite by design.

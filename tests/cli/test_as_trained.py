@@ -18,12 +18,14 @@ from typer.testing import CliRunner
 
 import jaxrl
 from jaxrl import wrappers
-from jaxrl.cli import app, tasks
+from jaxrl._core import files
+from jaxrl.checkpoints import saved_policy
+from jaxrl.cli import app
 from jaxrl.cli.ope import alignment, inputs, truths
-from jaxrl.io import checkpoint, files
 from jaxrl.multi_agent import JointPolicy
-from jaxrl.predictor import stacking
 from jaxrl.preprocessors import SelectColumns, Standardize
+from jaxrl.serving import stacking
+from jaxrl.training import tasks
 from tests.agents.probes import AGENTS
 from tests.toys import Constant, Point, Reach
 
@@ -258,7 +260,7 @@ def test_ope_checks_each_file_if_only_some_say_how_they_were_made():
 
 def test_ope_takes_no_truth_of_another_repeat_or_preprocessor():
     def read(name):
-        return truths.read(Path("truth.json"), {name: checkpoint.load(name)}, 0.99, True, STEPS)
+        return truths.read(Path("truth.json"), {name: saved_policy.load(name)}, 0.99, True, STEPS)
 
     evaluated = summary("evaluate policy --episodes 2 --deterministic")
     Path("truth.json").write_text(json.dumps(evaluated))

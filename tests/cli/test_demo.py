@@ -5,8 +5,9 @@ import pytest
 from typer.testing import CliRunner
 
 import jaxrl
-from jaxrl.cli import app, demo_run
-from jaxrl.io import checkpoint
+from jaxrl.checkpoints import saved_policy
+from jaxrl.cli import app
+from jaxrl.demo import run
 
 
 def demo(out, *options):
@@ -32,14 +33,14 @@ def test_a_short_demo_over_an_earlier_one(tmp_path):
         assert [row["wis"], row["wdr"]] == pytest.approx([row["true"]] * 2, abs=4 * error)
         assert [row["fqe"], row["model"]] == pytest.approx([row["true"]] * 2, rel=0.25)
 
-    assert checkpoint.load(tmp_path / "policy").task == "cartpole-swingup"
+    assert saved_policy.load(tmp_path / "policy").task == "cartpole-swingup"
 
 
 @pytest.mark.slow
 def test_the_demo_counts_divergence(tmp_path, monkeypatch):
     env = jaxrl.suite.load("cartpole", "swingup")
     fragile = env.replace(physics=env.physics.with_model(actuator_gear=[[1e14, 0, 0, 0, 0, 0]]))
-    monkeypatch.setattr(demo_run.suite, "load", lambda *names: fragile)
+    monkeypatch.setattr(run.suite, "load", lambda *names: fragile)
     summary = json.loads(demo(tmp_path, "--json").stdout)
     assert summary == json.loads((tmp_path / "summary.json").read_text())
     assert summary["diverged"] > 70_000

@@ -16,7 +16,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import jaxrl
-from jaxrl import trees
+from jaxrl._core import trees
 from jaxrl.cli import app
 
 EPISODES, SPAN = 1000, 1 + 0.99 + 0.99**2

@@ -17,8 +17,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from typer.testing import CliRunner
 
 import jaxrl
+from jaxrl.checkpoints import saved_run
 from jaxrl.cli import app
-from jaxrl.cli.train import checkpoint, folder, training
+from jaxrl.training import folder, trainer
 from tests.toys import assert_trees_equal
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "training-v1"
@@ -39,7 +40,7 @@ def metrics(out):
 
 
 def assert_same_run(out, whole):
-    actual, expected = (checkpoint.read(x / "checkpoint.npz").arrays for x in (out, whole))
+    actual, expected = (saved_run.read(x / "checkpoint.npz").arrays for x in (out, whole))
     assert {k: x.tobytes() for k, x in actual.items()} == {
         k: x.tobytes() for k, x in expected.items()
     }
@@ -62,14 +63,14 @@ def whole(tmp_path_factory):
 
 
 def at_iteration(monkeypatch, number, act):
-    iterate = training.Training.iterate
+    iterate = trainer.Training.iterate
 
     def patched(self):
         if len(self.history) + 1 == number:
             act(self)
         return iterate(self)
 
-    monkeypatch.setattr(training.Training, "iterate", patched)
+    monkeypatch.setattr(trainer.Training, "iterate", patched)
 
 
 def test_what_a_run_writes(whole):
@@ -96,7 +97,7 @@ def test_no_run_is_overwritten_or_changed(whole, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(out.parent))
     assert "already holds a run" in train(f"~/{out.name}", RUNS["ppo"]).stderr
     with jax.enable_x64(True), pytest.raises(ValueError, match="JAX_ENABLE_X64=0"):
-        checkpoint.Saved({}, [], {}, {}).state(None)
+        saved_run.Saved({}, [], {}, {}).state(None)
     assert "has gamma 0.99, and cannot be resumed" in train(out, "--resume --gamma 0.5").stderr
     assert "already taken 3,200 steps" in train(out, "--resume --steps 400").stderr
     with folder.claim(out, is_new=False):
@@ -165,7 +166,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(whole, tmp_pat
 @pytest.mark.parametrize("agent", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
 def test_format_version_1_resumes(tmp_path, agent):
     shutil.copy(VERSION_1 / f"{agent}.npz", tmp_path / "checkpoint.npz")
-    stored = checkpoint.read(tmp_path / "checkpoint.npz").history
+    stored = saved_run.read(tmp_path / "checkpoint.npz").history
     assert (result := train(tmp_path, "--resume --steps 3600")).exit_code == 0, result.output
     assert list(metrics(tmp_path)["value_loss"][:-1]) == pytest.approx(
         [x["value_loss"] for x in stored]
@@ -175,8 +176,8 @@ def test_format_version_1_resumes(tmp_path, agent):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT_VERSION", 99)
-        checkpoint.write(tmp_path / "checkpoint.npz", {}, [], None)
+        patch.setattr(saved_run, "FORMAT_VERSION", 99)
+        saved_run.write(tmp_path / "checkpoint.npz", {}, [], None)
     assert "Upgrade jaxrl" in train(tmp_path, "--resume").stderr
 
 

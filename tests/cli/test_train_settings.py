@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from jaxrl import suite
 from jaxrl.cli import app
-from jaxrl.cli.train import overrides, presets, settings
+from jaxrl.training import overrides, presets, settings
 
 CLEAN = "task: cheetah-run\nlearning_rate: 0.0003\nhidden_sizes: [32, 16]\nanneal: false\n"
 

@@ -10,8 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import jaxrl
+from jaxrl.checkpoints import saved_run
 from jaxrl.cli import app
-from jaxrl.cli.train import checkpoint, overrides, settings
+from jaxrl.training import overrides, settings
 from tests.toys import assert_trees_equal
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "training-v1"
@@ -61,7 +62,7 @@ def test_the_block_has_its_effect(out):
 def test_its_record_starts_the_same_run_which_resumes_to_the_same_bits(out, tmp_path):
     result(f"train --config {out}/config.yaml --steps 1000 --out {tmp_path}")
     result(f"train --resume --steps 2000 --out {tmp_path}")
-    assert_trees_equal(*(checkpoint.read(x / "checkpoint.npz").arrays for x in (out, tmp_path)))
+    assert_trees_equal(*(saved_run.read(x / "checkpoint.npz").arrays for x in (out, tmp_path)))
     assert "cannot be resumed with 6x1" in run(f"train --resume --split 6x1 --out {out}").stderr
 
 

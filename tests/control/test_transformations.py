@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl import devices
+from jaxrl._core import devices
 from tests.toys import Point, Reach, assert_trees_equal, is_finite, keys, run
 
 KEY = jax.random.key(0)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxrl
-from jaxrl.io.logs import chunks
+from jaxrl.logs import chunks
 from tests.logs.samples import (
     as_lists,
     assert_holds,

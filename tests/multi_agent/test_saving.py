@@ -7,7 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl import RLPredictor
-from jaxrl.io import checkpoint
+from jaxrl.checkpoints import saved_policy
 from jaxrl.multi_agent import JointPolicy, rollout
 from tests.multi_agent.games import Signs, Table, TwoRooms, config, tables, with_identity
 from tests.toys import assert_trees_equal
@@ -22,7 +22,7 @@ def test_policies_are_saved_together_and_served_apart(tmp_path):
     block = config(policies=["up", odd], policy_mapping_fn={"z": "up", "a": odd, "m": "up"})
     policy = JointPolicy.create(Signs(), block, KEY)
     jaxrl.save_policy(tmp_path, policy, split={"agents": [range(2), np.arange(2, 3)]})
-    assert checkpoint.load(tmp_path).split == {"agents": [[0, 1], [2]]}
+    assert saved_policy.load(tmp_path).split == {"agents": [[0, 1], [2]]}
     assert_trees_equal(jaxrl.load_policy(tmp_path), policy)
     for name, member in policy.policies.items():
         served = RLPredictor.from_checkpoint(tmp_path, Signs(), policy_id=name).predict(SIGNS)

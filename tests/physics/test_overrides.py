@@ -251,7 +251,7 @@ def test_the_example_in_the_documentation():
     page = (Path(__file__).parents[2] / "docs/randomisation.md").read_text()
     names = {}
     exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], names)
-    model = names["env"].physics._engine.model.mj
+    model = names["env"].physics.backend.model.mj
     masses, speeds = names["states"].physics.model.body_mass, names["states"].physics.data.qvel
     assert len(np.unique(masses[:, 1])) == len(masses)
     with pytest.raises(ValueError, match="batch of simulations"):

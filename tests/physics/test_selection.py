@@ -2,7 +2,8 @@ import jax
 import mujoco
 import pytest
 
-from jaxrl import MujocoPhysics, devices
+from jaxrl import MujocoPhysics
+from jaxrl._core import devices
 from jaxrl.fuse import interpret
 from tests.physics.models import SKITTLE, arm
 

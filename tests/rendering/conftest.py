@@ -3,7 +3,7 @@ import os
 import mujoco
 import pytest
 
-from jaxrl import opengl
+from jaxrl.physics import opengl
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from PIL import Image, ImageSequence
 from typer.testing import CliRunner
 
 import jaxrl
-from jaxrl.cli import app, tasks
-from jaxrl.io import video
+from jaxrl.cli import app
+from jaxrl.training import tasks, video
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 import jaxrl
 from jaxrl import RLPredictor
 from jaxrl.cli import app
-from jaxrl.io.onnx import convert
 from jaxrl.preprocessors import Standardize
+from jaxrl.serving.onnx import convert
 from tests.serving.policies import FEATURES, POLICY, Lookup, Specs, assert_acts_on
 from tests.serving.test_preprocessors import CASES
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl import MujocoPhysics, devices, suite
+from jaxrl import MujocoPhysics, suite
+from jaxrl._core import devices
 from jaxrl.suite import catalogue, domains
 from tests.suite.cases import CLASSICS, NATIVE_DOMAINS, every_task, load
 

@@ -57,8 +57,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Rank policies from the logs of others, and say how far each estimate can be trusted."""
+    from jaxrl._core import files
     from jaxrl.cli.ope import alignment, estimation, inputs, page, text, verdicts
-    from jaxrl.io import files
 
     with reporting(OSError, ValueError, ImportError):
         if out.suffix.lower() not in (".html", ".htm"):

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.batch import MultiAgentBatch, SampleBatch
-from jaxrl.batch.multi_agent import by_policy
+from jaxrl.batch import SampleBatch
 from jaxrl.control import wrapper_specs
 from jaxrl.multi_agent import JointPolicy
+from jaxrl.multi_agent.batch import MultiAgentBatch, by_policy
 from jaxrl.policies import MLPPolicy
-from jaxrl.predictor import rescaling
+from jaxrl.serving import rescaling
 
 Logs = SampleBatch | MultiAgentBatch
 COLUMNS = "action_repeat", "action_scale", "action_shift", "timestep_override"

@@ -11,7 +11,8 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
-from jaxrl import memory, messages, ope
+from jaxrl import ope
+from jaxrl._core import memory, messages
 from jaxrl.cli.ope.inputs import Study
 from jaxrl.ope.learning import ROUNDS
 from jaxrl.policies import Policy

@@ -15,17 +15,19 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl import ope, policies
-from jaxrl.batch import SampleBatch, multi_agent
+from jaxrl import ope
+from jaxrl.batch import SampleBatch
+from jaxrl.checkpoints import saved_policy
 from jaxrl.cli.labels import parse
 from jaxrl.cli.ope import alignment, observations, truths
 from jaxrl.distributions import Distribution
-from jaxrl.io import checkpoint
-from jaxrl.io.logs import read_batch, reading
+from jaxrl.logs import read_batch, reading
 from jaxrl.multi_agent import JointPolicy
+from jaxrl.multi_agent.batch import by_policy
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.features import ravel
 from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies.layout import named_leaves
 
 
 class Reader(Policy):
@@ -36,7 +38,7 @@ class Reader(Policy):
 
     def distribution(self, observation: Any) -> Distribution:
         observation = observations.see(self.view, observation)
-        layout, parts = self.policy.layout, policies.named_leaves(observation)
+        layout, parts = self.policy.layout, named_leaves(observation)
         if parts.keys() != dict(layout).keys():
             ends = np.cumsum([math.prod(shape) for _, shape in layout])
             parts = dict(zip(dict(layout), jnp.split(ravel(observation), ends[:-1]), strict=True))
@@ -82,7 +84,7 @@ def read(
     declared: alignment.Declared,
     labels: Sequence[str] | None = None,
 ) -> Study:
-    loaded = {str(path): checkpoint.load(path) for path in paths}
+    loaded = {str(path): saved_policy.load(path) for path in paths}
     options = dict(map(_column, columns)), parse(labels)
     logs, notes = _read_logs(source, *options)
     saved = {name: x.policy for name, x in loaded.items()}
@@ -158,7 +160,7 @@ def _read_logs(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         logs = read_batch(source, columns, labels=labels)
-    for batch in multi_agent.by_policy(logs).values():
+    for batch in by_policy(logs).values():
         for cell, words in batch.labels.items():
             if list(words) not in labels.values():
                 raise ValueError(
@@ -174,7 +176,7 @@ def _reader(
     if isinstance(policy, JointPolicy):
         members = {
             name: _reader(policy.policies[name], view, preprocessor, obs[agents[0]], ())
-            for name, agents in policy._groups().items()
+            for name, agents in policy.groups().items()
         }
         return policy.replace(policies=members)
     headers = [headers] if isinstance(headers, str) else headers
@@ -184,7 +186,7 @@ def _reader(
 def _rows(logs: Any, readers: Sequence[Any]) -> SampleBatch:
     """A table of the rows of one policy or, for joint policies, of the environment's steps."""
     first = readers[0]
-    if len({getattr(x, "_agents", ()) for x in readers}) > 1:
+    if len({getattr(x, "agents", ()) for x in readers}) > 1:
         raise ValueError("The policies must all be one agent's, or all be of the same agents.")
     if isinstance(first, JointPolicy):
         return first.joint_batch(logs)
@@ -213,7 +215,7 @@ def _check_fit(name: str, reader: Reader, obs: Any, actions: Any) -> str | None:
     policy, first = reader.policy, jax.tree.map(lambda x: x[0], obs)
     obs = jax.tree.map(lambda x: x[None], observations.see(reader.view, first))
     taken = {part: math.prod(shape) for part, shape in policy.layout}
-    logged = {part: x[0].size for part, x in policies.named_leaves(obs).items()}
+    logged = {part: x[0].size for part, x in named_leaves(obs).items()}
     is_flat = len(logged) == 1
     if logged != taken and not (is_flat and sum(logged.values()) == sum(taken.values())):
         raise ValueError(

@@ -15,9 +15,10 @@ from jaxrl.batch import SampleBatch
 from jaxrl.control import wrapper_specs
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope.episodes import Episodes
-from jaxrl.policies import Layout, MLPPolicy, named_leaves
-from jaxrl.predictor import stacking
-from jaxrl.predictor.preprocessing import Preprocess
+from jaxrl.policies import MLPPolicy
+from jaxrl.policies.layout import Layout, named_leaves
+from jaxrl.serving import stacking
+from jaxrl.serving.preprocessing import Preprocess
 
 View = tuple[Callable[[Any], Any], ...]
 """Functions that, in turn, make a policy's observation of a logged one."""

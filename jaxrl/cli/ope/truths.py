@@ -7,8 +7,8 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from jaxrl.checkpoints.saved_policy import SavedPolicy
 from jaxrl.control import wrapper_specs
-from jaxrl.io.checkpoint import SavedPolicy
 
 
 def read(

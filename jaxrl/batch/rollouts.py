@@ -1,0 +1,207 @@
+"""Runs a policy in a batch of environments, and logs what happens."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import TimeStep, specs
+from flax import struct
+from jax.sharding import Mesh
+
+from jaxrl._core import memory, sharding, trees
+from jaxrl.batch import SampleBatch, schema
+from jaxrl.control import Environment, foreign
+from jaxrl.control.checks import conform_action
+from jaxrl.policies import Policy
+
+
+class Carry(struct.PyTreeNode):
+    """Where `unroll` left a batch of environments. Every leaf has a leading axis [num_envs]."""
+
+    state: Any
+    observation: Any
+    t: jax.Array
+    eps_id: jax.Array
+
+    @classmethod
+    @foreign.jit("cls", "num_envs", "mesh")
+    def start(
+        cls, env: Environment, key: jax.Array, num_envs: int, *, mesh: Mesh | None = None
+    ) -> Self:
+        """`num_envs` environments, each at the start of an episode."""
+        if num_envs < 1:
+            raise ValueError(f"num_envs must be at least 1, not {num_envs}.")
+        sharding.check_divides(mesh, "num_envs", num_envs)
+        reset_key, id_key = jax.random.split(key)
+        share = (
+            num_envs * memory.size_of(jax.eval_shape(env.reset, key)) // (mesh.size if mesh else 1)
+        )
+        memory.check({f"the states of num_envs ({num_envs:,})": share}, memory.of_device())
+        reset = sharding.shard_map(jax.vmap(env.reset), mesh)
+        state, timestep = reset(jax.random.split(reset_key, num_envs))
+        carry = cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))
+        return sharding.shard(carry, mesh)
+
+
+class Actor(NamedTuple):
+    """How a rollout gets from one environment's state to its next action.
+
+    Attributes:
+      act: from an observation and a key to the action and its log-probability, as they are logged.
+      decode: from that action to the environment's.
+      observe: from a state and its observation to the one that is acted on, and logged.
+    """
+
+    act: Callable[[Any, jax.Array], tuple[Any, Any]]
+    decode: Callable[[Any], Any] = lambda action: action
+    observe: Callable[[Any, Any], Any] = lambda state, observation: observation
+
+
+@foreign.jit("num_envs", "num_steps", "deterministic", "mesh")
+def rollout(
+    env: Environment,
+    policy: Policy,
+    key: jax.Array,
+    num_envs: int = 1024,
+    num_steps: int = 1000,
+    deterministic: bool = False,
+    *,
+    mesh: Mesh | None = None,
+) -> SampleBatch:
+    """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
+    carry, key = begin(env, (deterministic, env, policy), key, num_envs, mesh)
+    return unroll(env, policy, carry, key, num_steps, deterministic, mesh=mesh)[1]
+
+
+@foreign.jit("num_steps", "deterministic", "mesh")
+def unroll(
+    env: Environment,
+    policy: Policy,
+    carry: Carry | tuple[Any, TimeStep],
+    key: jax.Array,
+    num_steps: int = 32,
+    deterministic: bool = False,
+    *,
+    mesh: Mesh | None = None,
+) -> tuple[Carry, SampleBatch]:
+    """Continues from `carry`, and returns the next one with a batch [num_envs, num_steps].
+
+    To begin, pass `Carry.start(...)` or the result of `jax.vmap(env.reset)`. Every row is a
+    transition: a reset takes none, and `new_obs` is the true last observation of an episode.
+    `actions` is what the policy chose; the environment gets it clipped to the action spec.
+    If `deterministic`, that is the policy's mode, and its logged probability is 1.
+    A `mesh` divides the environments among its devices, and changes no random draw.
+    """
+    actor = Actor(functools.partial(choose, policy, deterministic))
+    return run(env, actor, carry, key, num_steps, mesh)
+
+
+def begin(
+    env: Environment, subject: Any, key: jax.Array, num_envs: int, mesh: Mesh | None
+) -> tuple[Carry, jax.Array]:
+    """The start of a rollout of `subject`, and the key for its steps."""
+    start_key, id_key, key = jax.random.split(key, 3)
+    # Policies are often compared on one key, and their logs should still have distinct ids.
+    id_key = jax.random.fold_in(id_key, trees.checksum(subject)[0])
+    carry = Carry.start(env, start_key, num_envs, mesh=mesh)
+    return carry.replace(eps_id=_first_ids(id_key, num_envs)), key
+
+
+def choose(
+    policy: Policy, deterministic: bool, observation: Any, key: jax.Array
+) -> tuple[Any, jax.Array]:
+    """An action, and its log-probability."""
+    distribution = policy.distribution(observation)
+    action = distribution.mode() if deterministic else distribution.sample(key)
+    return action, jnp.zeros(()) if deterministic else distribution.log_prob(action)
+
+
+def run(
+    env: Environment,
+    actor: Actor,
+    carry: Carry | tuple[Any, TimeStep],
+    key: jax.Array,
+    num_steps: int,
+    mesh: Mesh | None,
+) -> tuple[Carry, SampleBatch]:
+    """`unroll`, for any actor."""
+    if num_steps < 1:
+        raise ValueError(f"num_steps must be at least 1, not {num_steps}.")
+    resume_key, key = jax.random.split(key)
+    if not isinstance(carry, Carry):
+        carry = _resume(env, *carry, resume_key)
+    num_envs = len(carry.t)
+    sharding.check_divides(mesh, "num_envs", num_envs)
+    one = functools.partial(_transition, env, actor, num_envs)
+    transition = sharding.shard_map(jax.vmap(one), mesh)
+
+    def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, Any]]:
+        return transition(carry, jax.random.split(key, num_envs))
+
+    carry, columns = jax.lax.scan(step, carry, jax.random.split(key, num_steps))
+    batch = SampleBatch.from_trees(jax.tree.map(lambda x: x.swapaxes(0, 1), columns))
+    return sharding.shard((carry, batch), mesh)
+
+
+def _transition(
+    env: Environment, actor: Actor, num_envs: int, carry: Carry, key: jax.Array
+) -> tuple[Carry, dict[str, Any]]:
+    observation = actor.observe(carry.state, carry.observation)
+    action, logp = actor.act(observation, key)
+    spec = env.action_spec()
+    clipped = jax.tree.map(_clip, spec, conform_action(actor.decode(action), spec))
+
+    # A discrete action drawn from NaN logits looks sound. Only its probability tells.
+    is_valid = trees.all_finite(action) & ~jnp.isnan(jnp.stack(jax.tree.leaves(logp))).any()
+    state = carry.state.replace(diverged=carry.state.diverged | ~is_valid)
+    state, timestep = env.step(state, clipped)
+    logp = jax.tree.map(lambda x: jnp.where(is_valid, x, 0), logp)
+    terminated = timestep.last() & (timestep.discount == 0)
+    row = {
+        "obs": observation,
+        "actions": trees.zero_non_finite(action),
+        "rewards": timestep.reward,
+        "new_obs": actor.observe(state, timestep.observation),
+        "terminateds": terminated,
+        "truncateds": timestep.last() & ~terminated,
+        "discounts": timestep.discount,
+        "diverged": state.diverged,
+        "eps_id": carry.eps_id,
+        "t": carry.t,
+        "action_logp": logp,
+        "action_prob": jax.tree.map(jnp.exp, logp),
+    }
+
+    state, following = env.restart_if_ended(state, (state, timestep))
+    t = jnp.where(timestep.last(), 0, carry.t + 1)
+    eps_id = jnp.where(timestep.last(), (carry.eps_id + num_envs) & schema.ID_MASK, carry.eps_id)
+    return Carry(state, following.observation, t, eps_id), row
+
+
+def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
+    """Leaves an infinite action as it is, for the environment to report."""
+    if not isinstance(spec, specs.BoundedArray):
+        return action
+    low, high = (np.broadcast_to(x, spec.shape) for x in (spec.minimum, spec.maximum))
+    return jnp.where(jnp.isfinite(action), jnp.clip(action, low, high), action)
+
+
+def _resume(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Carry:
+    """A carry from the results of `vmap(env.reset)` or `vmap(env.step)`."""
+    ids = _first_ids(key, len(timestep.reward))
+    if isinstance(env, foreign.Foreign):
+        keys = jax.random.split(jax.random.fold_in(key, 1), len(ids))
+        state, timestep = jax.vmap(env.resume)((state, timestep), keys)
+    state, timestep = jax.vmap(env.restart_if_ended)(state, (state, timestep))
+    return Carry(state, timestep.observation, state.step_count, ids)
+
+
+def _first_ids(key: jax.Array, num_envs: int) -> jax.Array:
+    """Ids count up from a random start, so they never repeat within a collection."""
+    first = jax.random.randint(key, (), 0, schema.ID_MASK, jnp.int32)
+    return (first + jnp.arange(num_envs, dtype=jnp.int32)) & schema.ID_MASK

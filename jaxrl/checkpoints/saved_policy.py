@@ -1,0 +1,166 @@
+"""Saves a policy with all that decides how it acts, and loads it again."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, overload
+
+import numpy as np
+
+from jaxrl._core import trees
+from jaxrl.checkpoints import descriptions, policy_folder
+from jaxrl.control import wrapper_specs
+from jaxrl.control.wrapper_specs import Wrappers
+from jaxrl.policies import Policy
+from jaxrl.policies.base import wrappers_of
+
+Own = TypeVar("Own", bound=Policy)
+
+
+class SavedPolicy(NamedTuple):
+    """What `save_policy` was given.
+
+    Attributes:
+      policy: with its `wrappers`.
+      task, split, preprocessor: as in `save_policy`, or None.
+      mapping: of a joint policy, from each agent to its policy's id.
+      observation_fn: the name of a joint policy's, if it has one.
+    """
+
+    policy: Any
+    task: str | None
+    split: dict[str, Any] | None
+    preprocessor: Any
+    mapping: dict[Any, str]
+    observation_fn: str | None
+
+    def fingerprint(self) -> str:
+        """Text that differs if the weights, the preprocessor or any wrapper but a repeat does."""
+        others = wrapper_specs.without(self.policy.wrappers, wrapper_specs.REPEAT)
+        weights = trees.fingerprint(self.policy)
+        if not others and self.preprocessor is None:
+            return weights
+        digest = hashlib.sha256(repr((others, self.preprocessor)).encode()).hexdigest()
+        return f"{weights}-{digest[:16]}"
+
+
+def save_policy(
+    path: str | os.PathLike[str],
+    policy: Policy,
+    *,
+    task: str | None = None,
+    env: Any = None,
+    action_repeat: int | None = None,
+    split: Mapping[str, Any] | None = None,
+    preprocessor: Any = None,
+    overwrite: bool = False,
+) -> None:
+    """Writes the folder `path`, whole or not at all, with the policy's `wrappers`.
+
+    Args:
+      task: the task that commands should run the policy on, such as "cartpole-swingup".
+      env: an environment whose wrappers are saved in place of the policy's own. It is for a
+        policy that jaxrl's learners did not train, and which so knows of none.
+      action_repeat: for such a policy, if `repeat_action` was its only wrapper.
+      split: for a `JointPolicy`, the other arguments of `multi_agent.split`: `{"agents": "2x3"}`.
+      preprocessor: from `jaxrl.preprocessors`, for the predictor and the commands to apply.
+      overwrite: whether to replace a saved policy. Nothing else is ever replaced.
+    """
+    if not isinstance(policy, Policy):
+        raise TypeError(f"Only a Policy can be saved, not a {type(policy).__name__}.")
+    if not isinstance(task, str | None):
+        raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
+    wrappers = _wrappers_to_save(policy, env, action_repeat)
+    details, arrays = descriptions.take_apart(policy)
+    description = {"task": task, "wrappers": wrapper_specs.describe(wrappers)} | details
+    if "policies" in details:
+        description["split"] = _checked_split(split)
+    elif split is not None:
+        raise ValueError(f"Only a JointPolicy has a split, and this is a {details['class']}.")
+    if preprocessor is not None:
+        from jaxrl.preprocessors import chains  # which imports pandas
+
+        description["preprocessor"] = chains.describe(preprocessor)
+    policy_folder.write(Path(path).expanduser().resolve(), description, arrays, overwrite)
+
+
+@overload
+def load_policy(path: str | os.PathLike[str], template: None = None) -> Any: ...
+@overload
+def load_policy(path: str | os.PathLike[str], template: Own) -> Own: ...
+def load_policy(path: str | os.PathLike[str], template: Policy | None = None) -> Policy:
+    """The policy that `save_policy` wrote. Nothing in the folder is run as code.
+
+    So a class of your own needs a `template`: a policy of that class, with the same static fields
+    and shapes. The values of its leaves do not matter.
+    """
+    return load(path, template).policy
+
+
+def load(
+    path: str | os.PathLike[str], template: Policy | None = None, policy_id: str | None = None
+) -> SavedPolicy:
+    """All that is saved at `path`. With a `policy_id`, `policy` is that member of a joint one."""
+    path = Path(path).expanduser().resolve()
+    if not isinstance(template, Policy | None):
+        raise TypeError(f"template must be an instance of the policy's class, not {template!r}.")
+    description, arrays = policy_folder.read(path)
+    with policy_folder.reading(path):
+        refusal = descriptions.refusal(description, template, policy_id)
+    if refusal:
+        raise ValueError(f"The policy at {path} {refusal}")
+
+    with policy_folder.reading(path):
+        policy = descriptions.put_together(description, arrays, template, policy_id)
+        return SavedPolicy(
+            policy.with_wrappers(_saved_wrappers(description)),
+            description.get("task"),
+            description.get("split"),
+            _saved_preprocessor(description),
+            dict(description.get("mapping", ())),
+            description.get("observation_fn"),
+        )
+
+
+def _wrappers_to_save(policy: Policy, env: Any, action_repeat: int | None) -> Wrappers:
+    if env is not None and not hasattr(env, "action_spec"):
+        raise TypeError(f"env must be an environment, not {env!r}.")
+    wrappers = wrappers_of(policy) if env is None else wrapper_specs.of(env)
+    if action_repeat is None:
+        return wrappers
+    if not isinstance(action_repeat, int) or action_repeat < 1:
+        raise ValueError(f"action_repeat must be a whole number from 1, not {action_repeat!r}.")
+    known = wrapper_specs.action_repeat(wrappers)
+    is_wrapped = bool(wrapper_specs.without(wrappers, wrapper_specs.OPTIONS))
+    if (is_wrapped or env is not None) and action_repeat != known:
+        raise ValueError(
+            f"action_repeat is {action_repeat}, and in the wrappers of "
+            f"{'the policy' if env is None else 'env'} it is {known}. Leave it out."
+        )
+    return wrapper_specs.with_action_repeat(wrappers, action_repeat)
+
+
+def _saved_wrappers(description: descriptions.Description) -> Wrappers:
+    if description["format_version"] < 4:
+        return wrapper_specs.with_action_repeat((), description.get("action_repeat", 1))
+    return wrapper_specs.restore(description["wrappers"])
+
+
+def _saved_preprocessor(description: descriptions.Description) -> Any:
+    if "preprocessor" not in description:
+        return None
+    from jaxrl.preprocessors import chains
+
+    return chains.restore(description["preprocessor"])
+
+
+def _checked_split(split: Any) -> dict[str, Any] | None:
+    if split is None:
+        return None
+    if not isinstance(split, Mapping) or split.keys() - {"observation"} != {"agents"}:
+        raise ValueError(f'split must have "agents", and may have "observation", unlike {split!r}.')
+    return json.loads(json.dumps(dict(split), default=lambda x: np.asarray(x, int).tolist()))

@@ -1,0 +1,1 @@
+"""The whole loop on cartpole: train, log, estimate, and check the estimates."""

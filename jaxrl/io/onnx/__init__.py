@@ -1,5 +1,0 @@
-"""Translates a JAX function of one example into an ONNX model of any number of rows."""
-
-from jaxrl.io.onnx.interpret import convert
-
-__all__ = ["convert"]
