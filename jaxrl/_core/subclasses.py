@@ -37,7 +37,7 @@ def adopt_defaults(cls: type) -> None:
 def refuse_misspellings(cls: type) -> None:
     """Raises `TypeError` for a new name that no code of the class uses, and that is nearly one
     that it could have overridden: a method or an attribute of jaxrl's, or any inherited field."""
-    ours = [x for x in cls.__mro__ if x.__module__.partition(".")[0] == __package__]
+    ours = [x for x in cls.__mro__ if x.__module__.partition(".")[0] == "jaxrl"]
     theirs = [x for x in cls.__mro__ if x not in ours and x is not object]
     if cls in ours:
         return
