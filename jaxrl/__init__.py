@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxrl import agents, distributions, interop, multi_agent, ope, testing, wrappers
+from jaxrl._core.caches import enable_compilation_cache
 from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import Carry, rollout, unroll
 from jaxrl.checkpoints import load_policy, save_policy
@@ -20,15 +21,16 @@ from jaxrl.control import (
 )
 from jaxrl.multi_agent.batch import MultiAgentBatch, concat_samples
 from jaxrl.multi_agent.config import MultiAgentConfig, PolicySpec, check_multi_agent
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import MLPPolicy, Normalizer, Policy
 from jaxrl.spaces import DiscreteActionSpace, ScalableBoxActionSpace
 
 if TYPE_CHECKING:
-    from jaxrl import preprocessors, suite
+    from jaxrl import demo, preprocessors, suite, training
     from jaxrl.logs import read_batch, write_batch
     from jaxrl.physics import MujocoPhysics
     from jaxrl.physics.rendering import render
     from jaxrl.serving import RLPredictor
+    from jaxrl.training import Run, evaluate, train
 
 __all__ = [
     "Carry",
@@ -39,11 +41,13 @@ __all__ = [
     "MujocoPhysics",
     "MultiAgentBatch",
     "MultiAgentConfig",
+    "Normalizer",
     "Physics",
     "PhysicsError",
     "Policy",
     "PolicySpec",
     "RLPredictor",
+    "Run",
     "SampleBatch",
     "ScalableBoxActionSpace",
     "Task",
@@ -51,7 +55,10 @@ __all__ = [
     "check_multi_agent",
     "compute_n_steps",
     "concat_samples",
+    "demo",
     "distributions",
+    "enable_compilation_cache",
+    "evaluate",
     "flatten_observation",
     "interop",
     "load_policy",
@@ -64,22 +71,30 @@ __all__ = [
     "save_policy",
     "suite",
     "testing",
+    "train",
+    "training",
     "unroll",
     "wrappers",
     "write_batch",
 ]
 
 
+_ON_DEMAND = {
+    "MujocoPhysics": "physics",
+    "RLPredictor": "serving",
+    "Run": "training",
+    "evaluate": "training",
+    "read_batch": "logs",
+    "render": "physics.rendering",
+    "train": "training",
+    "write_batch": "logs",
+}
+
+
 def __getattr__(name: str) -> Any:
     """Imports MuJoCo only for code that simulates, and Arrow only for code that reads tables."""
-    if name in ("preprocessors", "suite"):
+    if name in _ON_DEMAND:
+        return getattr(importlib.import_module(f"jaxrl.{_ON_DEMAND[name]}"), name)
+    if name in __all__:
         return importlib.import_module(f"jaxrl.{name}")
-    if name == "RLPredictor":
-        return importlib.import_module("jaxrl.serving").RLPredictor
-    if name == "MujocoPhysics":
-        return importlib.import_module("jaxrl.physics").MujocoPhysics
-    if name == "render":
-        return importlib.import_module("jaxrl.physics.rendering").render
-    if name in ("read_batch", "write_batch"):
-        return getattr(importlib.import_module("jaxrl.logs"), name)
     raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")

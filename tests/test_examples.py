@@ -37,3 +37,8 @@ def test_many_policies(run):
     count, worst, best, again = run("many_policies.py", "--steps=200")
     assert (count, best > 2 * worst) == (100, True)
     assert again == pytest.approx(best, rel=0.2)
+
+
+def test_own_learner(run):
+    assert run("own_learner.py", "--steps=20000")[-3] == run("own_learner.py", "--steps=20000")[-3]
+    assert run("own_learner.py", "--steps=60000")[-1] > 800

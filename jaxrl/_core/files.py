@@ -28,7 +28,7 @@ def drafting(path: Path, overwrite: bool = True) -> Iterator[Path]:
 
     def check_free() -> None:
         if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists now, and was not to be replaced.")
+            raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
 
     with workspace(path) as folder:
         check_free()

@@ -5,8 +5,12 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from jaxrl.agents.base import Agent
+from jaxrl.agents.experience import episode_metrics, usable_rows
 from jaxrl.agents.ppo import PPO, PPOState
+from jaxrl.agents.replay import Replay
 from jaxrl.agents.sac import SAC, SACState
+from jaxrl.policies import Normalizer
 
 if TYPE_CHECKING:
     from jaxrl.multi_agent import MAPPO, IndependentPPO, IndependentSAC, MultiAgentState
@@ -15,11 +19,16 @@ __all__ = [
     "MAPPO",
     "PPO",
     "SAC",
+    "Agent",
     "IndependentPPO",
     "IndependentSAC",
     "MultiAgentState",
+    "Normalizer",
     "PPOState",
+    "Replay",
     "SACState",
+    "episode_metrics",
+    "usable_rows",
 ]
 
 

@@ -5,99 +5,120 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, cast
 
 import jax
 from flax import struct
+from jax.typing import ArrayLike
 
-from jaxrl._core import memory, trees
-from jaxrl.agents import footprint, hyperparameters
+from jaxrl._core import trees
+from jaxrl.agents import hyperparameters
 from jaxrl.agents.hyperparameters import Range
+from jaxrl.agents.presets import Presets
 from jaxrl.control import foreign, wrapper_specs
 from jaxrl.policies import Policy
 
 Metrics = dict[str, jax.Array]
 Env = TypeVar("Env")
 State = TypeVar("State")
-Method = TypeVar("Method", bound=Callable[..., Any])
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
-def checked(is_start: bool = False, at_run_time: bool = False) -> Callable[[Method], Method]:
-    """Makes a jitted method of an agent check the hyperparameters first, while they have values.
+def checked(
+    is_start: bool = False, at_run_time: bool = False
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Makes a jitted method of an agent call `check_hyperparameters` while they have values."""
 
-    Args:
-      is_start: whether the method starts a run, which a learning rate of 0 cannot.
-      at_run_time: whether to check those of a sweep too, which takes a call to the host.
-    """
-    ranges = hyperparameters.FLOATS if is_start else hyperparameters.ONCE_STARTED
-
-    def decorate(method: Any) -> Any:
+    def decorate(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(method, updated=())
-        def check_and_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-            self._check(ranges, at_run_time)
-            return method(self, *args, **kwargs)
+        def check_and_call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            cast(Agent[Any, Any], args[0]).check_hyperparameters(is_start, at_run_time)
+            return method(*args, **kwargs)
 
         return check_and_call
 
-    return cast(Any, decorate)
+    return decorate
 
 
 class Agent(trees.Base, abc.ABC, Generic[Env, State]):
-    """Hyperparameters, and an algorithm. Floats are leaves, so they can be swept with `vmap`.
+    """A learning algorithm, whose fields are its hyperparameters.
 
-    For an `Environment`, any object with the same `reset`, `step` and `action_spec` will do.
+    Floats are leaves, so they can be swept with `vmap`. Declare sizes with
+    `flax.struct.field(pytree_node=False)`. A subclass with `init` and `step` gets presets,
+    evaluation, checkpoints and resuming from `jaxrl.train`.
+
+    Attributes:
+      presets: settings of `jaxrl.train`, hyperparameters among them, by the name of the task that
+        they suit. Those under "*" are for every task.
     """
+
+    presets: ClassVar[Presets] = {}
+    hyperparameter_ranges: ClassVar[Mapping[str, Range]] = {}
 
     @abc.abstractmethod
     def init(self, env: Env, key: jax.Array) -> State:
-        """Everything that a run needs in order to continue. Its `policy` is the result."""
+        """The state of a new run: a pytree of arrays, whose attribute `policy` is its result."""
 
     @abc.abstractmethod
     def step(self, env: Env, state: State) -> tuple[State, Metrics]:
-        """One iteration, which takes `num_envs * num_steps` steps of the environment.
+        """One iteration of acting and learning.
 
-        The metrics include `policy_loss`, `value_loss` and `entropy`; the number of `episodes`
-        that ended, with their mean `episode_return` (NaN if none did); and how many `diverged`.
+        Returns:
+          The next state, with the shapes and types of `state`, and a dict of scalar metrics.
+          `jaxrl.train` stops if one whose name ends in "loss" is not finite.
         """
 
     @checked(at_run_time=True)
     @foreign.jit("num_iterations")
     def train(self, env: Env, state: State, num_iterations: int) -> tuple[State, Metrics]:
-        """`step`, scanned. Each metric has shape [num_iterations]."""
-        return self._scan(env, state, num_iterations)
+        """The state after `num_iterations` of `step`, and metrics of shape [num_iterations]."""
+        return scan_steps(self, env, state, num_iterations)
 
-    def _scan(self, env: Env, state: State, num_iterations: int) -> tuple[State, Metrics]:
-        hyperparameters.check_count("num_iterations", num_iterations, least=0)
-        state = trained_in(env, state)
-        return jax.lax.scan(lambda state, _: self.step(env, state), state, length=num_iterations)
+    def steps_per_iteration(self, env: Env) -> int:
+        """How many steps of `env` one `step` takes. By default, `num_envs * num_steps`."""
+        return self._require("num_envs", "steps_per_iteration") * self._require(
+            "num_steps", "steps_per_iteration"
+        )
 
-    def _check(
-        self, ranges: Mapping[str, Range] = hyperparameters.FLOATS, at_run_time: bool = False
-    ) -> None:
-        """Raises for hyperparameters that cannot work. The arguments are `check_floats`'s."""
-        hyperparameters.check_floats(self, ranges, at_run_time)
-        self._check_sizes()
+    def scale_learning_rate(self, factor: ArrayLike) -> Self:
+        """The agent with its `learning_rate` times `factor`, which is how a run anneals."""
+        rate = self._require("learning_rate", "scale_learning_rate")
+        return self.replace(learning_rate=rate * factor)
 
-    @abc.abstractmethod
-    def _check_sizes(self) -> None:
-        """Raises for static fields that cannot work."""
+    def validate(self) -> None:
+        """Override this to raise `ValueError` for static fields that cannot work."""
 
-    def _check_counts(self, *names: str) -> None:
-        for name in names:
-            hyperparameters.check_count(name, getattr(self, name))
+    def check_hyperparameters(self, is_start: bool = True, at_run_time: bool = False) -> None:
+        """Raises `ValueError` for a float that is out of its range, and calls `validate`.
+
+        Args:
+          is_start: whether a run is to start, which a learning rate of 0 cannot.
+          at_run_time: whether to check traced values too, which takes a call to the host.
+        """
+        hyperparameters.check_floats(self, self.hyperparameter_ranges, is_start, at_run_time)
+        self.validate()
+
+    def _require(self, field: str, method: str) -> Any:
+        if not hasattr(self, field):
+            raise TypeError(f"{type(self).__name__} needs a field {field}, or its own {method}.")
+        return getattr(self, field)
 
 
-def trained_in(env: Any, state: State) -> State:
+def scan_steps(
+    agent: Agent[Env, State], env: Env, state: State, num_iterations: int
+) -> tuple[State, Metrics]:
+    hyperparameters.check_count("num_iterations", num_iterations, least=0)
+    state = trained_in(env, state)
+    env = foreign.original(env)
+    return jax.lax.scan(lambda state, _: agent.step(env, state), state, length=num_iterations)
+
+
+def trained_in(env: object, state: State) -> State:
     """`state`, whose policy has the wrappers of `env`: a run may go on in another environment."""
-    run: Any = state
-    is_ours = isinstance(run, struct.PyTreeNode) and isinstance(getattr(run, "policy", 0), Policy)
-    if not is_ours or not hasattr(env, "wrappers"):
-        return state
-    policy = run.policy.with_wrappers(wrapper_specs.of(env))
-    return state if policy is run.policy else run.replace(policy=policy)
-
-
-def check_memory(learner: Any, env: Any) -> None:
-    """Raises `ValueError` if a run of `learner`, a PPO or a SAC, cannot fit on its devices."""
-    devices = mesh.size if (mesh := getattr(learner, "mesh", None)) else 1
-    memory.check(learner._footprint(footprint.Sizes.of(env)), devices * memory.of_device())
+    policy = getattr(state, "policy", None)
+    if isinstance(state, struct.PyTreeNode) and isinstance(policy, Policy):
+        wrapped = policy.with_wrappers(wrapper_specs.of(env))
+        if hasattr(env, "wrappers") and wrapped is not policy:
+            return state.replace(policy=wrapped)
+    return state

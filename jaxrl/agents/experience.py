@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jaxrl._core import sharding, trees
+from jaxrl._core.types import Observation, PyTree
 from jaxrl.agents.base import Metrics
 from jaxrl.batch import SampleBatch
 from jaxrl.policies import MLPPolicy
@@ -18,19 +19,22 @@ from jaxrl.policies.layout import flatten
 
 _RUNAWAY = 1e10  # where MuJoCo, too, takes a value to have diverged
 
-NOT_ACTING: dict[str, Any] = {"_carry": None, "_returns": None, "_key": None}
+NO_ENVS: dict[str, Any] = {"carry": None, "returns": None, "key": None}
 """The fields of a state that has no environments of its own."""
 
 
-def place(state: Any, mesh: Mesh | None) -> Any:
+def shard_state(state: PyTree, mesh: Mesh | None) -> PyTree:
     """Each device has its own environments, and a copy of all else."""
-    carry, returns = sharding.shard((state._carry, state._returns), mesh)
-    shared = sharding.replicate(state.replace(_carry=None, _returns=None), mesh)
-    return shared.replace(_carry=carry, _returns=returns)
+    carry, returns = sharding.shard((state.carry, state.returns), mesh)
+    shared = sharding.replicate(state.replace(carry=None, returns=None), mesh)
+    return shared.replace(carry=carry, returns=returns)
 
 
-def usable(batch: SampleBatch) -> jax.Array:
-    """The rows that are no part of a divergence, whose values are huge long before it ends."""
+def usable_rows(batch: SampleBatch) -> jax.Array:
+    """bool [num_envs, num_steps]: the rows of a rollout that a learner should learn from.
+
+    That leaves out an episode that diverged, whose values are huge long before it ends.
+    """
 
     def spread_back(is_doomed: jax.Array, step: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
         ended, diverged = step
@@ -44,21 +48,30 @@ def usable(batch: SampleBatch) -> jax.Array:
     return ~doomed
 
 
-def normalize_by(policy: MLPPolicy, observations: Any, valid: jax.Array) -> MLPPolicy:
+def normalize_by(policy: MLPPolicy, observations: Observation, valid: jax.Array) -> MLPPolicy:
     """Shows its normaliser the `valid` ones of these observations [num_envs, num_steps]."""
     vectors = jax.vmap(jax.vmap(functools.partial(flatten, policy.layout)))(observations)
     seen = vectors.reshape(valid.size, -1), valid.ravel()
     return policy.replace(normalizer=policy.normalizer.update(*seen))
 
 
-def void_unless_finite(policy: MLPPolicy, losses: Metrics) -> Metrics:
+def nan_unless_finite(weights: PyTree, losses: Metrics) -> Metrics:
     """NaN for each loss if a weight is not finite. No row is usable then, so they would be 0."""
-    is_finite = trees.all_finite(policy)
+    is_finite = trees.all_finite(weights)
     return {name: jnp.where(is_finite, x, jnp.nan) for name, x in losses.items()}
 
 
 def episode_metrics(returns: jax.Array, batch: SampleBatch) -> tuple[jax.Array, Metrics]:
-    """The returns of the episodes under way after `batch`, and metrics of those that ended."""
+    """Keeps count of returns across rollouts.
+
+    Args:
+      returns: [num_envs], the rewards so far of the episodes under way. Start with zeros.
+      batch: the next rollout, [num_envs, num_steps].
+
+    Returns:
+      `returns` after `batch`, and the metrics `episodes` (how many ended), `episode_return` (their
+      mean, or NaN if none did) and `diverged`.
+    """
 
     def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         reward, ended = step

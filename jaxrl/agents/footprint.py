@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import jax
 
 from jaxrl._core import memory
+from jaxrl.control import Environment
 
 _FLOAT = 4  # bytes
-_OTHER_COLUMNS = 27  # bytes of a transition, besides its observations and action
+OTHER_COLUMNS = 27  # bytes of a transition, besides its observations and action
 _COPIES = 3  # of each weight: itself, and Adam's two moments
 
 
@@ -23,13 +24,23 @@ class Sizes(NamedTuple):
     action: int
 
     @classmethod
-    def of(cls, env: Any) -> Self:
+    def of(cls, env: Environment) -> Self:
         state, timestep = jax.eval_shape(env.reset, jax.random.key(0))
         return cls(*map(memory.size_of, (state, timestep.observation, env.action_spec())))
 
     @property
     def transition(self) -> int:
-        return 2 * self.observation + self.action + _OTHER_COLUMNS
+        return 2 * self.observation + self.action + OTHER_COLUMNS
+
+
+class Sized(Protocol):
+    def memory_needs(self, sizes: Sizes) -> dict[str, int]: ...
+
+
+def check(learner: Sized, env: Environment) -> None:
+    """Raises `ValueError` if a run of `learner` cannot fit on its devices."""
+    devices = mesh.size if (mesh := getattr(learner, "mesh", None)) else 1
+    memory.check(learner.memory_needs(Sizes.of(env)), devices * memory.of_device())
 
 
 def of_rollout(sizes: Sizes, num_envs: int, num_steps: int) -> dict[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ class Range(NamedTuple):
     """`holds` says which elements of an array are `wanted`. None that is NaN is."""
 
     wanted: str
-    holds: Callable[[Any], Any]
+    holds: Callable[[np.ndarray], np.ndarray]
 
 
 SHARE = Range("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
@@ -31,39 +31,45 @@ FLOATS = {
     "entropy_cost": NOT_NEGATIVE,
     "target_entropy": Range("finite", np.isfinite),
 }
-ONCE_STARTED = FLOATS | {"learning_rate": NOT_NEGATIVE}
-"""A schedule may end at 0."""
 
 
-def check_floats(learner: Any, ranges: Mapping[str, Range], at_run_time: bool) -> None:
+def check_floats(
+    learner: object, ranges: Mapping[str, Range], is_start: bool, at_run_time: bool
+) -> None:
     """Raises `ValueError` if a hyperparameter of `learner`, or any of a sweep's, is out of range.
 
     One that is traced has no value yet. With `at_run_time`, it is checked when the program runs.
     """
     for name in (x for x in ranges if hasattr(learner, x)):
-        value, check = getattr(learner, name), functools.partial(_check_float, name, ranges[name])
+        is_annealed = name == "learning_rate" and not is_start  # a schedule may end at 0
+        allowed = NOT_NEGATIVE if is_annealed else ranges[name]
+        value, check = getattr(learner, name), functools.partial(_check_float, name, allowed)
         if not isinstance(value, jax.core.Tracer):
             check(value)
         elif at_run_time:
             jax.debug.callback(check, value)
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1) -> None:
     """Raises unless `value` is a whole number from `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ValueError(f"{name} must be a Python integer, not {value!r}.")
-    if value < least:
+    if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
 
 
-def check_hidden_sizes(sizes: Any) -> None:
+def check_sizes(learner: object, *names: str) -> None:
+    """Raises unless those fields, and each of `hidden_sizes`, are whole numbers from 1."""
+    for name in names:
+        check_count(name, getattr(learner, name))
+    sizes = vars(learner)["hidden_sizes"]
     if not isinstance(sizes, tuple | list):
         raise ValueError(f"hidden_sizes must be a tuple such as (64, 64), not {sizes!r}.")
     for size in sizes:
         check_count("Each of hidden_sizes", size)
 
 
-def _check_float(name: str, allowed: Range, value: Any) -> None:
+def _check_float(name: str, allowed: Range, value: object) -> None:
     array = np.asarray(value)
     if not jnp.issubdtype(array.dtype, np.number):
         raise ValueError(f"{name} must be a number, not {value!r}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -22,6 +23,8 @@ def generalized_advantages(
     `next_values` are those of the true next observations, so a time limit, whose discount is
     not 0, bootstraps. `continues` is false where the next row must not be looked at.
     """
+    chex.assert_rank(rewards, 1)
+    chex.assert_equal_shape([rewards, discounts, values, next_values, continues])
     errors = rewards + discounts * next_values - values
     decays = jnp.where(continues, discounts * lambda_, 0)
 
@@ -35,6 +38,7 @@ def generalized_advantages(
 
 def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, clip: ArrayLike) -> jax.Array:
     """PPO's policy loss, for each row."""
+    chex.assert_equal_shape([log_ratio, advantage])
     ratio = jnp.exp(jnp.minimum(log_ratio, 20))
     return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
@@ -47,8 +51,10 @@ def soft_target(
     temperature: ArrayLike,
 ) -> jax.Array:
     """SAC's target for one row, from two critics' values of an action drawn at the next step."""
+    chex.assert_equal_shape([reward, discount, *next_values, next_logp])
     return reward + discount * (jnp.minimum(*next_values) - temperature * next_logp)
 
 
 def masked_mean(x: jax.Array, valid: jax.Array) -> jax.Array:
+    chex.assert_equal_shape([x, valid])
     return jnp.where(valid, x, 0).sum() / jnp.maximum(valid.sum(), 1)

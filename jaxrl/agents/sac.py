@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,12 @@ import optax
 from flax import struct
 
 from jaxrl._core import trees
-from jaxrl.agents import experience, footprint, hyperparameters, squashing
-from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
+from jaxrl._core.types import Observation, Params, PyTree, Spec
+from jaxrl.agents import experience, footprint, hyperparameters, presets, squashing
+from jaxrl.agents.base import Agent, Metrics, checked, trained_in
+from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.losses import masked_mean, soft_target
+from jaxrl.agents.presets import Presets
 from jaxrl.agents.replay import Replay
 from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import Carry, unroll
@@ -25,33 +28,45 @@ from jaxrl.policies.mlp import critic_network, network_input
 _WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
 
 
-class _Learned(NamedTuple):
-    actor: Any
-    critics: tuple[Any, Any]
+class _Params(NamedTuple):
+    actor: Params
+    critics: tuple[Params, Params]
     log_temperature: jax.Array
 
 
 class SACState(struct.PyTreeNode):
-    """Everything that a run needs in order to continue. `policy` is its result."""
+    """Everything that a run of SAC needs in order to continue.
+
+    Attributes:
+      policy: the run's result.
+      replay: the replay buffer.
+      critic_params: the twin critics' weights.
+      target_critic_params: those of their target networks.
+      log_temperature: the log of the entropy bonus's weight.
+      opt_state: the optimiser's.
+      carry: the environments.
+      returns: [num_envs], so far, of the episodes under way.
+      key: for the next iteration.
+    """
 
     policy: MLPPolicy
     replay: Replay
-    _critics: tuple[Any, Any]
-    _slow_critics: tuple[Any, Any]
-    _log_temperature: jax.Array
-    _optimizer: Any
-    _carry: Carry
-    _returns: jax.Array  # [num_envs], of the episodes under way
-    _key: jax.Array
+    critic_params: tuple[Params, Params]
+    target_critic_params: tuple[Params, Params]
+    log_temperature: jax.Array
+    opt_state: optax.OptState
+    carry: Carry
+    returns: jax.Array
+    key: jax.Array
 
-    def value(self, observation: Any) -> jax.Array:
+    def value(self, observation: Observation) -> jax.Array:
         """The critics' estimate for the policy's mode, with the entropy bonus of later steps."""
         features = network_input(self.policy, observation)
         action, _ = squashing.to_unit(self.policy, self.policy.raw_distribution(features).mode())
-        return jnp.minimum(*_q_values(self.policy, self._critics, features, action))
+        return jnp.minimum(*_q_values(self.policy, self.critic_params, features, action))
 
 
-class _Rows(NamedTuple):
+class _Minibatch(NamedTuple):
     features: jax.Array
     action: jax.Array  # in [-1, 1]
     reward: jax.Array
@@ -62,15 +77,20 @@ class _Rows(NamedTuple):
 
 
 class SAC(Agent[Environment, SACState]):
-    """For continuous actions.
+    """Soft actor-critic, for continuous actions.
 
     An iteration adds `num_envs * num_steps` transitions to the replay buffer and, once that holds
     `warmup_steps`, takes `num_updates` gradient steps on `batch_size` rows each. Until then, each
     iteration acts with a new random network.
 
     Attributes:
-      target_rate: the share by which the slow critics follow the critics at each update.
+      learning_rate: Adam's.
+      gamma: the discount.
+      target_rate: the share by which the target networks follow the critics at each update.
       target_entropy: in nats for each coordinate of an action that is scaled to [-1, 1].
+      initial_temperature: the first weight of the entropy bonus.
+      buffer_size: the transitions that are kept.
+      hidden_sizes: of the policy's network, and of each critic's.
     """
 
     learning_rate: float = 1e-3
@@ -86,42 +106,46 @@ class SAC(Agent[Environment, SACState]):
     warmup_steps: int = struct.field(pytree_node=False, default=2000)
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128))
 
+    presets: ClassVar[Presets] = presets.SAC
+    hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
+
     @checked(is_start=True, at_run_time=True)
     @foreign.jit()
     def init(self, env: Environment, key: jax.Array) -> SACState:
-        check_memory(self, env)
+        footprint.check(self, env)
         policy_key, start_key, key, *critic_keys = jax.random.split(key, 5)
         carry = Carry.start(env, start_key, self.num_envs)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
-        policy = self._new_policy(observation, spec, policy_key)
+        policy = self.init_policy(observation, spec, policy_key)
         policy = policy.replace(wrappers=wrapper_specs.of(env))
         _, batch = jax.eval_shape(lambda: unroll(env, policy, carry, key, self.num_steps))
-        state = self._begin(policy, critic_keys, batch)
-        return state.replace(_carry=carry, _returns=jnp.zeros(self.num_envs), _key=key)
+        state = self.init_learner(policy, critic_keys, batch)
+        return state.replace(carry=carry, returns=jnp.zeros(self.num_envs), key=key)
 
     @checked()
     @foreign.jit()
     def step(self, env: Environment, state: SACState) -> tuple[SACState, Metrics]:
         """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
         state = trained_in(env, state)
-        key, actor_key, collect_key, fit_key = jax.random.split(state._key, 4)
-        actor = self._explorer(state, actor_key)
-        carry, batch = unroll(env, actor, state._carry, collect_key, self.num_steps)
-        returns, metrics = experience.episode_metrics(state._returns, batch)
-        state, valid = state.replace(**experience.NOT_ACTING), experience.usable(batch)
-        state, losses = self._learn(state, batch, valid, *jax.random.split(fit_key))
-        return state.replace(_carry=carry, _returns=returns, _key=key), metrics | losses
+        key, actor_key, collect_key, fit_key = jax.random.split(state.key, 4)
+        actor = self.behavior_policy(state, actor_key)
+        carry, batch = unroll(env, actor, state.carry, collect_key, self.num_steps)
+        returns, metrics = experience.episode_metrics(state.returns, batch)
+        state, valid = state.replace(**experience.NO_ENVS), experience.usable_rows(batch)
+        state, losses = self.learn(state, batch, valid, *jax.random.split(fit_key))
+        return state.replace(carry=carry, returns=returns, key=key), metrics | losses
 
-    def _check_sizes(self) -> None:
-        hyperparameters.check_hidden_sizes(self.hidden_sizes)
-        self._check_counts("num_envs", "num_steps", "num_updates", "batch_size", "buffer_size")
+    def validate(self) -> None:
+        hyperparameters.check_sizes(
+            self, "num_envs", "num_steps", "num_updates", "batch_size", "buffer_size"
+        )
         hyperparameters.check_count("warmup_steps", self.warmup_steps, least=0)
         if self.warmup_steps > self.buffer_size:
             raise ValueError(
                 f"warmup_steps ({self.warmup_steps}) must fit in buffer_size ({self.buffer_size})."
             )
 
-    def _footprint(self, sizes: footprint.Sizes) -> dict[str, int]:
+    def memory_needs(self, sizes: footprint.Sizes) -> dict[str, int]:
         batch = f"batch_size ({self.batch_size:,})"
         drawn = f"the rows of num_updates ({self.num_updates:,}) by {batch}"
         return {
@@ -131,62 +155,65 @@ class SAC(Agent[Environment, SACState]):
             drawn: self.num_updates * self.batch_size * (2 * sizes.observation + 3 * sizes.action),
         }
 
-    def _new_policy(self, observation: Any, spec: Any, key: jax.Array) -> MLPPolicy:
+    def init_policy(self, observation: Observation, spec: Spec, key: jax.Array) -> MLPPolicy:
         return MLPPolicy.create(
             observation, spec, key, self.hidden_sizes, activation="relu", adaptive_scale=True
         )
 
-    def _begin(self, policy: MLPPolicy, keys: Sequence[jax.Array], like: SampleBatch) -> SACState:
-        """The part of the state that learns, from batches of the shape of `like`."""
+    def init_learner(
+        self, policy: MLPPolicy, keys: Sequence[jax.Array], like: SampleBatch
+    ) -> SACState:
+        """A state with new critics and no environments, for batches of the shape of `like`."""
         if policy.num_choices:
             raise ValueError("SAC needs continuous actions. PPO takes discrete ones.")
         inputs = jnp.zeros(policy.normalizer.mean.size + policy.log_scale.size)
         first, second = (critic_network(policy).init(key, inputs) for key in keys)
         log_temperature = trees.as_arrays(jnp.log(self.initial_temperature))
-        learned = _Learned(policy.params, (first, second), log_temperature)
+        learned = _Params(policy.params, (first, second), log_temperature)
         return SACState(
             policy=policy,
-            replay=Replay._empty(like, self.buffer_size),
-            _critics=learned.critics,
-            _slow_critics=learned.critics,
-            _log_temperature=log_temperature,
-            _optimizer=optax.adam(self.learning_rate).init(learned),
-            **experience.NOT_ACTING,
+            replay=Replay.create(like, self.buffer_size),
+            critic_params=learned.critics,
+            target_critic_params=learned.critics,
+            log_temperature=log_temperature,
+            opt_state=optax.adam(self.learning_rate).init(learned),
+            **experience.NO_ENVS,
         )
 
-    def _explorer(self, state: SACState, key: jax.Array) -> MLPPolicy:
+    def behavior_policy(self, state: SACState, key: jax.Array) -> MLPPolicy:
+        """The policy that gathers experience: a random network until the warm-up ends."""
         is_cold = state.replay.count < self.warmup_steps
         return trees.select(is_cold, _random_like(state.policy, key), state.policy)
 
-    def _learn(
+    def learn(
         self,
         state: SACState,
         batch: SampleBatch,
         valid: jax.Array,
         rows_key: jax.Array,
         noise_key: jax.Array,
-        together: int = 1,
+        group_size: int = 1,
     ) -> tuple[SACState, Metrics]:
-        """The rows of `together` neighbouring environments are always replayed as one."""
+        """Stores a rollout, and takes `num_updates` gradient steps. See `Replay.sample`."""
         policy = experience.normalize_by(state.policy, batch["obs"], valid)
-        replay = state.replay._add(batch, valid)
+        replay = state.replay.add(batch, valid)
         # Every update's rows at once: one large gather beats many small.
-        drawn = replay._sample(rows_key, self.num_updates * self.batch_size, together)
-        rows, state = self._label(policy, *drawn, noise_key), state.replace(policy=policy)
+        drawn = replay.sample(rows_key, self.num_updates * self.batch_size, group_size)
+        rows, state = self._prepare(policy, *drawn, noise_key), state.replace(policy=policy)
 
         idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
         is_warm, bare = replay.count >= self.warmup_steps, state.replace(replay=None)
         state, losses = jax.lax.cond(is_warm, self._fit, lambda x, _: (x, idle), bare, rows)
-        losses = experience.void_unless_finite(state.policy, losses)
-        temperature = jnp.exp(state._log_temperature)
+        losses = experience.nan_unless_finite(state, losses)
+        temperature = jnp.exp(state.log_temperature)
         return state.replace(replay=replay), losses | {"temperature": temperature}
 
-    def _label(
-        self, policy: MLPPolicy, columns: dict[str, Any], valid: jax.Array, key: jax.Array
-    ) -> _Rows:
+    def _prepare(
+        self, policy: MLPPolicy, columns: SampleBatch, valid: jax.Array, key: jax.Array
+    ) -> _Minibatch:
         """Replayed rows, with the axes [num_updates, batch_size]."""
         features = jax.vmap(functools.partial(network_input, policy))
-        rows = _Rows(
+        rows = _Minibatch(
             features(columns["obs"]),
             squashing.space(policy).unscale_action_values(columns["actions"]),
             jnp.where(valid, columns["rewards"], 0),
@@ -198,47 +225,53 @@ class SAC(Agent[Environment, SACState]):
         shape = self.num_updates, self.batch_size
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)
 
-    def _fit(self, state: SACState, rows: _Rows) -> tuple[SACState, Metrics]:
-        def update(state: SACState, rows: _Rows) -> tuple[SACState, Metrics]:
-            learned = _Learned(state.policy.params, state._critics, state._log_temperature)
+    def _fit(self, state: SACState, rows: _Minibatch) -> tuple[SACState, Metrics]:
+        def update(state: SACState, rows: _Minibatch) -> tuple[SACState, Metrics]:
+            learned = _Params(state.policy.params, state.critic_params, state.log_temperature)
             gradients, metrics = jax.grad(self._loss, has_aux=True)(learned, state, rows)
-            updates, optimizer = optax.adam(self.learning_rate).update(gradients, state._optimizer)
+            updates, opt_state = optax.adam(self.learning_rate).update(gradients, state.opt_state)
             actor, critics, log_temperature = optax.apply_updates(learned, updates)
-            slow = optax.incremental_update(critics, state._slow_critics, self.target_rate)
+            targets = optax.incremental_update(
+                critics, state.target_critic_params, self.target_rate
+            )
             return state.replace(
                 policy=state.policy.replace(params=actor),
-                _critics=critics,
-                _slow_critics=slow,
-                _log_temperature=log_temperature,
-                _optimizer=optimizer,
+                critic_params=critics,
+                target_critic_params=targets,
+                log_temperature=log_temperature,
+                opt_state=opt_state,
             ), metrics
 
         state, metrics = jax.lax.scan(update, state, rows)
         return state, jax.tree.map(jnp.mean, metrics)
 
-    def _loss(self, learned: _Learned, state: SACState, rows: _Rows) -> tuple[jax.Array, Metrics]:
+    def _loss(
+        self, learned: _Params, state: SACState, rows: _Minibatch
+    ) -> tuple[jax.Array, Metrics]:
         """The three losses, as one sum: each takes what it does not train from `state`."""
-        policy, temperature = state.policy, jnp.exp(state._log_temperature)
+        policy, temperature = state.policy, jnp.exp(state.log_temperature)
 
-        def row_terms(row: _Rows) -> Metrics:
-            later, later_logp = _act(policy, row.next_features, row.noise[1])
-            later_values = _q_values(policy, state._slow_critics, row.next_features, later)
-            target = soft_target(row.reward, row.discount, later_values, later_logp, temperature)
+        def row_terms(row: _Minibatch) -> Metrics:
+            next_action, next_logp = _act(policy, row.next_features, row.noise[1])
+            next_values = _q_values(
+                policy, state.target_critic_params, row.next_features, next_action
+            )
+            target = soft_target(row.reward, row.discount, next_values, next_logp, temperature)
             values = _q_values(policy, learned.critics, row.features, row.action)
 
             action, logp = _act(policy.replace(params=learned.actor), row.features, row.noise[0])
-            worth = jnp.minimum(*_q_values(policy, state._critics, row.features, action))
+            q_value = jnp.minimum(*_q_values(policy, state.critic_params, row.features, action))
             return {
-                "policy_loss": temperature * logp - worth,
+                "policy_loss": temperature * logp - q_value,
                 "value_loss": jnp.mean((jnp.stack(values) - target) ** 2) / 2,
                 "entropy": -logp,
             }
 
         terms = {name: masked_mean(x, rows.valid) for name, x in jax.vmap(row_terms)(rows).items()}
-        surplus = terms["entropy"] - self.target_entropy * policy.log_scale.size
-        cooling = learned.log_temperature * jax.lax.stop_gradient(surplus)
+        entropy_gap = terms["entropy"] - self.target_entropy * policy.log_scale.size
+        temperature_loss = learned.log_temperature * jax.lax.stop_gradient(entropy_gap)
         terms["entropy"] += squashing.space(policy).log_jacobian()
-        return terms["policy_loss"] + terms["value_loss"] + cooling, terms
+        return terms["policy_loss"] + terms["value_loss"] + temperature_loss, terms
 
 
 def _random_like(policy: MLPPolicy, key: jax.Array) -> MLPPolicy:
@@ -254,7 +287,9 @@ def _act(policy: MLPPolicy, features: jax.Array, noise: jax.Array) -> tuple[jax.
     return action, jnp.sum(1 - noise**2) / 2 - normal.entropy() - log_slope
 
 
-def _q_values(policy: MLPPolicy, critics: Any, features: jax.Array, action: jax.Array) -> Any:
+def _q_values(
+    policy: MLPPolicy, critics: Sequence[Params], features: jax.Array, action: jax.Array
+) -> list[jax.Array]:
     inputs = jnp.concatenate([features, action.ravel()])
-    outputs: Any = [critic_network(policy).apply(critic, inputs) for critic in critics]
+    outputs: PyTree = [critic_network(policy).apply(critic, inputs) for critic in critics]
     return [output[0] for output in outputs]

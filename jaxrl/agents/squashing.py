@@ -28,7 +28,7 @@ def to_environment(policy: MLPPolicy, raw: jax.Array) -> jax.Array:
     return space(policy).scale_action_values(to_unit(policy, raw)[0])
 
 
-def apart(policy: MLPPolicy) -> tuple[MLPPolicy, Callable[[jax.Array], jax.Array]]:
+def unsquashed(policy: MLPPolicy) -> tuple[MLPPolicy, Callable[[jax.Array], jax.Array]]:
     """A policy of raw actions, and what makes the environment's of them."""
     return policy.replace(bounds=None), functools.partial(to_environment, policy)
 

@@ -3,61 +3,93 @@
 from __future__ import annotations
 
 import json
+import re
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl._core import files
+from jaxrl._core.types import Json, PyTree
 from jaxrl.checkpoints import templates
-from jaxrl.training.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION = "description"
+
+_RENAMED_IN_2 = {
+    "_critic": "critic_params",
+    "_critics": "critic_params",
+    "_global": "global_normalizer",
+    "_optimizer": "opt_state",
+    "_slow_critics": "target_critic_params",
+    "_targets": "value_normalizer",
+} | {
+    f"_{name}": name
+    for name in ("carry", "key", "learners", "log_temperature", "next_seed", "overrides", "returns")
+}
 
 Row = dict[str, float]
 
 
-class Saved(NamedTuple):
-    """`history` has the metrics of each iteration so far. Before the first, there is no state."""
+class SavedRun(NamedTuple):
+    """A training checkpoint.
 
-    settings: Settings
-    history: list[Row]
-    leaves: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+    Attributes:
+      settings: all that decides the run.
+      own: the parameters of the user's own environment and agent, as text.
+      history: the metrics of each iteration so far. Before the first, there is no state.
+      leaves, arrays: the learner's state.
+    """
 
-    def state(self, template: Any) -> Any:
-        description = {"leaves": self.leaves, "settings": {}}
-        if fault := templates.fault(template, description):
-            raise ValueError(f"The checkpoint does not fit a fresh state of its task: {fault}.")
+    settings: dict[str, Json]
+    own: dict[str, str]
+    history: Sequence[Row] = ()
+    leaves: Mapping[str, Json] = {}
+    arrays: Mapping[str, np.ndarray] = {}
+
+    def restore(self, template: PyTree) -> PyTree:
+        """The learner's state, given the shapes of a fresh one."""
         is_x64 = any(leaf["dtype"] == "float64" for leaf in self.leaves.values())
         if is_x64 != jax.enable_x64.value:
             raise ValueError(f"The run must be resumed as it began: JAX_ENABLE_X64={is_x64:d}.")
+        description = {"leaves": self.leaves, "settings": {}}
+        if fault := templates.fault(template, description):
+            raise ValueError(f"The checkpoint does not fit a fresh state of its task: {fault}.")
         return templates.fill(template, description, self.arrays)
 
 
-def write(path: Path, settings: Settings, history: list[Row], state: Any) -> None:
+def write(path: Path, run: SavedRun, state: PyTree) -> None:
     parts, arrays = templates.take_apart(state)
-    description = {"format_version": FORMAT_VERSION, "settings": settings, "history": history}
-    text = json.dumps(description | {"leaves": parts["leaves"]})
+    description = {"format_version": FORMAT_VERSION, "settings": run.settings, "own": run.own}
+    text = json.dumps(description | {"history": run.history, "leaves": parts["leaves"]})
     with files.drafting(path) as draft:
         np.savez(draft, allow_pickle=False, **arrays, **{_DESCRIPTION: np.bytes_(text)})
 
 
-def read(path: Path) -> Saved:
+def read(path: Path) -> SavedRun:
     """Nothing in the file is run as code, and the zip's checksums are checked."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as members:
             arrays = dict(members)
         description = json.loads(arrays.pop(_DESCRIPTION).item())
-        if (version := description["format_version"]) == FORMAT_VERSION:
-            settings, history, leaves = (description[x] for x in ("settings", "history", "leaves"))
-            return Saved(settings, history, leaves, arrays)
+        if (version := description["format_version"]) in range(1, FORMAT_VERSION + 1):
+            description = _from_version_1(description) if version == 1 else description
+            parts = [description[x] for x in ("settings", "own", "history", "leaves")]
+            return SavedRun(*parts)._replace(arrays=arrays)
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"The checkpoint {path} is damaged: {error}") from error
     raise ValueError(
         f"The checkpoint {path} has format version {version!r}, and this jaxrl reads versions up "
         f"to {FORMAT_VERSION}. Upgrade jaxrl to resume it."
     )
+
+
+def _from_version_1(description: Json) -> Json:
+    def rename(path: str) -> str:  # a quoted key, such as a policy's id, is the user's
+        return re.sub(r"\[.*?\]|\w+", lambda x: _RENAMED_IN_2.get(x[0], x[0]), path)
+
+    leaves = {rename(path): leaf for path, leaf in description["leaves"].items()}
+    return description | {"own": {}, "leaves": leaves}

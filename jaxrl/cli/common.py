@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import signal
-import sys
-from collections.abc import Callable, Iterator
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.progress import Progress
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed for the whole run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output at --out.")]
 OnePolicy = Annotated[Path, typer.Argument(help="A saved policy's folder.")]
-PolicyId = Annotated[
-    str | None, typer.Option(help="Which of the policies, if several agents' are saved together.")
-]
 Policies = Annotated[
     list[Path], typer.Argument(metavar="POLICY...", help="Saved policies' folders.")
-]
-Task = Annotated[
-    str | None,
-    typer.Option(help="A task from `jaxrl list`.", show_default="the one saved with the policy"),
-]
-Steps = Annotated[int, typer.Option(min=1, help="End an episode after this many steps at most.")]
-ActionRepeat = Annotated[
-    int | None,
-    typer.Option(min=1, help="How many steps each action lasts.", show_default="as saved"),
 ]
 Gamma = Annotated[float, typer.Option(min=0, max=1, help="The discount of a value.")]
 Deterministic = Annotated[
@@ -41,22 +31,9 @@ def refuse_to_replace(out: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
 
 
-@contextlib.contextmanager
-def cleaning_up_if_terminated() -> Iterator[None]:
-    """Lets `kill` or a closed terminal unwind the stack as Ctrl-C does, which removes a draft."""
-    with handling(lambda number: sys.exit(128 + number), "SIGTERM", "SIGHUP"):
-        yield
-
-
-@contextlib.contextmanager
-def handling(handler: Callable[[int], None], *names: str) -> Iterator[None]:
-    """Of those signals, unless they are ignored, as under `nohup`."""
-    with contextlib.ExitStack() as stack:
-        for number in (x for x in signal.Signals if x.name in names):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                before = signal.signal(number, lambda number, _: handler(number))
-                stack.callback(signal.signal, number, before)
-        yield
+def in_flags(message: object) -> str:
+    """A message of the library, for the command line."""
+    return re.sub(r"\b(overwrite|resume)=True\b", r"--\1", str(message))
 
 
 @contextlib.contextmanager
@@ -65,5 +42,25 @@ def reporting(*kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {in_flags(error)}", err=True)
         raise typer.Exit(1) from error
+
+
+@contextlib.contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function of the share that is done. Only a terminal shows it."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(description, total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def show(command: str, summary: Mapping[str, object], as_json: bool, text: str) -> None:
+    """Prints the summary, or else `text`."""
+    whole = json.dumps({"command": command, **summary}, indent=2)
+    typer.echo(whole if as_json else text)
+
+
+def passed_on(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's parameters, for the function that does its work under the same names."""
+    return {name: x for name, x in parameters.items() if name != "as_json"}

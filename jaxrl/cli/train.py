@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
+import inspect
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich import progress
 from rich.console import Console
 
-from jaxrl.cli.common import AsJson, Overwrite, reporting
-from jaxrl.training import overrides, settings
-
-OPTIONS: dict[str, Any] = {
-    "context_settings": {"ignore_unknown_options": True},
-    "epilog": settings.flags(),
-}
+from jaxrl.cli import common
+from jaxrl.cli.common import AsJson, Overwrite
+from jaxrl.training import Run, folder, settings, train
+from jaxrl.training.overrides import Override
 
 
 def command(
     out: Annotated[Path, typer.Option(help="The run's folder.")],
-    arguments: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="TASK [--SETTING VALUE]...",
-            help="A task from `jaxrl list`, and settings that override its preset and --config.",
-        ),
-    ] = None,
+    task: Annotated[str | None, typer.Argument(help="A task from `jaxrl list`.")] = None,
     config: Annotated[Path | None, typer.Option(help="A YAML file of settings.")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run at --out, or start it if it is new.")
@@ -36,24 +31,97 @@ def command(
         float, typer.Option(min=0, help="How often to save the run, besides at each evaluation.")
     ] = 60,
     as_json: AsJson = False,
+    **flags: list[str] | None,
 ) -> None:
-    """Train a policy, as in: jaxrl train walker-walk --agent ppo --steps 2e7 --out runs/walker."""
-    from jaxrl.training import run
+    """Train a policy, as in: jaxrl train walker-walk --agent ppo --steps 2e7 --out runs/walker.
 
-    with reporting(OSError, ValueError, FloatingPointError, NotImplementedError):
-        given = overrides.of_file(config.expanduser()) if config else {}
-        given |= overrides.of_flags(arguments or [])
-        out, console = out.expanduser(), Console(stderr=True)
-        summary, signal = run.run(out, given, resume, overwrite, checkpoint_seconds, console)
-    if signal:
-        typer.echo(f"Saved at step {summary['steps']:,}. To go on, add --resume.", err=True)
-        raise typer.Exit(128 + signal)
-    if as_json:
-        typer.echo(json.dumps({"command": "train"} | summary, indent=2))
-    else:
-        typer.echo(
-            "Return {return:.1f} ± {return_standard_error:.1f} after {steps:,} steps and "
-            "{seconds:.0f} s. The policy is at {policy}".format(**summary)
+    Settings override the task's preset and --config.
+    """
+    faults = OSError, ValueError, FloatingPointError, NotImplementedError
+    with common.reporting(*faults), _showing(resume) as callback:
+        given: dict[str, Any] = {"task": task} if task else {}
+        for name, values in flags.items():
+            flag = f"--{name.removeprefix('_').replace('_', '-')}"
+            for value in values or ():
+                if (name := name.removeprefix("_")) in given:
+                    raise ValueError(f"{flag}: {name} was already given.")
+                given[name] = Override(value, flag)
+        given |= {
+            "resume": resume,
+            "overwrite": overwrite,
+            "checkpoint_seconds": checkpoint_seconds,
+        }
+        run = train(out=out, config=config, callback=callback, **given)
+
+    last = run.history[-1]
+    summary = {x: run.settings[x] for x in ("task", "agent", "seed", "engine", "action_repeat")}
+    summary |= {"steps": run.steps, "policy": str(out.expanduser() / folder.POLICY)}
+    summary |= {"return": last["eval_return"], "return_standard_error": last["eval_standard_error"]}
+    summary |= {"episodes": run.settings["eval_episodes"], "seconds": last["seconds"]}
+    summary["diverged"] = sum(row["diverged"] for row in run.history)
+    text = "Return {return:.1f} ± {return_standard_error:.1f} after {steps:,} steps and "
+    text = (text + "{seconds:.0f} s. The policy is at {policy}").format_map(summary)
+    if "split" in run.settings:
+        summary |= {"split": run.settings["split"], "policies": list(run.state.policy.policies)}
+        text += f"\nIt holds the policies {', '.join(summary['policies'])}."
+    common.show("train", summary, as_json, text)
+
+
+@contextlib.contextmanager
+def _showing(resume: bool) -> Iterator[Callable[[Run], None]]:
+    """Gives a callback that prints each evaluation, under a bar if there is a terminal."""
+    console, latest = Console(stderr=True, highlight=False), ""
+    columns = [
+        *progress.Progress.get_default_columns()[1:],
+        progress.TextColumn("{task.description}"),
+    ]
+    bar = progress.Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    )
+
+    def callback(run: Run) -> None:
+        nonlocal latest
+        if not bar.tasks:
+            if resume and not run.steps:
+                console.print("There is no run to resume yet, so it starts.")
+            bar.add_task("compiling", total=run.total_steps, completed=run.steps)
+            return
+        row, (task,) = run.history[-1], bar.tasks
+        if not math.isnan(row["eval_return"]):
+            line = "{steps:>13,} steps {seconds:6.0f} s   return {eval_return:.1f}"
+            console.print(line.format_map(row))
+        latest = f", exploring return {row['episode_return']:.0f}" if row["episodes"] else latest
+        rate = f"{task.speed:,.0f} steps/s" if task.speed else "training"
+        bar.update(task.id, completed=run.steps, description=rate + latest)
+
+    try:
+        with bar:
+            yield callback
+    except (KeyboardInterrupt, SystemExit) as stop:
+        for note in getattr(stop, "__notes__", ()):
+            typer.echo(common.in_flags(note), err=True)
+        raise
+
+
+def _with_a_flag_for_each_setting(signature: inspect.Signature) -> inspect.Signature:
+    ppo, sac = (settings.hyperparameters(settings.LEARNERS[x]()) for x in ("ppo", "sac"))
+    panels = dict.fromkeys(settings.RUN, "Settings") | {
+        name: "Hyperparameters" + " of ppo" * (name not in sac) + " of sac" * (name not in ppo)
+        for name in ppo | sac
+    }
+    parameters = list(signature.parameters.values())[:-1]
+    for name, panel in (panels | dict.fromkeys(settings.TEAM, "Several agents")).items():
+        spellings = dict.fromkeys(f"--{x}" for x in (name.replace("_", "-"), name))
+        option = typer.Option(*spellings, metavar="VALUE", rich_help_panel=panel)
+        kind = Annotated[list[str] | None, option]
+        parameters.append(
+            inspect.Parameter(
+                f"_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
+            )
         )
-        if "policies" in summary:
-            typer.echo(f"It holds the policies {', '.join(summary['policies'])}.")
+    return signature.replace(parameters=parameters)
+
+
+vars(command)["__signature__"] = _with_a_flag_for_each_setting(
+    inspect.signature(command, eval_str=True)
+)

@@ -21,7 +21,7 @@ from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_sta
 from jaxrl.control.observation import FLAT_OBSERVATION_KEY, flatten_observation, infer_spec
 from jaxrl.control.wrapper_specs import Wrappers
 
-_MOST_STEPS = 2**31 - 1
+MOST_STEPS = 2**31 - 1
 
 
 def compute_n_steps(
@@ -76,7 +76,7 @@ class _Settings:
     def step_limit(self) -> int:
         """Worked out in float64: in float32, a limit of 1,000 steps can become 1,001."""
         steps = self.time_limit / (self.physics_timestep * self.n_sub_steps)
-        return math.ceil(min(max(steps, 1), _MOST_STEPS))
+        return math.ceil(min(max(steps, 1), MOST_STEPS))
 
 
 @jax.tree_util.register_pytree_with_keys_class

@@ -87,7 +87,7 @@ class _Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
-        bound.arguments["env"] = _adopt(bound.arguments["env"])
+        bound.arguments["env"] = adopt(bound.arguments["env"])
         return self._compiled(*bound.args, **bound.kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -102,7 +102,7 @@ class _Jitted:
         return self.__qualname__
 
 
-def _adopt(env: Any) -> Environment | Foreign:
+def adopt(env: Any) -> Environment | Foreign:
     if isinstance(env, Environment | Foreign):
         return env
     if getattr(env, "has_agents", False):
@@ -115,6 +115,11 @@ def _adopt(env: Any) -> Environment | Foreign:
     return (
         Foreign(None, Snapshot.of(env)) if jax.tree_util.all_leaves([env]) else Foreign(env, None)
     )
+
+
+def original(env: Any) -> Any:
+    """What `adopt` was given."""
+    return env.inner if isinstance(env, Foreign) else env
 
 
 def _restart(env: Foreign, key: jax.Array) -> tuple[ForeignState, TimeStep]:

@@ -6,16 +6,18 @@ import abc
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from jaxrl._core import messages, sharding, trees
-from jaxrl.agents import experience, hyperparameters
-from jaxrl.agents.base import Agent, Metrics, check_memory, checked, trained_in
-from jaxrl.agents.hyperparameters import Range
+from jaxrl._core.types import Action, Observation, PyTree
+from jaxrl.agents import experience, footprint
+from jaxrl.agents.base import Agent, Metrics, checked, scan_steps, trained_in
 from jaxrl.agents.ppo import PPOState
 from jaxrl.agents.replay import Replay
 from jaxrl.agents.sac import SACState
@@ -25,7 +27,15 @@ from jaxrl.multi_agent import rollouts
 from jaxrl.multi_agent.config import AgentID, MultiAgentConfig
 from jaxrl.multi_agent.environment import MultiAgentEnvironment, check_environment
 from jaxrl.multi_agent.policy import JointPolicy, check_config
+from jaxrl.multi_agent.spaces import Spaces
 from jaxrl.policies import MLPPolicy, Policy
+
+Decoder = Callable[[Action], Action]
+"""Makes the environment's action of the one that a policy chose."""
+Learner: TypeAlias = Any
+"""A `PPO` or a `SAC`, by the subclass."""
+LearnerState: TypeAlias = Any
+"""The state of a `Learner`, without environments."""
 
 _LOSSES = ("policy_loss", "value_loss", "entropy")
 _logger = logging.getLogger(__name__)
@@ -35,38 +45,43 @@ class MultiAgentState(struct.PyTreeNode):
     """Everything that a run needs in order to continue. `policy` is its result."""
 
     policy: JointPolicy
-    _learners: dict[str, Any]  # the state of each policy that is trained, without the policy
-    _carry: Carry
-    _returns: dict[str, jax.Array]  # [num_envs * agents] for each policy, of episodes under way
-    _key: jax.Array
+    learners: dict[
+        str, LearnerState
+    ]  # the state of each policy that is trained, without the policy
+    carry: Carry
+    returns: dict[str, jax.Array]  # [num_envs * agents] for each policy, of episodes under way
+    key: jax.Array
 
     @property
     def replay(self) -> dict[str, Replay]:
         """The replay buffer of each policy that has one."""
-        return {name: x.replay for name, x in self._learners.items() if isinstance(x, SACState)}
+        return {name: x.replay for name, x in self.learners.items() if isinstance(x, SACState)}
 
-    def value(self, policy_id: str, observation: Any, global_state: Any = None) -> jax.Array:
+    def value(
+        self, policy_id: str, observation: Observation, global_state: PyTree = None
+    ) -> jax.Array:
         """What that policy's critic makes of one agent's observation. MAPPO's needs both."""
-        if policy_id not in self._learners:
-            raise KeyError(messages.unknown("trained policy", policy_id, self._learners))
-        state = self._of(policy_id)
-        if not isinstance(state, PPOState) or state._global is None:
+        if policy_id not in self.learners:
+            raise KeyError(messages.unknown("trained policy", policy_id, self.learners))
+        state = self.state_of(policy_id)
+        if not isinstance(state, PPOState) or state.global_normalizer is None:
             return state.value(observation)
         if global_state is None:
             raise ValueError(
                 "A central critic needs the global_state too or, where the environment has none, "
                 "all the agents' observations."
             )
-        return state._value(observation, rollouts.as_vector(global_state))
+        return state.value(observation, rollouts.as_vector(global_state))
 
-    def _of(self, name: str) -> Any:
-        return self._learners[name].replace(policy=self.policy.policies[name])
+    def state_of(self, name: str) -> LearnerState:
+        """The state of that policy's learner."""
+        return self.learners[name].replace(policy=self.policy.policies[name])
 
 
-class Seat(NamedTuple):
+class Trainee(NamedTuple):
     """One policy that is trained."""
 
-    learner: Any  # with this policy's hyperparameters
+    learner: Learner  # with this policy's hyperparameters
     number: int  # among the policies
     agents: list[AgentID]
 
@@ -75,12 +90,14 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
     """Trains the policies of `config` with `learner`, whose hyperparameters each may override."""
 
     config: MultiAgentConfig = struct.field(pytree_node=False)
-    learner: Any
-    _pace: float = struct.field(default=1.0, kw_only=True, repr=False)  # times every learning rate
+    learner: Learner
+    learning_rate_scale: float = struct.field(default=1.0, kw_only=True, repr=False)
 
-    _LEARNER: ClassVar[type]
-    _SHARED: ClassVar[tuple[str, ...]]  # the hyperparameters that no policy can override
-    _IS_CENTRAL: ClassVar[bool] = False
+    learner_class: ClassVar[type]
+    shared_hyperparameters: ClassVar[
+        tuple[str, ...]
+    ]  # the hyperparameters that no policy can override
+    has_central_critic: ClassVar[bool] = False
 
     def init(
         self,
@@ -90,7 +107,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
     ) -> MultiAgentState:
         """A state whose policies are `policies`, where it has them, and otherwise untrained."""
         check_environment(env)
-        self._check(at_run_time=True)
+        self.check_hyperparameters(at_run_time=True)
         return self._init(env, key, policies or {})
 
     @checked()
@@ -101,27 +118,29 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         """One iteration. Each metric is a mean, and is also given by policy, as `entropy/<id>`."""
         rollouts.check(env, state.policy)
         state = trained_in(env, state)
-        key, actor_key, collect_key, fit_key = jax.random.split(state._key, 4)
-        seats, policy = self._seats(env, state.policy), state.policy
-        if seats.keys() != state._learners.keys():
-            raise ValueError(f"The state trains {list(state._learners)}, and not {list(seats)}.")
+        key, actor_key, collect_key, fit_key = jax.random.split(state.key, 4)
+        trainees, policy = self.trainees(env, state.policy), state.policy
+        if trainees.keys() != state.learners.keys():
+            raise ValueError(f"The state trains {list(state.learners)}, and not {list(trainees)}.")
         if (mapping := {x: self.config.policy_of(x) for x in env.agents}) != dict(policy.mapping):
             raise ValueError(f"The state maps {dict(policy.mapping)}, and the config {mapping}.")
-        actors = {x: self._actor(seat, state._of(x), actor_key) for x, seat in seats.items()}
+        actors = {
+            x: self.actor(trainee, state.state_of(x), actor_key) for x, trainee in trainees.items()
+        }
         acting = policy.replace(policies=policy.policies | {x: actors[x][0] for x in actors})
         decoders = {name: decode for name, (_, decode) in actors.items()}
-        carry, batches, valid = self._collect(env, acting, state._carry, collect_key, decoders)
+        carry, batches, valid = self._collect(env, acting, state.carry, collect_key, decoders)
 
         policies, learners, losses = dict(policy.policies), {}, {}
-        for name, seat in seats.items():
-            rows = batches[name], rollouts.for_each(seat.agents, valid)
-            learned, losses[name] = self._learn(seat, state._of(name), *rows, fit_key)
+        for name, trainee in trainees.items():
+            rows = batches[name], rollouts.for_each(trainee.agents, valid)
+            learned, losses[name] = self.learn(trainee, state.state_of(name), *rows, fit_key)
             policies[name], learners[name] = learned.policy, learned.replace(policy=None)
 
-        returns, metrics = _episode_metrics(state._returns, batches, self.learner.num_envs)
+        returns, metrics = _episode_metrics(state.returns, batches, self.learner.num_envs)
         state = MultiAgentState(policy.replace(policies=policies), learners, carry, returns, key)
         metrics = sharding.replicate(metrics | _loss_metrics(losses), self._mesh)
-        return experience.place(state, self._mesh), metrics
+        return experience.shard_state(state, self._mesh), metrics
 
     @checked(at_run_time=True)
     @jax.jit(static_argnames="num_iterations")
@@ -129,56 +148,68 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         self, env: MultiAgentEnvironment, state: MultiAgentState, num_iterations: int
     ) -> tuple[MultiAgentState, Metrics]:
         """`step`, scanned. Each metric has shape [num_iterations]."""
-        return self._scan(env, state, num_iterations)
+        return scan_steps(self, env, state, num_iterations)
 
     def steps_per_iteration(self, env: MultiAgentEnvironment) -> int:
         """In the unit of `count_steps_by`."""
-        return self.learner.num_envs * self.learner.num_steps * self._unit(env)
+        return self.learner.num_envs * self.learner.num_steps * self.step_weight(env)
 
     @abc.abstractmethod
-    def _begin(self, seat: Seat, policy: MLPPolicy, key: jax.Array, like: SampleBatch) -> Any:
+    def init_learner(
+        self, trainee: Trainee, policy: MLPPolicy, key: jax.Array, like: SampleBatch
+    ) -> LearnerState:
         """The learner's state, for batches of the shape of `like`."""
 
     @abc.abstractmethod
-    def _actor(self, seat: Seat, state: Any, key: jax.Array) -> tuple[Policy, Callable[..., Any]]:
+    def actor(
+        self, trainee: Trainee, state: LearnerState, key: jax.Array
+    ) -> tuple[Policy, Decoder]:
         """The policy that gathers experience, and what makes the environment's action of its."""
 
     @abc.abstractmethod
-    def _learn(
-        self, seat: Seat, state: Any, batch: SampleBatch, valid: jax.Array, key: jax.Array
-    ) -> tuple[Any, Metrics]:
+    def learn(
+        self,
+        trainee: Trainee,
+        state: LearnerState,
+        batch: SampleBatch,
+        valid: jax.Array,
+        key: jax.Array,
+    ) -> tuple[LearnerState, Metrics]:
         """Every policy is given the same key."""
 
     @property
-    def _mesh(self) -> Any:
+    def _mesh(self) -> Mesh | None:
         return getattr(self.learner, "mesh", None)
 
-    def _unit(self, env: MultiAgentEnvironment) -> int:
+    def step_weight(self, env: MultiAgentEnvironment) -> int:
         """What one step of the environment counts for."""
         return len(env.agents) if self.config.count_steps_by == "agent_steps" else 1
 
-    def _check(
-        self, ranges: Mapping[str, Range] = hyperparameters.FLOATS, at_run_time: bool = False
-    ) -> None:
-        self._check_sizes()
-        self.learner._check(ranges, at_run_time)
+    def check_hyperparameters(self, is_start: bool = True, at_run_time: bool = False) -> None:
+        self.validate()
+        self.learner.check_hyperparameters(is_start, at_run_time)
         for name in self.config.policies:
             if own := self._overrides(name):  # which are static, so they have values now
                 try:
-                    self.learner.replace(**own)._check(ranges)
+                    self.learner.replace(**own).check_hyperparameters(is_start)
                 except ValueError as error:
                     raise ValueError(f"In the config of policy {name!r}: {error}") from None
 
-    def _check_sizes(self) -> None:
+    def scale_learning_rate(self, factor: ArrayLike) -> Self:
+        return self.replace(learning_rate_scale=self.learning_rate_scale * factor)
+
+    def validate(self) -> None:
         check_config(self.config)
-        if not isinstance(self.learner, self._LEARNER):
-            raise TypeError(f"learner must be a {self._LEARNER.__name__}, not {self.learner!r}.")
+        if not isinstance(self.learner, self.learner_class):
+            raise TypeError(
+                f"learner must be a {self.learner_class.__name__}, not {self.learner!r}."
+            )
 
-    def _learner_of(self, name: str) -> Any:
+    def _learner_of(self, name: str) -> Learner:
         learner = self.learner.replace(**self._overrides(name))
-        return learner.replace(learning_rate=learner.learning_rate * self._pace)
+        return learner.replace(learning_rate=learner.learning_rate * self.learning_rate_scale)
 
-    def _overrides(self, name: str) -> dict[str, Any]:
+    def _overrides(self, name: str) -> dict[str, object]:
         """The hyperparameters in which a policy differs from `learner`."""
         spec, changes = self.config.policies[name], {}
         if spec.policy_class in (None, MLPPolicy):  # otherwise its config is for its class
@@ -189,14 +220,14 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
             if key not in known:
                 cause = messages.unknown("hyperparameter", key, known)
                 raise ValueError(f"In the config of policy {name!r}: {cause}")
-            if key in self._SHARED:
+            if key in self.shared_hyperparameters:
                 raise ValueError(f"Policy {name!r} cannot have its own {key}: all share one.")
             if isinstance(changes[key], str) and not isinstance(getattr(self.learner, key), str):
                 raise ValueError(f"The {key} of policy {name!r} is text: {changes[key]!r}.")
         return changes
 
-    def _seats(self, env: MultiAgentEnvironment, policy: JointPolicy) -> dict[str, Seat]:
-        seats = {}
+    def trainees(self, env: MultiAgentEnvironment, policy: JointPolicy) -> dict[str, Trainee]:
+        trainees = {}
         for number, (name, agents) in enumerate(sorted(policy.groups().items())):
             if not self.config.trains(name):
                 continue
@@ -205,34 +236,36 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
                     f"Only an MLPPolicy can be trained, and {name!r} is a "
                     f"{type(policy.policies[name]).__name__}. Leave it out of policies_to_train."
                 )
-            seats[name] = Seat(self._learner_of(name), number, agents)
-        return seats
+            trainees[name] = Trainee(self._learner_of(name), number, agents)
+        return trainees
 
     @jax.jit
     def _init(
         self, env: MultiAgentEnvironment, key: jax.Array, given: Mapping[str, Policy]
     ) -> MultiAgentState:
-        def network(name: str, spaces: Any, key: jax.Array) -> MLPPolicy:
-            return self._learner_of(name)._new_policy(*spaces, key)
+        def network(name: str, spaces: Spaces, key: jax.Array) -> MLPPolicy:
+            return self._learner_of(name).init_policy(*spaces, key)
 
         for name in self.config.policies:
-            check_memory(self._learner_of(name), env.as_single_agent())
+            footprint.check(self._learner_of(name), env.as_single_agent())
         policy_key, start_key, critic_key, key = jax.random.split(key, 4)
-        policy: Any = JointPolicy._create(env, self.config, policy_key, given, network)
+        policy = JointPolicy.create_with(env, self.config, policy_key, given, network)
         carry = Carry.start(
             env.as_single_agent(), start_key, self.learner.num_envs, mesh=self._mesh
         )
-        if not (seats := self._seats(env, policy)) and self.config.policies_to_train:
+        if not (trainees := self.trainees(env, policy)) and self.config.policies_to_train:
             _logger.warning("No agent follows any of policies_to_train, so no policy will learn.")
         _, like, _ = jax.eval_shape(lambda: self._collect(env, policy, carry, key, {}))
         learners = {}
-        for name, seat in seats.items():
-            own_key = jax.random.fold_in(critic_key, seat.number)
-            own = self._begin(seat, policy.policies[name], own_key, like[name])
+        for name, trainee in trainees.items():
+            own_key = jax.random.fold_in(critic_key, trainee.number)
+            own = self.init_learner(
+                trainee, cast(MLPPolicy, policy.policies[name]), own_key, like[name]
+            )
             learners[name] = own.replace(policy=None)
         returns = {name: jnp.zeros(batch.shape[0]) for name, batch in like.items()}
         state = MultiAgentState(trees.as_arrays(policy), learners, carry, returns, key)
-        return experience.place(state, self._mesh)
+        return experience.shard_state(state, self._mesh)
 
     def _collect(
         self,
@@ -240,12 +273,12 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         policy: JointPolicy,
         carry: Carry,
         key: jax.Array,
-        decoders: Mapping[str, Callable[..., Any]],
+        decoders: Mapping[str, Decoder],
     ) -> tuple[Carry, dict[str, SampleBatch], jax.Array]:
         """Also which steps [num_envs, num_steps] are usable."""
-        settings = self.learner.num_steps, False, self._mesh, decoders, self._IS_CENTRAL
+        settings = self.learner.num_steps, False, self._mesh, decoders, self.has_central_critic
         carry, steps = rollouts.run(env, policy, carry, key, *settings)
-        return carry, rollouts.by_policy(env, policy, steps), experience.usable(steps)
+        return carry, rollouts.by_policy(env, policy, steps), experience.usable_rows(steps)
 
 
 def _episode_metrics(

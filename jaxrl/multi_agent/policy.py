@@ -42,7 +42,7 @@ class JointPolicy(Policy):
     def __post_init__(self) -> None:
         if not isinstance(self.mapping, tuple):  # so it comes from a user, not from unflattening
             object.__setattr__(self, "mapping", tuple(dict(self.mapping).items()))
-            self._check()
+            self.validate()
 
     @classmethod
     def create(
@@ -62,7 +62,7 @@ class JointPolicy(Policy):
             options = {x: settings[x] for x in _OF_THE_NETWORK if x in settings}
             return MLPPolicy.create(spaces.observation, spaces.action, key, **options)
 
-        return cls._create(env, config, key, policies or {}, network)
+        return cls.create_with(env, config, key, policies or {}, network)
 
     def observe(self, observations: ByAgent, global_state: Any = None) -> ByAgent:
         """What the policies see of the environment's observations."""
@@ -102,7 +102,7 @@ class JointPolicy(Policy):
         return joining.join(batch, dict(self.mapping), reward_of, agents)
 
     @classmethod
-    def _create(
+    def create_with(
         cls,
         env: MultiAgentEnvironment,
         config: MultiAgentConfig,
@@ -110,6 +110,7 @@ class JointPolicy(Policy):
         given: Mapping[str, Policy],
         network: Callable[[str, Spaces, jax.Array], MLPPolicy],
     ) -> Self:
+        """As `create`, with `network(id, spaces, key)` to make each untrained `MLPPolicy`."""
         check_environment(env)
         check_config(config)
         if not isinstance(given, Mapping):
@@ -130,7 +131,7 @@ class JointPolicy(Policy):
             elif name not in given:
                 policies[name] = _of_own_class(name, spec, found, own_key)
         joint = joint.replace(policies={name: policies[name] for name in config.policies})
-        joint._check()
+        joint.validate()
         for agent, name in mapping:
             _check_fit(name, joint.policies[name], agent, by_agent[agent])
         return joint.with_wrappers(wrapper_specs.of(env))
@@ -143,7 +144,7 @@ class JointPolicy(Policy):
     def agents(self) -> tuple[AgentID, ...]:
         return in_order(dict(self.mapping))
 
-    def _check(self) -> None:
+    def validate(self) -> None:
         for agent, name in self.mapping:
             check_target(agent, name, self.policies)
         for name, policy in self.policies.items():

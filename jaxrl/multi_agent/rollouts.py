@@ -63,7 +63,7 @@ def check(env: MultiAgentEnvironment, policy: JointPolicy) -> None:
     check_environment(env)
     if not isinstance(policy, JointPolicy):
         raise TypeError(f"policy must be a JointPolicy, not a {type(policy).__name__}.")
-    policy._check()
+    policy.validate()
     if policy.agents != env.agents:
         raise ValueError(
             f"The policy maps the agents {list(policy.agents)}, and the environment has "

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 from flax import struct
@@ -13,7 +12,7 @@ from jaxrl.agents.base import Metrics
 from jaxrl.agents.sac import SAC, SACState
 from jaxrl.batch import SampleBatch
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
-from jaxrl.multi_agent.learner import MultiAgentLearner, Seat
+from jaxrl.multi_agent.learner import Decoder, MultiAgentLearner, Trainee
 from jaxrl.multi_agent.policy import JointPolicy
 from jaxrl.policies import MLPPolicy
 
@@ -28,8 +27,8 @@ class IndependentSAC(MultiAgentLearner):
 
     learner: SAC = struct.field(default_factory=SAC)
 
-    _LEARNER: ClassVar[type] = SAC
-    _SHARED: ClassVar[tuple[str, ...]] = (
+    learner_class: ClassVar[type] = SAC
+    shared_hyperparameters: ClassVar[tuple[str, ...]] = (
         "num_envs",
         "num_steps",
         "num_updates",
@@ -38,43 +37,52 @@ class IndependentSAC(MultiAgentLearner):
         "warmup_steps",
     )
 
-    def _seats(self, env: MultiAgentEnvironment, policy: JointPolicy) -> dict[str, Seat]:
-        def in_rows(seat: Seat) -> Seat:
-            sac, unit, count = seat.learner, self._unit(env), len(seat.agents)
+    def trainees(self, env: MultiAgentEnvironment, policy: JointPolicy) -> dict[str, Trainee]:
+        def in_rows(trainee: Trainee) -> Trainee:
+            sac, unit, count = trainee.learner, self.step_weight(env), len(trainee.agents)
             sized = sac.replace(
                 buffer_size=math.ceil(sac.buffer_size / unit) * count,
                 warmup_steps=math.ceil(sac.warmup_steps / unit) * count,
-                batch_size=sac.batch_size * self._together(seat),
+                batch_size=sac.batch_size * self._group_size(trainee),
             )
-            return seat._replace(learner=sized)
+            return trainee._replace(learner=sized)
 
-        return {name: in_rows(seat) for name, seat in super()._seats(env, policy).items()}
+        return {name: in_rows(trainee) for name, trainee in super().trainees(env, policy).items()}
 
-    def _begin(self, seat: Seat, policy: MLPPolicy, key: jax.Array, like: SampleBatch) -> SACState:
+    def init_learner(
+        self, trainee: Trainee, policy: MLPPolicy, key: jax.Array, like: SampleBatch
+    ) -> SACState:
         if not policy.adaptive_scale and not policy.num_choices:
             raise ValueError(
-                f"SAC cannot learn how the policy of {seat.agents} explores. Make it with "
+                f"SAC cannot learn how the policy of {trainee.agents} explores. Make it with "
                 "adaptive_scale=True, or leave it out of policies_to_train."
             )
-        return seat.learner._begin(policy, jax.random.split(key), like)
+        return trainee.learner.init_learner(policy, jax.random.split(key), like)
 
-    def _actor(
-        self, seat: Seat, state: SACState, key: jax.Array
-    ) -> tuple[MLPPolicy, Callable[..., Any]]:
-        return seat.learner._explorer(state, jax.random.fold_in(key, seat.number)), lambda x: x
+    def actor(self, trainee: Trainee, state: SACState, key: jax.Array) -> tuple[MLPPolicy, Decoder]:
+        return trainee.learner.behavior_policy(
+            state, jax.random.fold_in(key, trainee.number)
+        ), lambda x: x
 
-    def _learn(
-        self, seat: Seat, state: SACState, batch: SampleBatch, valid: jax.Array, key: jax.Array
+    def learn(
+        self,
+        trainee: Trainee,
+        state: SACState,
+        batch: SampleBatch,
+        valid: jax.Array,
+        key: jax.Array,
     ) -> tuple[SACState, Metrics]:
         shared_key, key = jax.random.split(key)
-        own_key, noise_key = jax.random.split(jax.random.fold_in(key, seat.number))
+        own_key, noise_key = jax.random.split(jax.random.fold_in(key, trainee.number))
         # The buffers fill in step, so one key finds the same steps in each.
         rows_key = shared_key if self._is_lockstep else own_key
-        return seat.learner._learn(state, batch, valid, rows_key, noise_key, self._together(seat))
+        return trainee.learner.learn(
+            state, batch, valid, rows_key, noise_key, self._group_size(trainee)
+        )
 
     @property
     def _is_lockstep(self) -> bool:
         return self.config.replay_mode == "lockstep"
 
-    def _together(self, seat: Seat) -> int:
-        return len(seat.agents) if self._is_lockstep else 1
+    def _group_size(self, trainee: Trainee) -> int:
+        return len(trainee.agents) if self._is_lockstep else 1

@@ -1,14 +1,17 @@
-"""Reads settings from flags and from YAML. Both give text, which each setting's type interprets."""
+"""Settings as users give them: as Python values, or as text in flags and YAML."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import yaml
 
+from jaxrl._core.types import Json
+from jaxrl.agents.hyperparameters import Range
 from jaxrl.multi_agent import config
 
 NESTED = ("split", "multiagent")
@@ -16,28 +19,11 @@ NESTED = ("split", "multiagent")
 
 
 class Override(NamedTuple):
-    text: str
+    value: object
     source: str  # where it was given, for messages
-
-    @property
-    def is_flag(self) -> bool:
-        return self.source.startswith("-")
 
 
 Overrides = dict[str, Override]
-
-
-def of_flags(arguments: Sequence[str]) -> Overrides:
-    """`--name value` or `--name=value`. A word by itself is the task."""
-    found: Overrides = {}
-    words = list(arguments)
-    while words:
-        word = words.pop(0)
-        flag, equals, text = word.partition("=") if word.startswith("-") else ("task", "=", word)
-        if not equals and words and not words[0].startswith("--"):
-            text = words.pop(0)
-        _add(found, flag.lstrip("-"), Override(text, word if flag == "task" else flag))
-    return found
 
 
 def of_file(path: Path) -> Overrides:
@@ -53,45 +39,79 @@ def of_file(path: Path) -> Overrides:
     found: Overrides = {}
     for key, value in root.value:
         source = f"{path}, line {key.start_mark.line + 1}"
-        if key.value in NESTED:
-            _add(found, key.value, Override(yaml.serialize(value), source))
-            continue
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if key.value in config.KEYS:
             raise ValueError(f"{source}: {key.value} belongs under `multiagent:`, indented.")
-        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
+        if key.value in NESTED:
+            text = yaml.serialize(value)
+        elif all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
+            text = ",".join(item.value for item in items) if items else "[]"
+        else:
             raise ValueError(
                 f"{source}: Settings are not nested, but for {' and '.join(NESTED)}. Give each a "
                 "line of its own."
             )
-        text = ",".join(item.value for item in items) if items else "[]"
-        _add(found, key.value, Override(text, source))
+        if (name := key.value.replace("-", "_")) in found:
+            raise ValueError(f"{source}: {name} was already given, by {found[name].source}.")
+        found[name] = Override(text, source)
     return found
 
 
-def structure(name: str, override: Override) -> Any:
-    """A nested setting's value, in the types that a checkpoint's JSON can hold."""
+def convert(name: str, override: Override, kind: type, allowed: Range | None = None) -> Json:
+    """The value as a `str`, `bool`, `int`, `float` or `list` of integers."""
+
+    def refusal(wanted: str) -> ValueError:
+        return ValueError(f"{override.source}: {name} must be {wanted}, not {override.value!r}.")
+
+    if not (text := str(override.value).strip()):
+        raise ValueError(f"{override.source}: {name} needs a value.")
+    if kind is str:
+        return text
+    if kind is list:
+        items = text.strip("[]()").replace(",", " ").split()
+        return [convert(name, override._replace(value=item), int) for item in items]
+    if kind is bool:
+        if text.lower() not in yaml.SafeLoader.bool_values:
+            raise refusal("true or false")
+        return yaml.SafeLoader.bool_values[text.lower()]
     try:
-        value = yaml.load(override.text, _StrictLoader)
-        return json.loads(json.dumps(value, default=sorted))  # a set becomes a list
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if math.isnan(number) or (kind is int and not number.is_integer()):
+        raise refusal("a whole number, such as 2000 or 2e3" if kind is int else "a number")
+    if allowed and not allowed.holds(np.asarray(number)):
+        raise refusal(allowed.wanted)
+    return kind(number)
+
+
+def structure(name: str, override: Override) -> Json:
+    """A nested setting's value, in the types that a checkpoint's JSON can hold."""
+    value = override.value
+    try:
+        value = yaml.load(value, _StrictLoader) if isinstance(value, str) else value
+        value = json.loads(json.dumps(value, default=_as_list))
     except (yaml.YAMLError, TypeError, ValueError) as error:
         cause = getattr(error, "problem", error)
         raise ValueError(f"{override.source}: {name} cannot be read: {cause}.") from None
+    if value is None:
+        raise ValueError(f"{override.source}: {name} needs a value.")
+    return value
+
+
+def _as_list(value: object) -> list[object]:
+    if isinstance(value, set):
+        return sorted(value)
+    raise TypeError(f"{value!r} is no plain data. Pass a learner such as MAPPO(config) as `agent`")
 
 
 class _StrictLoader(yaml.SafeLoader):  # type: ignore[misc]
     """Takes every key for text, as JSON does, and refuses a repeated one."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Json:
         keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
         for key in (key for key in keys if key.value != "<<"):
             if sum(other.value == key.value for other in keys) > 1:
                 raise ValueError(f"{key.value} is given twice")
             key.tag = self.DEFAULT_SCALAR_TAG
         return super().construct_mapping(node, deep)
-
-
-def _add(found: Overrides, key: str, override: Override) -> None:
-    if (name := key.replace("-", "_")) in found:
-        raise ValueError(f"{override.source}: {name} was already given, by {found[name].source}.")
-    found[name] = override

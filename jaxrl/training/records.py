@@ -1,61 +1,97 @@
-"""What a run writes for people and their tools. All of it follows from the checkpoint."""
+"""What a run writes in its folder. All of it follows from the checkpoint."""
 
 from __future__ import annotations
 
 import contextlib
 import csv
 import math
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import yaml
-from tensorboardX import SummaryWriter
 
 from jaxrl._core import files
+from jaxrl.checkpoints import save_policy, saved_run
 from jaxrl.checkpoints.saved_run import Row
-from jaxrl.training import folder
-from jaxrl.training.settings import Settings
+from jaxrl.training import assembly, folder
+from jaxrl.training.run import Run, is_evaluated
 
 
-@contextlib.contextmanager
-def recording(out: Path, history: Sequence[Row]) -> Iterator[Callable[[Row], None]]:
-    """Gives a function that adds a row. Rows from after the checkpoint go, to be redone."""
-    for events in (out / folder.TENSORBOARD).glob("events.out.tfevents.*"):
-        events.unlink()
-    with (
-        (out / folder.METRICS).open("w", encoding="utf-8", newline="") as file,
-        SummaryWriter(str((out / folder.TENSORBOARD).resolve()), flush_secs=5) as board,
-    ):
-        table = csv.writer(file)
+class Recorder(contextlib.ExitStack):
+    """Keeps a run's folder up to date, and draws its curve on leaving.
 
-        def add(row: Row) -> None:
-            if not file.tell():
-                table.writerow(row)
-            known = {name: x for name, x in row.items() if not math.isnan(x)}
-            table.writerow(known.get(name, "") for name in row)
-            file.flush()
-            for name in known.keys() - {"steps"}:
-                board.add_scalar(name, row[name], row["steps"])
+    Attributes:
+      steps: those of the last checkpoint.
+    """
 
-        for row in history:
-            add(row)
-        yield add
+    def __init__(self, out: Path, own: dict[str, str], checkpoint_seconds: float) -> None:
+        super().__init__()
+        self._out, self._own, self._interval = out, own, checkpoint_seconds
+        self._rows: list[Row] = []
+        self.steps, self._saved_at = -1, -math.inf
+
+    def begin(self, run: Run) -> None:
+        """Metrics from after the checkpoint go, to be redone."""
+        from tensorboardX import SummaryWriter
+
+        out = self._out
+        self.save(run)
+        _write_config(out / folder.CONFIG, run)
+        title = "{} on {}".format(run.settings["agent"], run.settings["task"] or "your environment")
+        self.callback(_plot, out / folder.PLOT, title, self._rows)
+        for events in (out / folder.TENSORBOARD).glob("events.out.tfevents.*"):
+            events.unlink()
+        board = SummaryWriter(str((out / folder.TENSORBOARD).resolve()), flush_secs=5)
+        self._board = self.enter_context(board)
+        self._file = self.enter_context((out / folder.METRICS).open("w", -1, "utf-8", newline=""))
+        for row in run.history:
+            self._write(row)
+
+    def add(self, run: Run) -> None:
+        """Records the latest iteration."""
+        self._write(run.history[-1])
+        if is_evaluated(run) or time.monotonic() - self._saved_at >= self._interval:
+            self.save(run)
+
+    def save(self, run: Run) -> None:
+        """Writes the checkpoint, and before it the policy if that has just been evaluated."""
+        if run.steps == self.steps:
+            return
+        if run.history and is_evaluated(run):
+            origin = {"task": run.settings["task"], "split": assembly.split_of(run.settings)}
+            for path in (Path(folder.SNAPSHOTS, f"{run.steps:010}"), Path(folder.POLICY)):
+                save_policy(self._out / path, run.policy, **origin, overwrite=True)
+        saved = saved_run.SavedRun(run.settings, self._own, run.history)
+        saved_run.write(self._out / folder.CHECKPOINT, saved, run.state if run.history else None)
+        self.steps, self._saved_at = run.steps, time.monotonic()
+
+    def _write(self, row: Row) -> None:
+        table, known = csv.writer(self._file), {k: x for k, x in row.items() if not math.isnan(x)}
+        if not self._rows:
+            table.writerow(row)
+        table.writerow(known.get(name, "") for name in row)
+        self._file.flush()
+        for name in known.keys() - {"steps"}:
+            self._board.add_scalar(name, row[name], row["steps"])
+        self._rows.append(row)
 
 
-def write_config(path: Path, settings: Settings) -> None:
+def _write_config(path: Path, run: Run) -> None:
+    """Unless the file has this run's length already: it may hold the user's comments."""
+    settings = {name: x for name, x in run.settings.items() if x is not None}
     text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
-    with files.drafting(path) as draft:
-        draft.write_text(
-            "# A record. It is read only if it is passed as --config.\n" + text, "utf-8"
-        )
+    if not path.exists() or f"\nsteps: {settings['steps']}\n" not in path.read_text("utf-8"):
+        with files.drafting(path) as draft:
+            draft.write_text(f"# A record. It is read only if passed as a config.\n{text}", "utf-8")
 
 
-def plot(path: Path, title: str, history: Sequence[Row]) -> None:
+def _plot(path: Path, title: str, history: Sequence[Row]) -> None:
     from matplotlib.figure import Figure
 
     def known(name: str, *others: str) -> np.ndarray:
-        rows = [row for row in history if not math.isnan(row[name])]
+        rows = [row for row in history if not math.isnan(row.get(name, math.nan))]
         return np.array([[row[x] for row in rows] for x in ("steps", name, *others)])
 
     figure = Figure(figsize=(7, 4), layout="constrained")

@@ -1,130 +1,158 @@
-"""Starts or resumes a run, and keeps it going until its end or a signal."""
+"""A training run, and its iterations."""
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import math
-import signal
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from rich import progress
-from rich.console import Console
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
 
-from jaxrl.checkpoints import saved_run
-from jaxrl.checkpoints.saved_run import Row, Saved
-from jaxrl.cli.common import handling
-from jaxrl.control import wrapper_specs
-from jaxrl.training import folder, records, settings, tasks, teams
-from jaxrl.training.overrides import Overrides
-from jaxrl.training.trainer import Training
+from jaxrl._core import trees
+from jaxrl._core.types import PyTree
+from jaxrl.agents import Replay
+from jaxrl.agents.base import Metrics
+from jaxrl.checkpoints.saved_run import Row, SavedRun
+from jaxrl.control import foreign, wrapper_specs
+from jaxrl.policies import Policy
+from jaxrl.training import episodes, evaluation
+from jaxrl.training.settings import AnyAgent, Settings
+from jaxrl.training.tasks import AnyEnvironment
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def run(
-    out: Path,
-    given: Overrides,
-    resume: bool,
-    overwrite: bool,
-    checkpoint_seconds: float,
-    console: Console,
-) -> tuple[dict[str, Any], int | None]:
-    """A summary, and the signal that stopped the run early, if any."""
-    if resume and overwrite:
-        raise ValueError("--resume goes on with a run, and --overwrite replaces it. Pass one.")
-    start, signals = time.monotonic(), list[int]()
-    is_new = not (resume and (out / folder.CHECKPOINT).exists())
-
-    def stop_soon(number: int) -> None:
-        signals.append(number)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
-
-    with contextlib.ExitStack() as stack:
-        if not is_new:  # before reading, or its last process might still save a later checkpoint
-            stack.enter_context(folder.claim(out, is_new))
-        else:
-            folder.check_free(out, overwrite)
-        saved = _begin(out, given, resume, console) if is_new else _reopen(out, given)
-        chosen = saved.settings
-        split = teams.split_of(chosen)
-        wrappers = wrapper_specs.with_action_repeat((), chosen["action_repeat"])
-        env = tasks.load(chosen["task"], wrappers, chosen["engine"], split)
-        chosen["engine"] = tasks.unsplit(env).physics.engine  # a later `auto` may choose another
-        if split and chosen["multiagent"] is None:
-            chosen["multiagent"] = teams.policy_for_each(list(env.action_spec()))
-        training = Training(out, env, saved, start)
-        if is_new:  # only now, so that a mistake leaves no folder
-            stack.enter_context(folder.claim(out, is_new, overwrite))
-        stack.enter_context(handling(stop_soon, "SIGINT", "SIGTERM", "SIGHUP"))
-
-        if training.is_done and math.isnan(training.history[-1]["eval_return"]):
-            training.evaluate()  # --steps was cut to where the run had stopped
-        training.save()
-        if "steps" in given or not (out / folder.CONFIG).exists():
-            records.write_config(out / folder.CONFIG, chosen)
-        title = "{agent} on {task}".format(**chosen)
-        stack.callback(records.plot, out / folder.PLOT, title, training.history)
-        record = stack.enter_context(records.recording(out, training.history))
-        _train(training, record, checkpoint_seconds, lambda: bool(signals), console)
-
-    summary = {name: chosen[name] for name in ("task", "agent", "seed", "engine", "action_repeat")}
-    summary |= {"steps": training.steps, "policy": str(out / folder.POLICY)}
-    if split:
-        summary |= {"split": chosen["split"], "policies": training.policy_ids}
-    if not training.is_done:
-        return summary, signals[0]
-    last = training.history[-1]
-    return summary | {
-        "return": last["eval_return"],
-        "return_standard_error": last["eval_standard_error"],
-        "episodes": chosen["eval_episodes"],
-        "diverged": sum(row["diverged"] for row in training.history),
-        "seconds": last["seconds"],
-    }, None
+_ANNEALING = optax.linear_schedule(1.0, 0.0, transition_steps=1)  # of the share that is done
 
 
-def _begin(out: Path, given: Overrides, resume: bool, console: Console) -> Saved:
-    if resume and "task" not in given:
-        raise FileNotFoundError(f"There is no run to resume at {out}.")
-    if resume:
-        console.print(f"There is no run at {out} yet, so it starts.", markup=False, soft_wrap=True)
-    return Saved(settings.resolve(given), [], {}, {})
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """What `jaxrl.train` gives.
+
+    Attributes:
+      policy: the latest, which knows the wrappers that it was trained in.
+      settings: all that decided the run, as `config.yaml` has them.
+      env: the environment, with any action repeat and split.
+      agent: the learner, with its hyperparameters.
+      state: the learner's. The next iteration reuses its arrays, so a callback cannot keep them.
+      history: each iteration's metrics.
+    """
+
+    policy: Policy = dataclasses.field(repr=False)
+    settings: Settings
+    env: AnyEnvironment = dataclasses.field(repr=False)
+    agent: AnyAgent = dataclasses.field(repr=False)
+    state: PyTree = dataclasses.field(repr=False)
+    history: list[Row] = dataclasses.field(repr=False)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each iteration: `steps`, `seconds`, and the learner's metrics.
+
+        `eval_return` and `eval_standard_error` are NaN where there was no evaluation.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.history)
+
+    @property
+    def steps(self) -> int:
+        """The task's own steps so far. An action that is repeated counts each time."""
+        return len(self.history) * _stride(self)
+
+    @property
+    def total_steps(self) -> int:
+        """The setting `steps`, rounded up to a whole iteration."""
+        return math.ceil(self.settings["steps"] / _stride(self)) * _stride(self)
 
 
-def _reopen(out: Path, given: Overrides) -> Saved:
-    saved = saved_run.read(out / folder.CHECKPOINT)
-    return saved._replace(settings=settings.resume(saved.settings, given))
+def start(saved: SavedRun, env: AnyEnvironment, agent: AnyAgent) -> Run:
+    """The run where `saved` left it, which may be before its first iteration."""
+    evaluation.check_memory(saved.settings["eval_episodes"], episodes.horizon(env, None))
+    key, _ = _keys(saved.settings)
+    if saved.history:
+        state = saved.restore(jax.eval_shape(lambda: agent.init(env, key)))
+    else:
+        state = _copy(agent.init(env, key))
+    if not isinstance(getattr(state, "policy", None), Policy):
+        raise TypeError(
+            f"The state of {type(agent).__name__} must have a `policy`, a jaxrl.Policy."
+        )
+    policy = _copy(state.policy).with_wrappers(wrapper_specs.of(env))
+    run = Run(policy, saved.settings, env, agent, state, list(saved.history))
+    if (stride := _stride(run)) < 1:
+        raise ValueError(f"An iteration must take at least one step, not {stride}.")
+    if run.steps > run.total_steps:
+        raise ValueError(f"The run has already taken {run.steps:,} steps, more than it is to take.")
+    return run
 
 
-def _train(
-    training: Training,
-    record: Callable[[Row], None],
-    checkpoint_seconds: float,
-    is_stopped: Callable[[], bool],
-    console: Console,
-) -> None:
-    columns = (
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("{task.description}"),
-    )
-    is_hidden = not console.is_terminal
-    with progress.Progress(*columns, console=console, transient=True, disable=is_hidden) as bar:
-        task = bar.add_task("compiling", total=training.total_steps, completed=training.steps)
-        saved_at, latest = time.monotonic(), ""
-        while not training.is_done and not is_stopped():
-            record(row := training.iterate())
-            is_evaluated = not math.isnan(row["eval_return"])
-            if is_evaluated or time.monotonic() - saved_at >= checkpoint_seconds:
-                training.save()
-                saved_at = time.monotonic()
-            if is_evaluated:
-                line = "{steps:>13,} steps {seconds:6.0f} s   return {eval_return:.1f}"
-                console.print(line.format(**row), highlight=False)
-            if row["episodes"]:
-                latest = f", exploring return {row['episode_return']:.0f}"
-            rate = f"{speed:,.0f} steps/s" if (speed := bar.tasks[task].speed) else "training"
-            bar.update(task, completed=training.steps, description=rate + latest)
-        training.save()
+def iterate(run: Run) -> Run:
+    """It depends on the settings and the state alone, so a resumed run is the same run.
+
+    Raises `FloatingPointError` if a loss or a weight is no longer finite.
+    """
+    done = run.steps / run.total_steps if run.settings["anneal"] else None
+    state, policy, metrics, is_finite = _step(run.agent, evaluation.adopt(run.env), run.state, done)
+    steps, every = run.steps + _stride(run), run.settings["eval_every"]
+    if not is_finite:
+        raise FloatingPointError(f"A loss or a weight is not finite at step {steps:,}.")
+    row: Row = {"steps": steps, "seconds": 0}
+    row |= {"eval_return": math.nan, "eval_standard_error": math.nan}
+    for name, value in jax.device_get(metrics).items():
+        row[f"agent/{name}" if name in row else name] = value.item()
+    is_due = steps // every > run.steps // every or steps == run.total_steps
+    policy = policy.with_wrappers(wrapper_specs.of(run.env))
+    run = dataclasses.replace(run, policy=policy, state=state, history=[*run.history, row])
+    return evaluated(run) if is_due else run
+
+
+def evaluated(run: Run) -> Run:
+    """With the return of the policy's mode in its last row, always from the same starts."""
+    key, count = _keys(run.settings)[1], run.settings["eval_episodes"]
+    returns = evaluation.simulate(run.env, run.policy, key, count)["returns"]
+    mean, error = evaluation.mean_and_error(returns)
+    last = run.history[-1] | {"eval_return": mean, "eval_standard_error": error}
+    return dataclasses.replace(run, history=[*run.history[:-1], last])
+
+
+def is_evaluated(run: Run) -> bool:
+    return not math.isnan(run.history[-1]["eval_return"])
+
+
+def _stride(run: Run) -> int:
+    repeat = wrapper_specs.action_repeat(wrapper_specs.of(run.env))
+    return int(run.agent.steps_per_iteration(run.env)) * repeat
+
+
+def _keys(settings: Settings) -> jax.Array:
+    """For the learner, and for evaluations."""
+    return jax.random.split(jax.random.key(settings["seed"]))
+
+
+def _copy(state: PyTree) -> PyTree:
+    """With arrays of its own, which can be donated. A new replay buffer's already are."""
+
+    def copy(x: PyTree) -> PyTree:
+        return x if isinstance(x, Replay) else jax.device_put(trees.as_arrays(x), may_alias=False)
+
+    return jax.tree.map(copy, state, is_leaf=lambda x: isinstance(x, Replay))
+
+
+@jax.jit(donate_argnames="state")  # so that a replay buffer is updated in place
+def _step(
+    agent: AnyAgent, env: AnyEnvironment, state: PyTree, done: ArrayLike | None
+) -> tuple[PyTree, Policy, Metrics, jax.Array]:
+    """The state, a copy of its policy, the metrics, and whether losses and weights are finite."""
+    agent = agent if done is None else agent.scale_learning_rate(_ANNEALING(done))
+    state, metrics = agent.step(foreign.original(env), state)
+    if not isinstance(metrics, dict) or any(map(jnp.ndim, metrics.values())):
+        shapes = jax.tree.map(jnp.shape, metrics)
+        raise ValueError(
+            f"step must give its metrics as a dict of scalars, not of shapes {shapes}."
+        )
+    losses = [x for name, x in metrics.items() if name.endswith("loss")]
+    return state, state.policy, metrics, trees.all_finite((state.policy, losses))

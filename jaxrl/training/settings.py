@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 from jaxrl._core import messages
-from jaxrl.agents import PPO, SAC, hyperparameters
-from jaxrl.agents.hyperparameters import Range
-from jaxrl.training import overrides, presets, teams
+from jaxrl._core.types import Json
+from jaxrl.agents import PPO, SAC, Agent
+from jaxrl.agents.hyperparameters import POSITIVE, Range
+from jaxrl.training import overrides
 from jaxrl.training.overrides import Override, Overrides
 
-Settings = dict[str, Any]
+Settings = dict[str, Json]
+AnyAgent: TypeAlias = Agent[Any, Any]
 
-_AGENTS: dict[str, Any] = {"ppo": PPO, "sac": SAC}
-_LEARNER_OF = {"ppo": "ppo", "mappo": "ppo", "sac": "sac"}
-_RUN: Settings = {
+LEARNERS: dict[str, type[AnyAgent]] = {"ppo": PPO, "sac": SAC, "mappo": PPO}
+"""By the setting `agent`. For several agents, it is each policy's learner."""
+
+RUN: Settings = {
     "task": "",
-    "agent": "ppo",
+    "agent": "",
     "steps": 0,
     "seed": 0,
     "action_repeat": 1,
@@ -28,145 +31,155 @@ _RUN: Settings = {
     "eval_every": 0,
     "eval_episodes": 32,
 }
-_FLAGS = (
-    "config",
-    "json",
-    "out",
-    "overwrite",
-    "resume",
-)  # the command's own, which may be mistyped too
-_NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
-_EVALUATIONS = 10  # unless `eval_every` is given
+TEAM: Settings = {"split": None, "observation": "local", "multiagent": None}
 
-_RANGES = hyperparameters.FLOATS | {
-    "warmup_steps": hyperparameters.NOT_NEGATIVE,
-    "seed": Range("between 0 and 2147483647", lambda x: 0 <= x < 2**31),
+_EVALUATIONS = 10  # unless `eval_every` is given
+_NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
+_RANGES = dict.fromkeys(["steps", "action_repeat", "eval_every"], POSITIVE) | {
+    "seed": Range("between 0 and 2147483647", lambda x: (x >= 0) & (x < 2**31)),
     "eval_episodes": Range("2 or more", lambda x: x >= 2),
 }
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def resolve(given: Overrides) -> Settings:
-    """Those of a new run."""
-    if "task" not in given:
-        raise ValueError("Name a task from `jaxrl list`.")
-    task = given["task"].text
-    agent = presets.agent_for(task)
-    agent = "mappo" if "split" in given and agent == "ppo" else agent
-    agent = given["agent"].text.lower() if "agent" in given else agent
-    if agent not in _LEARNER_OF:
-        raise ValueError(messages.unknown("agent", agent, _LEARNER_OF))
-    if agent == "mappo" and "split" not in given:
-        raise ValueError(f"{given['agent'].source}: mappo {_NEEDS_SPLIT}")
-    preset = presets.of(_LEARNER_OF[agent], task)
-    settings: Settings = _RUN | _defaults(agent) | preset | {"agent": agent}
-    settings |= teams.DEFAULTS if "split" in given else {}
-    settings |= _interpret(given, settings, agent)
+def resolve(
+    given: Overrides, agent: AnyAgent | type[AnyAgent] | None = None, has_agents: bool = False
+) -> Settings:
+    """Those of a new run.
+
+    Args:
+      given: the user's. Without a `task`, the environment is the user's own.
+      agent: the user's own. An instance keeps its hyperparameters, and a class takes its presets'.
+      has_agents: whether the user's environment is one of several agents.
+    """
+    task = str(given["task"].value) if "task" in given else None
+    is_team = has_agents or "split" in given
+    tuned = next((name for name, kind in LEARNERS.items() if task in kind.presets), "ppo")
+    if agent is None:
+        default = "mappo" if is_team and tuned == "ppo" else tuned
+        name = str(given["agent"].value).lower() if "agent" in given else default
+        if name not in LEARNERS:
+            raise ValueError(messages.unknown("agent", name, LEARNERS))
+        if name == "mappo" and not is_team:
+            raise ValueError(f"{given['agent'].source}: mappo {_NEEDS_SPLIT}")
+    else:
+        name = name_of(agent)
+
+    learner = instance(agent or LEARNERS[name])
+    preset = _preset(learner, task)
+    if "steps" not in preset:  # a learner of the user's own gets the task's budget
+        of_task = _preset(LEARNERS[tuned](), task)
+        preset = {x: of_task[x] for x in ("steps", "action_repeat") if x in of_task} | preset
+    settings = RUN | hyperparameters(learner)
+    for unknown in preset.keys() - settings.keys():
+        raise ValueError(f"In {name}.presets: {messages.unknown('setting', unknown, settings)}")
+    settings |= {k: x for k, x in preset.items() if k in RUN or learner is not agent}
+    if task is None:
+        del settings["engine"]
+    if "split" in given:
+        settings |= {x: TEAM[x] for x in ("split", "observation")}
+    if is_team and agent is None:
+        settings["multiagent"] = None
+    settings |= _interpret(given, settings, learner) | {"agent": name, "task": task}
     settings["eval_every"] = settings["eval_every"] or math.ceil(settings["steps"] / _EVALUATIONS)
-    make_agent(settings)._check()
+    configure(learner, settings).check_hyperparameters()
     return settings
 
 
-def resume(saved: Settings, given: Overrides) -> Settings:
+def resume(
+    saved: Settings, given: Overrides, agent: AnyAgent | type[AnyAgent] | None = None
+) -> Settings:
     """Those of a run that goes on. Only its length may change."""
-    values = _interpret(given, saved, saved["agent"])
-    if teams.names_code(saved.get("multiagent")) and "multiagent" not in given:
+    if agent is None and saved["agent"] not in LEARNERS:
+        raise ValueError(f"The run is of a {saved['agent']}. Pass it to jaxrl.train again.")
+    block = saved.get("multiagent") or {}
+    if "multiagent" not in given and any("type" in x for x in block.values() if type(x) is dict):
         raise ValueError(
             "The run's multiagent block names code to import, which is never done on a "
             "checkpoint's word. Pass its --config again."
         )
+    values = {} if agent is None else {"agent": name_of(agent)}
+    values |= hyperparameters(agent) if isinstance(agent, Agent) else {}
+    values |= _interpret(given, saved, instance(agent or LEARNERS[saved["agent"]]))
     for name, value in values.items():
-        if value != saved[name] and name != "steps" and (name, value) != ("engine", "auto"):
+        is_free = name == "steps" or (name, value) == ("engine", "auto")
+        if value != saved.get(name, value) and not is_free:
+            source = given[name].source if name in given else "agent"
             raise ValueError(
-                f"{given[name].source}: The run has {name} {saved[name]}, and cannot be resumed "
-                f"with {value}."
+                f"{source}: The run has {name} {saved[name]}, and cannot be resumed with {value}."
             )
     return saved | {"steps": values.get("steps", saved["steps"])}
 
 
-def make_agent(settings: Settings) -> Any:
-    """For a run with a split, that is the learner of each policy."""
-    defaults = _defaults(settings["agent"])
-    values = defaults | {name: x for name, x in settings.items() if name in defaults}
-    kind = _AGENTS[_LEARNER_OF[settings["agent"]]]
-    return kind(**values | {"hidden_sizes": tuple(values["hidden_sizes"])})
+def hyperparameters(agent: AnyAgent) -> Settings:
+    """Those of its fields that a flag or YAML could give: numbers, words and lists of sizes."""
+    found: Settings = {}
+    for field in dataclasses.fields(agent):
+        value = getattr(agent, field.name)
+        if field.name in RUN | TEAM or not field.repr:
+            continue
+        if type(value) in (bool, int, float, str):
+            is_float = type(value) is int and field.type in (float, "float")
+            found[field.name] = float(value) if is_float else value
+        elif type(value) in (tuple, list) and all(type(x) is int for x in value):
+            found[field.name] = list(value)
+    return found
 
 
-def flags() -> str:
-    """For the command's help."""
-
-    def listed(names: Iterable[str]) -> str:
-        return ", ".join(f"--{name.replace('_', '-')}" for name in names if name != "task")
-
-    of_agents = (f"Of {name}: {listed(_defaults(name))}." for name in _AGENTS)
-    for_teams = f"For several agents: {listed(teams.DEFAULTS)}, and --agent mappo."
-    return "\n\n".join([f"Settings: {listed(_RUN)}.", *of_agents, for_teams])
+def configure(agent: AnyAgent, settings: Settings) -> AnyAgent:
+    """`agent` with the hyperparameters in `settings`."""
+    values = {name: settings.get(name, x) for name, x in hyperparameters(agent).items()}
+    return agent.replace(**{k: tuple(x) if isinstance(x, list) else x for k, x in values.items()})
 
 
-def _defaults(agent: str) -> Settings:
-    fields = dataclasses.fields(_AGENTS[_LEARNER_OF[agent]])
-    values: Settings = {x.name: x.default for x in fields if x.name not in ("_class", "mesh")}
-    return values | {"hidden_sizes": list(values["hidden_sizes"])}
+def instance(agent: AnyAgent | type[AnyAgent]) -> AnyAgent:
+    return agent() if isinstance(agent, type) else agent
 
 
-def _interpret(given: Overrides, settings: Mapping[str, Any], agent: str) -> Settings:
-    values = {}
+def name_of(agent: AnyAgent | type[AnyAgent]) -> str:
+    return type(instance(agent)).__name__
+
+
+def _preset(agent: AnyAgent, task: str | None) -> Settings:
+    preset = {**agent.presets.get("*", {}), **agent.presets.get(task or "*", {})}
+    return {name: list(x) if isinstance(x, tuple) else x for name, x in preset.items()}
+
+
+def _interpret(given: Overrides, settings: Mapping[str, Json], agent: AnyAgent) -> Settings:
+    """Each override as a value of the type that it has in `settings`."""
+    values, ranges = {}, {**agent.hyperparameter_ranges, **_RANGES}
     for name, override in given.items():
         if name not in settings:
-            cause = messages.unknown("setting", name, [*settings, *_FLAGS * override.is_flag])
-            for owner in (x for x in _AGENTS if name in _defaults(x)):
-                cause = f"{name} is a setting of {owner}, and the agent is {agent}."
-            cause = f"{name} {_NEEDS_SPLIT}" if name in teams.DEFAULTS else cause
-            cause = "The run has no split, and cannot be given one." if name == "split" else cause
-            raise ValueError(f"{override.source}: {cause}")
+            raise ValueError(f"{override.source}: {_why_unknown(name, settings, agent)}")
         if name in overrides.NESTED:
             values[name] = _nested(name, override, agent)
         else:
-            values[name] = _value(name, override, type(settings[name]))
+            kind = str if settings[name] is None else type(settings[name])
+            value = overrides.convert(name, override, kind, ranges.get(name))
+            values[name] = value.lower() if name == "agent" else value
     return values
 
 
-def _nested(name: str, override: Override, agent: str) -> Any:
+def _why_unknown(name: str, settings: Mapping[str, Json], agent: AnyAgent) -> str:
+    if name == "engine":
+        return "engine is for a task that is given by name. Choose it where you build the physics."
+    if name == "split":
+        return "The run has no split, and cannot be given one."
+    if name in TEAM:
+        return f"{name} {_NEEDS_SPLIT}"
+    for owner, kind in LEARNERS.items():
+        if name in hyperparameters(kind()) and type(agent) in LEARNERS.values():
+            return f"{name} is a setting of {owner}, and the agent is {name_of(agent).lower()}."
+    return messages.unknown("setting", name, settings)
+
+
+def _nested(name: str, override: Override, agent: AnyAgent) -> Json:
     """A policy's own hyperparameters are read as the run's are. The rest is checked when used."""
     value = overrides.structure(name, override)
-    if value is None:
-        raise ValueError(f"{override.source}: {name} needs a value.")
     match value:
         case {"policies": dict(policies)} if name == "multiagent":
             for policy, spec in policies.items():
                 if isinstance(spec, list) and len(spec) == 4 and isinstance(spec[3], dict):
                     source = f"{override.source}, policy {policy}"
-                    own = {
-                        k.replace("-", "_"): Override(str(x), source) for k, x in spec[3].items()
-                    }
-                    spec[3] = _interpret(own, _defaults(agent), agent)
+                    own = {k.replace("-", "_"): Override(x, source) for k, x in spec[3].items()}
+                    spec[3] = _interpret(own, hyperparameters(agent), agent)
     return value
-
-
-def _value(name: str, override: Override, kind: type) -> Any:
-    text = override.text.strip()
-
-    def refusal(wanted: str) -> ValueError:
-        return ValueError(f"{override.source}: {name} must be {wanted}, not {override.text!r}.")
-
-    if not text:
-        raise ValueError(f"{override.source}: {name} needs a value.")
-    if kind is str:
-        return text.lower() if name == "agent" else text
-    if kind is list:
-        items = text.strip("[]()").replace(",", " ").split()
-        return [_value(name, override._replace(text=item), int) for item in items]
-    if kind is bool:
-        if text.lower() not in _BOOLEANS:
-            raise refusal("true or false")
-        return _BOOLEANS[text.lower()]
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number) or (kind is int and not number.is_integer()):
-        raise refusal("a whole number, such as 2000 or 2e3" if kind is int else "a number")
-    wanted, holds = _RANGES.get(name, hyperparameters.POSITIVE)
-    if not holds(number):
-        raise refusal(wanted)
-    return kind(number)

@@ -55,7 +55,7 @@ def test_a_later_change_and_a_policys_own_value_are_checked():
 
 
 def test_a_sweep_is_checked_when_it_runs():
-    start = jax.jit(jax.vmap(lambda x: AGENTS["ppo"].replace(gamma=x).init(probe(), KEY)._key))
+    start = jax.jit(jax.vmap(lambda x: AGENTS["ppo"].replace(gamma=x).init(probe(), KEY).key))
     jax.block_until_ready(start(jnp.array([0.9, 1.0])))
     with pytest.raises(Exception, match=r"gamma must be between 0 and 1, not 1\.5"):
         jax.block_until_ready(start(jnp.array([0.9, 1.5])))

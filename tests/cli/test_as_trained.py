@@ -63,7 +63,7 @@ def episode():
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_policies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tasks.suite, "load", lambda *names, engine: BARE)
+    monkeypatch.setattr("jaxrl.suite.load", lambda *names, engine: BARE)
     policy = linear(WRAPPED, WEIGHTS)
     jaxrl.save_policy("policy", policy, task=TASK, env=WRAPPED, preprocessor=PREPROCESSOR)
     jaxrl.save_policy("stacked", policy, task=TASK, env=WRAPPED)
@@ -330,7 +330,7 @@ def test_a_terminated_command_leaves_no_draft(out, monkeypatch):
 def test_what_cannot_fit_in_memory_is_refused_at_once(command, cause, monkeypatch):
     endless = BARE.replace(time_limit=np.inf)
     monkeypatch.setattr(Point, "engine", "toy", raising=False)
-    monkeypatch.setattr(tasks.suite, "load", lambda *names, engine: endless)
+    monkeypatch.setattr("jaxrl.suite.load", lambda *names, engine: endless)
     before = sorted(Path().iterdir())
     result = run(command)
     assert (result.exit_code, cause in result.stderr) == (1, True), result.output

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import signal
@@ -19,7 +20,8 @@ from typer.testing import CliRunner
 import jaxrl
 from jaxrl.checkpoints import saved_run
 from jaxrl.cli import app
-from jaxrl.training import folder, trainer
+from jaxrl.training import folder
+from jaxrl.training import run as running
 from tests.toys import assert_trees_equal
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "training-v1"
@@ -63,14 +65,12 @@ def whole(tmp_path_factory):
 
 
 def at_iteration(monkeypatch, number, act):
-    iterate = trainer.Training.iterate
+    iterate = running.iterate
 
-    def patched(self):
-        if len(self.history) + 1 == number:
-            act(self)
-        return iterate(self)
+    def patched(run):
+        return iterate((len(run.history) + 1 == number and act(run)) or run)
 
-    monkeypatch.setattr(trainer.Training, "iterate", patched)
+    monkeypatch.setattr(running, "iterate", patched)
 
 
 def test_what_a_run_writes(whole):
@@ -97,7 +97,7 @@ def test_no_run_is_overwritten_or_changed(whole, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(out.parent))
     assert "already holds a run" in train(f"~/{out.name}", RUNS["ppo"]).stderr
     with jax.enable_x64(True), pytest.raises(ValueError, match="JAX_ENABLE_X64=0"):
-        saved_run.Saved({}, [], {}, {}).state(None)
+        saved_run.SavedRun({}, {}).restore(None)
     assert "has gamma 0.99, and cannot be resumed" in train(out, "--resume --gamma 0.5").stderr
     assert "already taken 3,200 steps" in train(out, "--resume --steps 400").stderr
     with folder.claim(out, is_new=False):
@@ -150,12 +150,13 @@ def test_ctrl_c_saves_first(whole, tmp_path, monkeypatch):
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(whole, tmp_path, monkeypatch):
-    def spoil(run):
-        targets = run._state._targets
-        run._state = run._state.replace(_targets=targets.replace(mean=targets.mean * jnp.nan))
+    def corrupt(run):
+        moments = run.state.value_normalizer
+        moments = moments.replace(mean=moments.mean * jnp.nan)
+        return dataclasses.replace(run, state=run.state.replace(value_normalizer=moments))
 
     with monkeypatch.context() as patch:
-        at_iteration(patch, 5, spoil)
+        at_iteration(patch, 5, corrupt)
         result = train(tmp_path, RUNS["ppo"])
     assert result.exit_code == 1
     assert "not finite at step 2,000. The last good checkpoint, of step 1,600" in result.stderr
@@ -177,14 +178,14 @@ def test_format_version_1_resumes(tmp_path, agent):
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(saved_run, "FORMAT_VERSION", 99)
-        saved_run.write(tmp_path / "checkpoint.npz", {}, [], None)
+        saved_run.write(tmp_path / "checkpoint.npz", saved_run.SavedRun({}, {}), None)
     assert "Upgrade jaxrl" in train(tmp_path, "--resume").stderr
 
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys
 from jaxrl.cli import main
-from jaxrl.io import files
+from jaxrl._core import files
 
 name, sync, seen = sys.argv.pop(1), files.sync, []
 

@@ -5,10 +5,20 @@ import pytest
 from typer.testing import CliRunner
 
 from jaxrl import suite
+from jaxrl.agents import PPO
 from jaxrl.cli import app
-from jaxrl.training import overrides, presets, settings
+from jaxrl.training import overrides, settings
 
 CLEAN = "task: cheetah-run\nlearning_rate: 0.0003\nhidden_sizes: [32, 16]\nanneal: false\n"
+TUNED = [(x, task) for x in ("ppo", "sac") for task in settings.LEARNERS[x].presets if task != "*"]
+
+
+def given(**values):
+    return {name: overrides.Override(value, name) for name, value in values.items()}
+
+
+def resolve(task, **values):
+    return settings.resolve(given(task=task, **values))
 
 
 @pytest.mark.parametrize(
@@ -24,26 +34,26 @@ CLEAN = "task: cheetah-run\nlearning_rate: 0.0003\nhidden_sizes: [32, 16]\nannea
 def test_yaml_as_people_type_it_equals_flags(tmp_path, text):
     (tmp_path / "a.yaml").write_bytes(text)
     chosen = settings.resolve(overrides.of_file(tmp_path / "a.yaml"))
-    flags = ["--learning-rate=3e-4", "cheetah-run", "--hidden-sizes", "32,16", "--anneal", "false"]
-    assert chosen == settings.resolve(overrides.of_flags(flags))
-    agent = settings.make_agent(chosen)
+    assert chosen == resolve(
+        "cheetah-run", learning_rate="3e-4", hidden_sizes="32,16", anneal="false"
+    )
+    assert chosen == resolve("cheetah-run", learning_rate=3e-4, hidden_sizes=(32, 16), anneal=False)
+    agent = settings.configure(PPO(), chosen)
     assert (agent.learning_rate, agent.hidden_sizes, chosen["anneal"]) == (3e-4, (32, 16), False)
 
 
 def test_a_resumed_run_keeps_its_engine():
-    given = overrides.of_flags(["--engine=auto", "--steps=9"])
+    changes = given(engine="auto", steps="9")
     saved = {"agent": "ppo", "engine": "native", "steps": 5}
-    assert settings.resume(saved, given) == saved | {"steps": 9}
+    assert settings.resume(saved, changes) == saved | {"steps": 9}
 
 
-@pytest.mark.parametrize(("agent", "task"), presets._TUNED)
+@pytest.mark.parametrize(("agent", "task"), TUNED)
 def test_a_preset_is_what_a_user_could_have_typed(agent, task):
     assert tuple(task.split("-")) in suite.ALL_TASKS
-    flags = [task, "--agent", agent]
-    typed = flags + [f"--{name}={value}" for name, value in presets.of(agent, task).items()]
-    assert settings.resolve(overrides.of_flags(typed)) == settings.resolve(
-        overrides.of_flags(flags)
-    )
+    presets = settings.LEARNERS[agent].presets
+    typed = {name: str(value) for name, value in (presets["*"] | presets[task]).items()}
+    assert resolve(task, agent=agent, **typed) == resolve(task, agent=agent)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +64,7 @@ def test_a_preset_is_what_a_user_could_have_typed(agent, task):
             "seed: 1\ngama: 0.9",
             "a.yaml, line 2: There is no setting 'gama'. Did you mean 'gamma'?",
         ),
-        ("--lerning-rate 1", "", "Did you mean 'learning_rate'?"),
+        ("--lerning-rate 1", "", "--learning-rate"),
         ("", "seed: 1\nseed: 2", "line 2: seed was already given, by a.yaml, line 1"),
         ("", "ppo:\n  gamma: 0.9", "not nested"),
         ("", "gamma=0.9", "must hold lines such as"),
@@ -63,9 +73,11 @@ def test_a_preset_is_what_a_user_could_have_typed(agent, task):
         ("--gamma 1.5", "gamma: 0.5", "--gamma: gamma must be between 0 and 1"),
         ("--steps 1.5", "", "steps must be a whole number"),
         ("--steps -5", "", "steps must be above 0"),
-        ("--steps", "", "steps needs a value"),
+        ("--steps", "", "requires an argument"),
+        ("--seed 1 --seed=2", "", "seed was already given"),
+        ("--num_envs 0", "", "num_envs must be at least 1"),
         ("", "hidden_sizes:", "hidden_sizes needs a value"),
-        ("--resum", "", "Did you mean 'resume'?"),
+        ("--resum", "", "--resume"),
         ("--batch-size 8", "", "batch_size is a setting of sac, and the agent is ppo"),
         ("--agent dqn", "", "There is no agent 'dqn'"),
         ("--num-minibatches 7", "", "num_minibatches (7) must divide"),
@@ -78,5 +90,5 @@ def test_a_mistake_is_named_before_anything_is_written(
     Path("a.yaml").write_text(text)
     command = f"train cheetah-run --out run --config a.yaml {arguments}"
     result = CliRunner().invoke(app, command.split())
-    assert (result.exit_code, message in result.stderr) == (1, True), result.output
+    assert (result.exit_code in (1, 2), message in result.stderr) == (True, True), result.output
     assert os.listdir() == ["a.yaml"]

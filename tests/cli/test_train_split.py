@@ -138,7 +138,8 @@ def test_stored_runs_resume(tmp_path, name):
 def test_yaml_as_people_type_it(tmp_path, text):
     def resolve(content):
         (tmp_path / "a.yaml").write_bytes(content)
-        flags = overrides.of_flags(["cheetah-run", "--split", "{a: [0, 2, 4], b: [1, 3, 5]}"])
+        flags = {"task": "cheetah-run", "split": "{a: [0, 2, 4], b: [1, 3, 5]}"}
+        flags = {name: overrides.Override(text, name) for name, text in flags.items()}
         return settings.resolve(overrides.of_file(tmp_path / "a.yaml") | flags)
 
     assert resolve(text) == resolve(MULTI.encode())

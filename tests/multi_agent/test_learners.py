@@ -105,7 +105,7 @@ def test_a_policys_own_hyperparameters_hold_in_a_sweep():
     [("lockstep", "env_steps", 5), ("independent", "agent_steps", 1)],
 )
 def test_replay_mode_and_the_unit_of_steps(mode, unit, first_update, monkeypatch):
-    sample, drawn = Replay._sample, {}
+    sample, drawn = Replay.sample, {}
 
     def spy(replay, *arguments):
         columns, valid = sample(replay, *arguments)
@@ -114,7 +114,7 @@ def test_replay_mode_and_the_unit_of_steps(mode, unit, first_update, monkeypatch
         jax.debug.callback(lambda rows: drawn.update({name: np.asarray(rows)}), rows)
         return columns, valid
 
-    monkeypatch.setattr(Replay, "_sample", spy)
+    monkeypatch.setattr(Replay, "sample", spy)
     sizes = {"num_envs": 4, "num_steps": 5, "num_updates": 2, "batch_size": 16}
     sac = AGENTS["sac"].replace(buffer_size=120, warmup_steps=120, hidden_sizes=(), **sizes)
     agent, env = IndependentSAC(config(replay_mode=mode, count_steps_by=unit), sac), Signs(length=4)

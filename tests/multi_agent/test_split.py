@@ -36,7 +36,7 @@ FIELDS = list(enumerate(["qpos", "qvel", "act"]))
 
 
 def sensed(env, agents):
-    views, _ = split(env, agents)._views(numbered_state(env), None)
+    views, _ = split(env, agents).agent_views(numbered_state(env), None)
     return jax.tree.map(lambda x: x.astype(int).tolist(), views)
 
 
@@ -75,7 +75,7 @@ def test_presets_act_and_observe_as_mamujocos(name, task, preset, root):
     team, views = split(env, preset), sensed(env, preset)
     assert team.agents == tuple(theirs)
     actions = {agent: np.array(x["act"], float) for agent, x in theirs.items()}
-    assert team._join(actions).tolist() == list(range(6))
+    assert team.join_actions(actions).tolist() == list(range(6))
     for agent, x in theirs.items():
         assert sorted(filter(None, jax.tree.leaves(views[agent]))) == sorted(gymnasiums[x["obs"]])
     assert len({str(spec) for spec in team.observation_spec().values()}) == 1

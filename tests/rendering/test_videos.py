@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import jaxrl
 from jaxrl.cli import app
-from jaxrl.training import tasks, video
+from jaxrl.training import video
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def policies(env, tmp_path_factory):
 
 @pytest.fixture
 def short(env, monkeypatch):
-    monkeypatch.setattr(tasks.suite, "load", lambda *names, engine: env)
+    monkeypatch.setattr("jaxrl.suite.load", lambda *names, engine: env)
 
 
 def render(policy, out, *options):
@@ -114,7 +114,7 @@ def test_a_mistake_is_named_and_changes_no_file(
 
 def test_a_policy_for_another_task_is_refused(policies, tmp_path, monkeypatch):
     pendulum = jaxrl.suite.load("pendulum", "swingup", "native")
-    monkeypatch.setattr(tasks.suite, "load", lambda *names, engine: pendulum)
+    monkeypatch.setattr("jaxrl.suite.load", lambda *names, engine: pendulum)
     result = render(policies / "named", tmp_path / "run.gif", "--task=pendulum-swingup")
     assert "does not fit pendulum-swingup" in result.stderr
     assert "'orientation': (2,)" in result.stderr
