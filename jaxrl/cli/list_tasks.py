@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import json
-from typing import Any
 
 import typer
 from rich import box, progress
 from rich.console import Console
 from rich.table import Column, Table
 
+from jaxrl._core.types import Json
 from jaxrl.cli.common import AsJson, reporting
 
 _ENGINES = ("native", "fused", "mjx")
@@ -32,7 +32,7 @@ def command(as_json: AsJson = False) -> None:
         _show(rows, Console(highlight=False, markup=False))
 
 
-def _show(rows: list[dict[str, Any]], console: Console) -> None:
+def _show(rows: list[dict[str, Json]], console: Console) -> None:
     sizes = (Column(header, justify="right") for header in ("Obs", "Actions", "Steps"))
     name = Column("Task", no_wrap=True)
     table = Table(name, *sizes, "Auto", "Engines", box=box.SIMPLE_HEAD, collapse_padding=True)

@@ -25,7 +25,7 @@ _FIELDS = {
 }
 
 
-def model_of(env: Any) -> mujoco.MjModel:
+def model_of(env: Environment) -> mujoco.MjModel:
     if not isinstance(env, Environment) or not isinstance(env.physics, MujocoPhysics):
         raise TypeError(f"`split` takes an Environment on MujocoPhysics, not {env!r}.")
     model, spec = env.physics.backend.model.mj, env.action_spec()

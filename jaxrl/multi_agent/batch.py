@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxrl._core import messages
+from jaxrl._core.types import PyTree
 from jaxrl.batch import runs, sample, schema
 from jaxrl.batch.sample import SampleBatch
 
@@ -103,7 +104,7 @@ class MultiAgentBatch:
         return children, (tuple(self._batches), self._env_steps)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[tuple[str, ...], int], children: Any) -> Self:
+    def tree_unflatten(cls, static: tuple[tuple[str, ...], int], children: PyTree) -> Self:
         batch = object.__new__(cls)
         batch._batches, batch._env_steps = dict(zip(static[0], children, strict=True)), static[1]
         return batch

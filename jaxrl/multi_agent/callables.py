@@ -12,7 +12,7 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-def build(key: str, value: Any) -> Function:
+def build(key: str, value: object) -> Function:
     """`value` if it is callable, or what `{"type": "package.Name", **arguments}` stands for.
 
     A class or a factory is called with the arguments. Any other function is given them.
@@ -42,7 +42,7 @@ def build(key: str, value: Any) -> Function:
     return built
 
 
-def call(function: Function, first: Any, **offered: Any) -> Any:
+def call(function: Function, first: object, **offered: Any) -> Any:
     """Passes what it asks for of `offered`, and None for RLlib's episode, worker and so on."""
     others = _parameters(function)[1:]
     spare = [x for x in _required(function) if x in others]
@@ -60,7 +60,7 @@ def of_one_argument(function: Function) -> Function:
 class _Completed:
     function: Function
 
-    def __call__(self, first: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, first: object, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs:
             return self.function(first, *args, **kwargs)
         return call(self.function, first)

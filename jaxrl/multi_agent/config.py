@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 from jaxrl._core import messages
+from jaxrl._core.types import Spec
 from jaxrl.batch.schema import DEFAULT_POLICY_ID
 from jaxrl.multi_agent import callables
 from jaxrl.multi_agent.callables import Function
@@ -22,6 +23,10 @@ _CHOICES = {
 _logger = logging.getLogger(__name__)
 
 
+Block = Mapping[str, Any]
+"""A part of RLlib's configuration, as the user gave it."""
+
+
 class PolicySpec(NamedTuple):
     """How to make one policy. What is None is inferred.
 
@@ -32,8 +37,8 @@ class PolicySpec(NamedTuple):
     """
 
     policy_class: Any = None
-    observation_space: Any = None
-    action_space: Any = None
+    observation_space: Spec = None
+    action_space: Spec = None
     config: dict[str, Any] | None = None
 
 
@@ -57,7 +62,7 @@ class MultiAgentConfig:
     policy_map_cache: Any
 
     @classmethod
-    def from_dict(cls, config: Mapping[str, Any]) -> Self:
+    def from_dict(cls, config: Block) -> Self:
         """From a configuration with the key "multiagent", or from that block itself.
 
         It raises as `check_multi_agent` does, and imports any code that the block names.
@@ -117,7 +122,7 @@ class MultiAgentConfig:
 KEYS = tuple(field.name for field in dataclasses.fields(MultiAgentConfig))
 
 
-def check_multi_agent(config: Mapping[str, Any]) -> tuple[dict[str, PolicySpec], bool]:
+def check_multi_agent(config: Block) -> tuple[dict[str, PolicySpec], bool]:
     """The policies of `config["multiagent"]`, and whether any is not `default_policy`.
 
     `config` is left as it is. `MultiAgentConfig.from_dict` gives the rest of the block.
@@ -141,7 +146,7 @@ def in_order(agents: Iterable[AgentID]) -> tuple[AgentID, ...]:
     return tuple(sorted(agents, key=key))
 
 
-def check_target(agent: AgentID, policy: Any, policies: Collection[str]) -> None:
+def check_target(agent: AgentID, policy: object, policies: Collection[str]) -> None:
     if not isinstance(policy, str) or policy not in policies:
         cause = messages.unknown("policy", policy, policies)
         raise ValueError(f"Agent {agent!r} is mapped to an unknown policy. {cause}")
@@ -151,11 +156,11 @@ def check_target(agent: AgentID, policy: Any, policies: Collection[str]) -> None
 class _Table:
     policies: dict[AgentID, str]
 
-    def __call__(self, agent: AgentID, *_: Any, **__: Any) -> str | None:
+    def __call__(self, agent: AgentID, *_: object, **__: object) -> str | None:
         return self.policies.get(agent)
 
 
-def _to_default(agent: AgentID, *_: Any, **__: Any) -> str:
+def _to_default(agent: AgentID, *_: object, **__: object) -> str:
     return DEFAULT_POLICY_ID
 
 
@@ -169,19 +174,19 @@ def _ask(key: str, function: Function, name: AgentID) -> Any:
         ) from error
 
 
-def _as_mapping(name: str, value: Any) -> Mapping[str, Any]:
+def _as_mapping(name: str, value: object) -> Block:
     if not isinstance(value, Mapping):
         raise ValueError(f"{name} must be a dict, not {value!r}.")
     return value
 
 
-def _choice(key: str, value: Any) -> Any:
+def _choice(key: str, value: object) -> Any:
     if value not in _CHOICES[key]:
         raise ValueError(f"{key} must be {' or '.join(_CHOICES[key])}, not {value!r}.")
     return value
 
 
-def _ids(key: str, value: Any, wanted: str) -> list[Any]:
+def _ids(key: str, value: object, wanted: str) -> list[Any]:
     """In their own order or, for a set, whose order differs from run to run, sorted."""
     if isinstance(value, str):
         raise ValueError(f"{key} must be {wanted}, not a string. Write [{value!r}].")
@@ -190,7 +195,7 @@ def _ids(key: str, value: Any, wanted: str) -> list[Any]:
     return sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
 
 
-def _policies(given: Any) -> dict[str, PolicySpec]:
+def _policies(given: object) -> dict[str, PolicySpec]:
     policies = {}
     for name in _ids("policies", given or [DEFAULT_POLICY_ID], "ids, or a dict of their specs"):
         if not isinstance(name, str):
@@ -212,7 +217,7 @@ def _spec(name: str, value: Any) -> PolicySpec:
     return spec._replace(config=dict(_as_mapping(f"The config of policy {name!r}", settings)))
 
 
-def _mapping(given: Any, policies: Collection[str]) -> Function:
+def _mapping(given: object, policies: Collection[str]) -> Function:
     if given is None:
         return _to_default
     # An agent may be called "type" too.
@@ -228,7 +233,7 @@ def _mapping(given: Any, policies: Collection[str]) -> Function:
     return callables.of_one_argument(callables.build("policy_mapping_fn", given))
 
 
-def _to_train(given: Any, policies: Collection[str]) -> tuple[str, ...] | Function:
+def _to_train(given: object, policies: Collection[str]) -> tuple[str, ...] | Function:
     if given is None:
         return tuple(policies)
     if callable(given):

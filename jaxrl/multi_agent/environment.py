@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,13 @@ from dm_env import TimeStep
 from flax import struct
 
 from jaxrl._core import trees
+from jaxrl._core.types import Observation, PyTree
 from jaxrl.control.checks import as_pair, as_scalar, conform_action
 from jaxrl.control.foreign import Foreign
 from jaxrl.control.observation import infer_spec
 from jaxrl.multi_agent.config import AgentID, in_order
 
-ByAgent = dict[AgentID, Any]
+ByAgent = dict[AgentID, PyTree]
 
 
 class MultiAgentEnvironment(trees.Base, abc.ABC):
@@ -30,11 +31,11 @@ class MultiAgentEnvironment(trees.Base, abc.ABC):
     has_agents: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def reset(self, key: jax.Array) -> tuple[Any, TimeStep]:
+    def reset(self, key: jax.Array) -> tuple[PyTree, TimeStep]:
         """The state and the time step of a new episode."""
 
     @abc.abstractmethod
-    def step(self, state: Any, actions: ByAgent) -> tuple[Any, TimeStep]:
+    def step(self, state: PyTree, actions: ByAgent) -> tuple[PyTree, TimeStep]:
         """One step. Rollouts, learners and adapters call `reset` after LAST."""
 
     @abc.abstractmethod
@@ -51,44 +52,44 @@ class MultiAgentEnvironment(trees.Base, abc.ABC):
         observations = jax.eval_shape(self.reset, jax.random.key(0))[1].observation
         return {x: infer_spec(seen) for x, seen in self._by_agent(observations).items()}
 
-    def global_state(self, state: Any) -> Any:
+    def global_state(self, state: PyTree) -> PyTree:
         """What a central critic sees. None, the default, stands for all the observations."""
         return None
 
     # What runs this environment steps `as_single_agent()`, and translates with the others. So a
     # subclass that is a view of an `Environment` can leave restarts and divergence to that.
 
-    def as_single_agent(self) -> Any:
+    def as_single_agent(self) -> PyTree:
         return Foreign(_Checked(self), None)
 
-    def join_actions(self, actions: ByAgent) -> Any:
+    def join_actions(self, actions: ByAgent) -> PyTree:
         return conform_action(actions, self.action_spec())
 
-    def agent_views(self, state: Any, observation: Any) -> tuple[ByAgent, Any]:
+    def agent_views(self, state: PyTree, observation: Observation) -> tuple[ByAgent, PyTree]:
         """The agents' observations, and the global state."""
         whole = self.global_state(state.inner)
         return observation, observation if whole is None else trees.as_arrays(whole)
 
-    def agent_rewards(self, reward: Any) -> ByAgent:
+    def agent_rewards(self, reward: object) -> ByAgent:
         """One number is every agent's."""
         if isinstance(reward, Mapping):
             return self._by_agent(reward, "The reward")
         return dict.fromkeys(self.agents, reward)
 
-    def agent_timestep(self, state: Any, timestep: TimeStep) -> tuple[TimeStep, Any]:
+    def agent_timestep(self, state: PyTree, timestep: TimeStep) -> tuple[TimeStep, PyTree]:
         """A simulated time step by agent, and the global state."""
         observations, whole = self.agent_views(state, timestep.observation)
         rewards = self.agent_rewards(timestep.reward)
         return timestep._replace(observation=observations, reward=rewards), whole
 
-    def _by_agent(self, values: Any, name: str = "The observation") -> ByAgent:
+    def _by_agent(self, values: object, name: str = "The observation") -> ByAgent:
         if not isinstance(values, Mapping) or not values.keys() >= set(self.agents):
             found = f"has {list(values)}" if isinstance(values, Mapping) else "is no dict"
             raise ValueError(f"{name} needs an entry for each of {list(self.agents)}, and {found}.")
         return {agent: values[agent] for agent in self.agents}
 
 
-def check_environment(env: Any) -> None:
+def check_environment(env: object) -> None:
     if not isinstance(env, MultiAgentEnvironment):
         raise TypeError(
             f"env must be a MultiAgentEnvironment, such as `multi_agent.split` gives, not {env!r}."
@@ -105,11 +106,11 @@ class _Checked(struct.PyTreeNode):
     def action_spec(self) -> ByAgent:
         return self.env.action_spec()
 
-    def reset(self, key: jax.Array) -> tuple[Any, TimeStep]:
+    def reset(self, key: jax.Array) -> tuple[PyTree, TimeStep]:
         state, timestep = as_pair("reset", self.env.reset(key), "(state, timestep)")
         return state, self._conform(timestep._replace(reward=0, discount=1))
 
-    def step(self, state: Any, actions: ByAgent) -> tuple[Any, TimeStep]:
+    def step(self, state: PyTree, actions: ByAgent) -> tuple[PyTree, TimeStep]:
         state, timestep = as_pair("step", self.env.step(state, actions), "(state, timestep)")
         return state, self._conform(timestep)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl._core import messages
+from jaxrl._core.types import PyTree
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.multi_agent.batch import MultiAgentBatch
 from jaxrl.multi_agent.config import AgentID, in_order
@@ -54,7 +54,7 @@ def join(
         return np.stack([own[name] for own in rows.values()])
 
     shared = set(first).intersection(*rows.values())
-    columns: dict[str, Any] = {x: first[x] for x in shared & {"eps_id", "t", "discounts"}}
+    columns: dict[str, PyTree] = {x: first[x] for x in shared & {"eps_id", "t", "discounts"}}
     columns |= {x: each(x).any(axis=0) for x in shared.intersection(_FLAGS)}
     columns |= {x: {a: rows[a][x] for a in rows} for x in shared.intersection(schema.VECTORS)}
     rewards = each("rewards")
@@ -67,7 +67,7 @@ def join(
 
 def _by_agent(
     batch: MultiAgentBatch, mapping: Mapping[AgentID, str]
-) -> Iterator[tuple[AgentID, str, dict[str, Any]]]:
+) -> Iterator[tuple[AgentID, str, dict[str, PyTree]]]:
     """Each agent's policy in the logs, and its columns in order of episode and step."""
     agents = list(mapping)
     for policy, rows in batch.policy_batches.items():

@@ -23,7 +23,7 @@ _PRESETS = [  # MaMuJoCo's names and orders, on dm_control's cheetah, walker, ho
 ]
 
 
-def resolve(model: mujoco.MjModel, agents: Any) -> dict[str, tuple[int, ...]]:
+def resolve(model: mujoco.MjModel, agents: object) -> dict[str, tuple[int, ...]]:
     """The numbers of each agent's actuators. Every actuator has exactly one agent."""
     labels = [model.actuator(i).name or i for i in range(model.nu)]
     owners: dict[int, str] = {}
@@ -51,7 +51,7 @@ def _preset(name: str, labels: list[Any]) -> list[list[str]]:
     return fitting[name]
 
 
-def _named(agents: Any) -> Mapping[str, Any]:
+def _named(agents: object) -> Mapping[str, Any]:
     if isinstance(agents, list | tuple):
         agents = {f"agent_{number}": group for number, group in enumerate(agents)}
     if not isinstance(agents, Mapping):
@@ -64,7 +64,7 @@ def _named(agents: Any) -> Mapping[str, Any]:
     return agents
 
 
-def _actuators(model: mujoco.MjModel, name: Any) -> list[int]:
+def _actuators(model: mujoco.MjModel, name: object) -> list[int]:
     """The one of that number or name, or else those that act on the joint of that name."""
     if isinstance(name, int | np.integer) and not isinstance(name, bool) and 0 <= name < model.nu:
         return [int(name)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl._core import sharding, trees
+from jaxrl._core.types import Action, Observation, PyTree
 from jaxrl.batch import SampleBatch, rollouts
 from jaxrl.batch.rollouts import Carry
 from jaxrl.multi_agent.batch import MultiAgentBatch
@@ -79,7 +79,7 @@ def run(
     num_steps: int,
     deterministic: bool = False,
     mesh: Mesh | None = None,
-    decoders: Mapping[str, Callable[[Any], Any]] | None = None,
+    decoders: Mapping[str, Callable[[Action], Action]] | None = None,
     with_global_state: bool = False,
 ) -> tuple[Carry, SampleBatch]:
     """`unroll` on `env.as_single_agent()`, with a row for each of its steps. See `by_policy`.
@@ -90,13 +90,15 @@ def run(
     """
     groups, numbers = policy.groups(), {agent: i for i, agent in enumerate(env.agents)}
 
-    def observe(state: Any, observation: Any) -> tuple[dict[str, Any], jax.Array | None]:
+    def observe(
+        state: PyTree, observation: Observation
+    ) -> tuple[dict[str, PyTree], jax.Array | None]:
         observations, whole = env.agent_views(state, observation)
         seen = policy.observe(observations, whole)
         stacks = {name: _stack(name, agents, seen) for name, agents in groups.items()}
         return stacks, as_vector(whole) if with_global_state else None
 
-    def act(observation: Any, key: jax.Array) -> tuple[dict[str, Any], ByAgent]:
+    def act(observation: Observation, key: jax.Array) -> tuple[dict[str, PyTree], ByAgent]:
         keys, actions, logps = jax.random.split(key, len(numbers)), {}, ByAgent()
         for name, agents in groups.items():
             choose = functools.partial(rollouts.choose, policy.policies[name], deterministic)
@@ -105,7 +107,7 @@ def run(
             logps |= _unstack(agents, logp)
         return actions, logps
 
-    def decode(actions: dict[str, Any]) -> Any:
+    def decode(actions: dict[str, PyTree]) -> PyTree:
         actions = actions | {x: jax.vmap(f)(actions[x]) for x, f in (decoders or {}).items()}
         parts = (_unstack(agents, actions[name]) for name, agents in groups.items())
         return env.join_actions({agent: x for part in parts for agent, x in part.items()})
@@ -144,16 +146,16 @@ def by_policy(
     return {name: rows(name, agents) for name, agents in policy.groups().items()}
 
 
-def for_each(agents: list[AgentID], tree: Any) -> Any:
+def for_each(agents: list[AgentID], tree: PyTree) -> PyTree:
     """Arrays [num_envs, ...], with a copy of an environment's row for each of these agents."""
     return jax.tree.map(lambda x: jnp.repeat(x, len(agents), axis=0), tree)
 
 
-def as_vector(tree: Any) -> jax.Array:
+def as_vector(tree: PyTree) -> jax.Array:
     return flatten(tuple((k, jnp.shape(x)) for k, x in sorted(named_leaves(tree).items())), tree)
 
 
-def _stack(name: str, agents: list[AgentID], observations: ByAgent) -> Any:
+def _stack(name: str, agents: list[AgentID], observations: ByAgent) -> PyTree:
     shapes = [jax.tree.map(jnp.shape, observations[agent]) for agent in agents]
     if any(shape != shapes[0] for shape in shapes):
         raise ValueError(
@@ -163,5 +165,5 @@ def _stack(name: str, agents: list[AgentID], observations: ByAgent) -> Any:
     return jax.tree.map(lambda *x: jnp.stack(x), *(observations[agent] for agent in agents))
 
 
-def _unstack(agents: list[AgentID], tree: Any) -> ByAgent:
+def _unstack(agents: list[AgentID], tree: PyTree) -> ByAgent:
     return {agent: jax.tree.map(lambda x, i=i: x[i], tree) for i, agent in enumerate(agents)}

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from dm_env import specs
 
+from jaxrl._core.types import Spec
 from jaxrl.multi_agent.config import AgentID, PolicySpec
 from jaxrl.policies.layout import named_leaves
 from jaxrl.spaces.bounds import bounds_of
 
 
 class Spaces(NamedTuple):
-    observation: Any
-    action: Any
+    observation: Spec
+    action: Spec
 
 
 def infer(name: str, spec: PolicySpec, agents: Mapping[AgentID, Spaces]) -> Spaces:
@@ -38,7 +39,7 @@ def infer(name: str, spec: PolicySpec, agents: Mapping[AgentID, Spaces]) -> Spac
     return Spaces(*(x if own is None else own for own, x in zip(given, inferred, strict=True)))
 
 
-def _describe(spec: Any, with_bounds: bool) -> dict[str, str] | str:
+def _describe(spec: Spec, with_bounds: bool) -> dict[str, str] | str:
     def describe(part: specs.Array) -> str:
         text = f"{'integers' if part.dtype.kind in 'biu' else 'floats'} of shape {part.shape}"
         return text + " from {} to {}".format(*(x.tolist() for x in bounds_of(part))) * with_bounds
@@ -47,8 +48,8 @@ def _describe(spec: Any, with_bounds: bool) -> dict[str, str] | str:
     return parts[""] if list(parts) == [""] else parts
 
 
-def _as_spec(space: Any) -> Any:
-    def convert(part: Any) -> Any:
+def _as_spec(space: Spec) -> Spec:
+    def convert(part: Spec) -> Spec:
         match type(part).__name__:  # Gymnasium need not be installed
             case "Box":
                 return specs.BoundedArray(part.shape, part.dtype, part.low, part.high)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from dm_env import TimeStep, specs
 from flax import struct
 
 from jaxrl._core import messages, trees
+from jaxrl._core.types import Observation, PyTree
 from jaxrl.control import Environment, EnvState
 from jaxrl.control.wrapper_specs import Wrappers, WrapperSpec
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment
@@ -91,7 +91,7 @@ class Split(MultiAgentEnvironment):
 
         return {agent: part(group) for agent, group in self._groups}
 
-    def global_state(self, state: EnvState) -> Any:
+    def global_state(self, state: EnvState) -> PyTree:
         return trees.zero_non_finite(self.unsplit.observation_of(state))
 
     def as_single_agent(self) -> Environment:
@@ -104,7 +104,7 @@ class Split(MultiAgentEnvironment):
             jnp.concatenate([actions[agent] for agent, _ in self._groups]), places.tolist()
         )
 
-    def agent_views(self, state: EnvState, observation: Any) -> tuple[ByAgent, Any]:
+    def agent_views(self, state: EnvState, observation: Observation) -> tuple[ByAgent, PyTree]:
         if self._local is None:
             return dict.fromkeys(self.agents, observation), observation
         data = state.physics.data

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl._core import memory
 from jaxrl._core.types import Json, StrPath
-from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import Carry, unroll
 from jaxrl.multi_agent import rollouts
 from jaxrl.multi_agent.splitting import Split
@@ -44,8 +44,7 @@ def film(
 
     with video.writer(Path(out).expanduser(), width, height, overwrite) as file:
         acting, env, task, _ = tasks.open_policy(policy, task, action_repeat)
-        advance: Callable[..., tuple[Carry, SampleBatch]]
-        advance = _unroll_team if isinstance(env, Split) else unroll
+        advance: Any = _unroll_team if isinstance(env, Split) else unroll
         period, steps = tasks.unsplit(env).control_timestep(), episodes.horizon(env, steps)
         stride = math.ceil(round(file.shortest_frame / period, 6))
         count = math.ceil(steps / stride)

@@ -30,7 +30,7 @@ def test_scores_are_the_closed_forms_for_any_number_of_episodes():
     sampled = jaxrl.evaluate(reach(), Constant(), KEY, episodes=515, deterministic=False)["returns"]
     assert len(np.unique(sampled)) > 510  # no part repeats another's draws
     expected = rewards(1, 10).sum() - 0.05**2 * 55
-    assert sampled.mean() == pytest.approx(expected, abs=4 * sampled.std() / 515**0.5)
+    assert sampled.mean() == pytest.approx(expected, abs=4 * float(sampled.std()) / 515**0.5)
 
 
 def test_a_sweep_of_policies_counts_only_first_episodes():
@@ -72,7 +72,9 @@ def test_a_teams_return_is_the_mean_of_its_agents():
         np.sum(x["rewards"], 1, where=np.asarray(x["eps_id"] == x["eps_id"][:, :1]))
         for x in batch.policy_batches.values()
     ]
-    assert returns.mean() == pytest.approx(np.concatenate(firsts).mean(), abs=0.4 * returns.std())
+    assert returns.mean() == pytest.approx(
+        np.concatenate(firsts).mean(), abs=0.4 * float(returns.std())
+    )
 
 
 @pytest.mark.parametrize(
