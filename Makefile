@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint benchmark scaling workloads accelerator ope_accuracy ope_speed serving training multi_agent tables
+.PHONY: demo test test-slow test-all lint docs benchmark scaling workloads accelerator ope_accuracy ope_speed serving training multi_agent tables
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo --overwrite
@@ -20,6 +20,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --quiet
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
@@ -44,6 +47,6 @@ $(VENV)/.jaxrl: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps "dm-control>=1.0.54,<2"
 	touch $@
 
-$(addprefix $(VENV)/.,test dev benchmark warp ope-peers torch-peer sb3-peer): $(VENV)/.%: $(VENV)/.jaxrl
+$(addprefix $(VENV)/.,test dev docs benchmark warp ope-peers torch-peer sb3-peer): $(VENV)/.%: $(VENV)/.jaxrl
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -195,7 +195,7 @@ def _ids(key: str, value: object, wanted: str) -> list[Any]:
     return sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
 
 
-def _policies(given: object) -> dict[str, PolicySpec]:
+def _policies(given: Any) -> dict[str, PolicySpec]:
     policies = {}
     for name in _ids("policies", given or [DEFAULT_POLICY_ID], "ids, or a dict of their specs"):
         if not isinstance(name, str):
@@ -205,7 +205,7 @@ def _policies(given: object) -> dict[str, PolicySpec]:
     return policies
 
 
-def _spec(name: str, value: Any) -> PolicySpec:
+def _spec(name: str, value: object) -> PolicySpec:
     fields = PolicySpec._fields
     if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != len(fields):
         raise ValueError(
