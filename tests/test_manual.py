@@ -17,14 +17,14 @@ PAGES = [x for x in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if BLOCK.searc
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch, request):
     if page.name == "rendering.md":
-        request.getfixturevalue("opengl")
+        request.getfixturevalue("gl")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         above = "\n" * text.count("\n", 0, block.start(1))  # so a traceback has the page's lines
         exec(compile(above + block[1], page, "exec"), names)
-    assert "jaxrl" in names or any("jaxrl" in str(x) for x in names.values())
+    assert names["jaxrl"] is jaxrl
 
 
 def test_the_api_reference_has_every_public_name_and_each_has_a_docstring():

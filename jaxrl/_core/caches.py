@@ -8,8 +8,6 @@ from pathlib import Path
 
 import jax
 
-_MOST_BYTES = 2**30  # beyond which JAX drops the programs that were used least recently
-
 
 def directory() -> Path:
     """`JAXRL_CACHE_DIR` if it is set, and otherwise `jaxrl` in the user's cache."""
@@ -31,5 +29,4 @@ def enable_compilation_cache() -> None:
         (folder := directory() / "xla").mkdir(mode=0o700, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
