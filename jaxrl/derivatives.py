@@ -40,9 +40,28 @@ def without_derivative_on_failure(
 
 def jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """`jax.jvp` with respect to only those leaves that have a tangent."""
-    function = _without_conds(function, *primals)
+    return _push_forward(_without_conds(function, *primals), primals, _moving(tangents))
+
+
+def sequential_vmap(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function`, which `vmap` calls for one example at a time, as it does its derivative.
+
+    Reverse mode cannot tell the values of JAX's own from its tangents, and fails too early to
+    say which operation lacks a transpose.
+    """
+    in_turn = jax.custom_batching.sequential_vmap(function)
+    pushed = jax.custom_batching.sequential_vmap(lambda *xs: _push_forward(function, *xs)[1])
+    parted = jax.custom_jvp(lambda *args: in_turn(*args))
+    parted.defjvp(lambda xs, ts: (parted(*xs), pushed(xs, _moving(ts))), symbolic_zeros=True)
+    return parted
+
+
+def _moving(tangents: Any) -> dict[int, jax.Array]:
+    return {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
+
+
+def _push_forward(function: Callable[..., Any], primals: Any, moving: dict[int, jax.Array]) -> Any:
     leaves, tree = jax.tree.flatten(primals)
-    moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
 
     def of_moving(values: dict[int, Any]) -> Any:
         return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))

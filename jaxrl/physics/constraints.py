@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl import devices
+from jaxrl import derivatives, devices
 from jaxrl.fuse import forward_mode_only
 from jaxrl.physics import costs, solver, support
 from jaxrl.physics.data import Fields
@@ -66,7 +66,7 @@ def _solve_with_mjx(m: mjx.Model, d: mjx.Data) -> Fields:
         return found | {"_impl.efc_force": solved._impl.efc_force}
 
     # It calls LAPACK, which can deadlock on a batch: see `linalg`.
-    solve = jax.custom_batching.sequential_vmap(results) if devices.platform() == "cpu" else results
+    solve = derivatives.sequential_vmap(results) if devices.platform() == "cpu" else results
     return {name: forward_mode_only(x, _NO_REVERSE_MODE) for name, x in solve(m, d).items()}
 
 
