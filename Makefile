@@ -10,10 +10,13 @@ demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo --overwrite
 
 test: $(VENV)/.test
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow and not exhaustive" $(ARGS)
+
+test-slow: $(VENV)/.test $(VENV)/.warp
+	$(PYTEST) -m "slow and not exhaustive" $(ARGS)
 
 test-all: $(VENV)/.test $(VENV)/.warp
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --optimise $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,10 +1,52 @@
+"""Keeps the tests' compiling short, and their caches out of the user's."""
+
+import gc
+import importlib.metadata
 import os
 
 import pytest
 
-os.environ.setdefault("MUJOCO_GL", "disable")
+# Most of a test's time goes on compiling small programs that run once.
+UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    UNOPTIMISED += " --xla_cpu_use_fusion_emitters=false"
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _keep_kernels_out_of_the_users_cache(tmp_path_factory):
-    os.environ.setdefault("JAXRL_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+def pytest_addoption(parser):
+    parser.addoption("--optimise", action="store_true", help="let XLA compile as it does for users")
+
+
+def pytest_configure(config):
+    """Workers, and the processes that tests start, inherit all of this. So they share the caches."""
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    cache = os.environ.setdefault("JAXRL_CACHE_DIR", str(config.rootpath / ".test_cache"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{cache}/xla")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    if not config.getoption("optimise"):
+        os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
+    gc.set_threshold(100_000, 10, 100)  # tracing makes millions of objects, and few cycles
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if any("::" in argument for argument in config.args):
+        return
+    in_ci = {x.function for x in items if not x.get_closest_marker("exhaustive")}
+    if never := {x.nodeid.partition("[")[0] for x in items if x.function not in in_ci}:
+        raise pytest.UsageError(f"Every case of {sorted(never)} is exhaustive, so CI runs none.")
+
+
+@pytest.fixture
+def gl(monkeypatch):
+    """Turns rendering on, and skips the test on a host with no OpenGL."""
+    import mujoco
+
+    from jaxrl.physics import opengl
+
+    if os.environ.get("MUJOCO_GL") == "disable":
+        monkeypatch.delenv("MUJOCO_GL")
+    try:
+        with opengl.context(mujoco.MjModel.from_xml_string("<mujoco/>")):
+            pass
+    except RuntimeError as error:
+        pytest.skip(str(error))

@@ -112,7 +112,7 @@ def test_terminations_truncations_and_divergences_are_told_apart():
         env.step([0.0])
 
 
-@pytest.mark.parametrize("env", [WRAPPED, pytest.param(NESTED, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("env", [WRAPPED, pytest.param(NESTED, marks=pytest.mark.exhaustive)])
 def test_the_vector_env_acts_as_a_sync_vector_env(env):
     ours = RecordEpisodeStatistics(to_gymnasium_vector(env, 3))
     oracle = RecordEpisodeStatistics(SyncVectorEnv([lambda: to_gymnasium(env)] * 3))

@@ -51,7 +51,7 @@ def program(seed, values, flags, depth=0):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(20), *(pytest.param(s, marks=pytest.mark.slow) for s in range(20, 120))]
+    "seed", [*range(20), *(pytest.param(s, marks=pytest.mark.exhaustive) for s in range(20, 120))]
 )
 def test_random_program(seed):
     rng = np.random.default_rng(seed)

@@ -14,7 +14,7 @@ from tests.physics.models import CRANE, assert_same_data, drawn, mobile, rewritt
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* engine differs")
 
-FUSED, MJX = (pytest.param(engine, marks=pytest.mark.slow) for engine in ("fused", "mjx"))
+FUSED, MJX = (pytest.param(engine, marks=pytest.mark.exhaustive) for engine in ("fused", "mjx"))
 SHORTCUTS = {"body_sameframe", "geom_sameframe", "site_sameframe", "bvh_aabb"}  # they are unused
 CAMERA = '<sensor><framepos objtype="camera" objname="chase"/></sensor>'
 ROTOR = '<actuator><motor joint="elbow" armature="0.3"/></actuator>'

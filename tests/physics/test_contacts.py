@@ -63,11 +63,11 @@ def assert_same_contacts(pair, tolerance, least, most=0):
         ("capsule-capsule", 2e-6),
         ("capsule-ellipsoid", 1e-4),
         ("sphere-cylinder", 2e-6),
-        pytest.param("capsule-cylinder", 2e-2, marks=pytest.mark.slow),  # C iterates, to 1e-6
-        pytest.param("plane-capsule", 2e-6, marks=pytest.mark.slow),
-        pytest.param("plane-ellipsoid", 2e-6, marks=pytest.mark.slow),
-        pytest.param("sphere-capsule", 2e-6, marks=pytest.mark.slow),
-        pytest.param("sphere-ellipsoid", 1e-4, marks=pytest.mark.slow),
+        pytest.param("capsule-cylinder", 2e-2, marks=pytest.mark.exhaustive),  # C iterates, to 1e-6
+        pytest.param("plane-capsule", 2e-6, marks=pytest.mark.exhaustive),
+        pytest.param("plane-ellipsoid", 2e-6, marks=pytest.mark.exhaustive),
+        pytest.param("sphere-capsule", 2e-6, marks=pytest.mark.exhaustive),
+        pytest.param("sphere-ellipsoid", 1e-4, marks=pytest.mark.exhaustive),
     ],
 )
 def test_count_depth_position_and_frame(pair, tolerance):

@@ -10,9 +10,10 @@ from tests.physics import random_models
 from tests.physics.oracle import step_errors
 
 
-def seeds(quick):
+def seeds(quick, slow=()):
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(slow, pytest.mark.slow)
     return [
-        x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in random_models.SEEDS
+        pytest.param(x, marks=marks.get(x, pytest.mark.exhaustive)) for x in random_models.SEEDS
     ]
 
 
@@ -25,7 +26,7 @@ def test_the_verified_features_are_those_of_the_models():
     assert random_models.covered() == features.VERIFIED
 
 
-@pytest.mark.parametrize("seed", seeds(quick=[8]))
+@pytest.mark.parametrize("seed", seeds(quick=[], slow=[0, 1, 2, 3, 8, 9, 15]))
 def test_every_step_in_float64(seed):
     with jax.enable_x64():
         assert {name: x.max() for name, x in errors(seed).items() if not x.max() < 1e-4} == {}

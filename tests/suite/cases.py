@@ -18,11 +18,11 @@ load = functools.cache(suite.load)
 
 
 def case(*values, quick):
-    return pytest.param(*values, marks=() if quick else pytest.mark.slow)
+    return pytest.param(*values, marks=() if quick else pytest.mark.exhaustive)
 
 
 def every_task(quick):
-    """Parametrises a test by `domain` and `task`. All but those in `quick` are slow."""
+    """Parametrises a test by `domain` and `task`. All but those in `quick` are exhaustive."""
     assert set(quick) <= set(suite.ALL_TASKS)
     cases = [case(*task, quick=task in quick) for task in suite.ALL_TASKS]
     return pytest.mark.parametrize(("domain", "task"), cases)

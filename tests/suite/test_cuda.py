@@ -14,8 +14,8 @@ tasks = pytest.mark.parametrize(
     [
         ("cartpole", "swingup"),
         ("walker", "walk"),
-        pytest.param(("pendulum", "swingup"), marks=pytest.mark.slow),
-        pytest.param(("cheetah", "run"), marks=pytest.mark.slow),
+        pytest.param(("pendulum", "swingup"), marks=pytest.mark.exhaustive),
+        pytest.param(("cheetah", "run"), marks=pytest.mark.exhaustive),
     ],
     ids="-".join,
 )

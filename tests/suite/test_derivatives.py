@@ -42,7 +42,7 @@ def slopes(theirs, point, nudge):
         ("pendulum", "swingup"),
         ("cartpole", "swingup"),
         pytest.param("walker", "walk", marks=pytest.mark.slow),
-        pytest.param("finger", "spin", marks=pytest.mark.slow),
+        pytest.param("finger", "spin", marks=pytest.mark.exhaustive),
     ],
 )
 def test_both_modes_match_finite_differences(domain, task):

@@ -29,8 +29,11 @@ TASKS = {
     "fused": [*(x for x in suite.ALL_TASKS if x[0] not in NATIVE_DOMAINS), *LARGE],
     "mjx": [*SMALL, *LARGE, ("humanoid_CMU", "walk")],
 }
+SLOW = [("walker", "walk", "mjx")]
 STEPS = [
-    case(*task, engine, quick=task in QUICK[engine])
+    pytest.param(*task, engine, marks=pytest.mark.slow)
+    if (*task, engine) in SLOW
+    else case(*task, engine, quick=task in QUICK[engine])
     for task in suite.ALL_TASKS
     for engine, tasks in TASKS.items()
     if task in tasks
