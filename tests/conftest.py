@@ -17,7 +17,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Workers, and the processes that tests start, inherit all of this. So they share the caches."""
+    """Workers, and the processes that tests start, inherit all this, and share the caches."""
     os.environ.setdefault("MUJOCO_GL", "disable")
     cache = os.environ.setdefault("JAXRL_CACHE_DIR", str(config.rootpath / ".test_cache"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{cache}/xla")

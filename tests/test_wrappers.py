@@ -14,7 +14,6 @@ from tests.toys import Constant, Point, Reach, assert_trees_equal, is_finite, ke
 
 ENV = jaxrl.Environment(Point(), Reach(spread=0.3, limit=3.0), time_limit=0.7)
 KEY = jax.random.key(0)
-SLOW = pytest.mark.slow
 WRAPPERS = {
     "repeat": lambda env: repeat_action(env, 3),
     "rescale": rescale_action,
@@ -86,8 +85,11 @@ def assert_trees_close(actual, expected):
     "names",
     [
         ("stack", "repeat", "rescale", "stack"),
-        pytest.param(("repeat", "stack", "repeat"), marks=SLOW),
-        *(pytest.param(names, marks=SLOW) for names in itertools.permutations(WRAPPERS)),
+        pytest.param(("repeat", "stack", "repeat"), marks=pytest.mark.exhaustive),
+        *(
+            pytest.param(names, marks=pytest.mark.exhaustive)
+            for names in itertools.permutations(WRAPPERS)
+        ),
     ],
     ids="-".join,
 )
@@ -109,7 +111,8 @@ def test_any_order_matches_python_loops_across_terminations_and_time_limits(name
 
 
 @pytest.mark.parametrize(
-    ("times", "length"), [(2, 500), *(pytest.param(*x, marks=SLOW) for x in [(1, 1000), (7, 143)])]
+    ("times", "length"),
+    [(2, 500), *(pytest.param(*x, marks=pytest.mark.exhaustive) for x in [(1, 1000), (7, 143)])],
 )
 def test_an_episode_lasts_as_long_in_fewer_steps(times, length):
     env = repeat_action(ENV, times).replace(time_limit=100)
@@ -183,7 +186,7 @@ def test_wrappers_have_the_inner_leaves_and_compare_by_value():
     assert env.replace(task=env.task.replace(goal=5.0)).reset(KEY)[0].task.goal == 5
 
 
-@pytest.mark.parametrize("slow", [False, pytest.param(True, marks=SLOW)])
+@pytest.mark.parametrize("slow", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_collection_counts_wrapped_steps_and_refills_stacks(slow):
     class Task(Reach):
         slow_start = slow
@@ -198,7 +201,7 @@ def test_collection_counts_wrapped_steps_and_refills_stacks(slow):
     np.testing.assert_array_equal(*batch["obs"]["x"][:, 2].T)
 
 
-@SLOW
+@pytest.mark.slow
 def test_ppo_learns_through_wrappers():
     env = wrap(ENV)
     ppo = jaxrl.agents.PPO(num_envs=16, num_steps=12, num_minibatches=4, hidden_sizes=(16,))
@@ -208,7 +211,7 @@ def test_ppo_learns_through_wrappers():
     assert not jaxrl.rollout(env, state.policy, KEY, 2, 4)["diverged"].any()
 
 
-@SLOW
+@pytest.mark.slow
 def test_a_wrapped_step_on_the_fused_engine_is_one_kernel():
     plain = jaxrl.suite.load("cartpole", "swingup", "fused", time_limit=0.04)
     env = wrap(plain)

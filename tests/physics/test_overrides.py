@@ -130,7 +130,7 @@ def test_a_static_body_may_move_its_centre_of_mass():
     assert np.isfinite(physics.model.dof_invweight0).all()
 
 
-@pytest.mark.parametrize("engine", [FUSED, MJX])
+@pytest.mark.parametrize("engine", [pytest.param("fused", marks=pytest.mark.slow), MJX])
 def test_the_gradient_by_mass_includes_the_constants(engine):
     def speed(mass):
         return physics.with_model(body_mass=mass).step(4).data.qvel[0]
