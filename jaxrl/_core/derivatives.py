@@ -1,9 +1,7 @@
 """Tools for custom derivatives whose tangents may be symbolic zeros."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +9,13 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
+from jaxrl._core.types import PyTree
+
 Result = TypeVar("Result")
 
 
 def without_derivative_on_failure(
-    function: Callable[..., tuple[Result, jax.Array]], *args: Any
+    function: Callable[..., tuple[Result, jax.Array]], *args: PyTree
 ) -> tuple[Result, jax.Array]:
     """`function(*args)`, which is a result and whether it failed.
 
@@ -23,12 +23,12 @@ def without_derivative_on_failure(
     because a zero cotangent times an infinite Jacobian is NaN.
     """
 
-    def tied(*args: Any) -> tuple[Result, jax.Array]:
+    def tied(*args: PyTree) -> tuple[Result, jax.Array]:
         # `vmap` needs the function and its derivative to agree on which results are batched.
         result, failed = function(*args)
         return jax.tree.map(lambda x: jnp.where(failed, x, x), result), failed
 
-    def derivative(primals: Any, tangents: Any) -> Any:
+    def derivative(primals: PyTree, tangents: PyTree) -> PyTree:
         _, failed = function(*primals)
         tangents = jax.tree.map(lambda t: t if _is_zero(t) else zero_if(failed, t), tangents)
         return jvp(tied, primals, tangents)
@@ -38,42 +38,42 @@ def without_derivative_on_failure(
     return guarded(*args)
 
 
-def jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+def jvp(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
     """`jax.jvp` with respect to only those leaves that have a tangent."""
     function = _without_conds(function, *primals)
     leaves, tree = jax.tree.flatten(primals)
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
 
-    def of_moving(values: dict[int, Any]) -> Any:
+    def of_moving(values: dict[int, PyTree]) -> PyTree:
         return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
 
-def _without_conds(function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+def _without_conds(function: Callable[..., PyTree], *args: PyTree) -> Callable[..., PyTree]:
     """`function`, with each `lax.cond` on these arguments as the select that `vmap` makes of it.
 
     If `vmap` only meets one inside a custom derivative, it puts `stop_gradient` on the tangents,
     and reverse mode cannot transpose that.
     """
 
-    def has_cond(jaxpr: Any) -> bool:
+    def has_cond(jaxpr: core.Jaxpr) -> bool:
         is_here = any(eqn.primitive is jax.lax.cond_p for eqn in jaxpr.eqns)
         return is_here or any(map(has_cond, core.subjaxprs(jaxpr)))
 
-    def as_a_batch_of_one(*args: Any) -> Any:
+    def as_a_batch_of_one(*args: PyTree) -> PyTree:
         results = jax.vmap(function)(*jax.tree.map(lambda x: jnp.asarray(x)[None], args))
         return jax.tree.map(lambda x: x[0], results)
 
     return as_a_batch_of_one if has_cond(jax.make_jaxpr(function)(*args).jaxpr) else function
 
 
-def all_zero(tangents: Any) -> bool:
+def all_zero(tangents: PyTree) -> bool:
     return all(map(_is_zero, jax.tree.leaves(tangents)))
 
 
-def zero_if(condition: jax.Array, tangents: Any) -> Any:
-    def mask(tangent: Any) -> Any:
+def zero_if(condition: jax.Array, tangents: PyTree) -> PyTree:
+    def mask(tangent: PyTree) -> PyTree:
         if tangent.dtype == jax.dtypes.float0:
             return np.zeros(tangent.shape, jax.dtypes.float0)
         if isinstance(tangent, SymbolicZero):
@@ -83,5 +83,5 @@ def zero_if(condition: jax.Array, tangents: Any) -> Any:
     return jax.tree.map(mask, tangents)
 
 
-def _is_zero(tangent: Any) -> bool:
+def _is_zero(tangent: PyTree) -> bool:
     return isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0

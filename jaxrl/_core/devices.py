@@ -1,7 +1,5 @@
 """What the computation runs on."""
 
-from __future__ import annotations
-
 import os
 
 import jax

@@ -1,8 +1,7 @@
 """Writes a file whole or not at all, and one writer at a time."""
 
-from __future__ import annotations
-
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -16,10 +15,11 @@ _LOCKS = f".draft.{'[0-9a-f]' * _DIGITS}.lock"
 
 
 @contextlib.contextmanager
-def drafting(path: Path, overwrite: bool = True) -> Iterator[Path]:
+def drafting(path: Path, overwrite: bool = True, *, is_cache: bool = False) -> Iterator[Path]:
     """A file to write, which becomes `path` if the block succeeds. Its folder is checked first.
 
     Without `overwrite`, a file at `path` raises `FileExistsError`, also one that appears meanwhile.
+    A cache checks its own entries and has thousands, so it is not synced, and is swept only once.
     """
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder.")
@@ -30,17 +30,18 @@ def drafting(path: Path, overwrite: bool = True) -> Iterator[Path]:
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists now, and was not to be replaced.")
 
-    with workspace(path) as folder:
+    with workspace(path, is_cache=is_cache) as folder:
         check_free()
         draft = folder / path.name
         yield draft
-        sync(draft)
+        if not is_cache:
+            sync(draft)
         check_free()
         draft.replace(path)
 
 
 @contextlib.contextmanager
-def workspace(path: Path) -> Iterator[Path]:
+def workspace(path: Path, *, is_cache: bool = False) -> Iterator[Path]:
     """An empty hidden folder beside `path`, for drafts of it, which goes when the block ends.
 
     Another thread or process that wants to write `path` waits until then. What killed writers
@@ -51,7 +52,7 @@ def workspace(path: Path) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            remove_abandoned(path.parent)
+            (_remove_abandoned_once if is_cache else remove_abandoned)(path.parent)
             folder = stack.enter_context(_holding(lock, blocking=True))
             folder.mkdir()
         except OSError as error:
@@ -64,6 +65,9 @@ def remove_abandoned(parent: Path) -> None:
     for lock in list(parent.glob(_LOCKS)):
         with contextlib.suppress(OSError), _holding(lock, blocking=False):  # in use, or not ours
             pass
+
+
+_remove_abandoned_once = functools.cache(remove_abandoned)
 
 
 def sync(path: Path) -> None:

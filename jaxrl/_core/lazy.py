@@ -7,12 +7,13 @@ steps, so that would be ruinous.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl._core import derivatives, devices, trees
+from jaxrl._core.types import PyTree
 
 Result = TypeVar("Result")
 
@@ -22,7 +23,7 @@ _MOST_GROUPS_AHEAD = 16  # no place in these is wasted, and each costs a sort
 
 
 def where_needed(
-    needed: jax.Array, compute: Callable[..., Result], args: tuple[Any, ...], otherwise: Result
+    needed: jax.Array, compute: Callable[..., Result], args: tuple[PyTree, ...], otherwise: Result
 ) -> Result:
     """`compute(*args)` if `needed`, else `otherwise`. `compute` must not close over tracers.
 
@@ -30,13 +31,13 @@ def where_needed(
     are exact, but one with respect to `args` computes every example.
     """
 
-    def lazy(needed: jax.Array, args: Any, otherwise: Any) -> Any:
+    def lazy(needed: jax.Array, args: PyTree, otherwise: PyTree) -> PyTree:
         return _by_urgency(needed, compute, args, otherwise)
 
-    def eager(needed: jax.Array, args: Any, otherwise: Any) -> Any:
+    def eager(needed: jax.Array, args: PyTree, otherwise: PyTree) -> PyTree:
         return trees.select(needed, compute(*args), otherwise)
 
-    def derivative(primals: Any, tangents: Any) -> Any:
+    def derivative(primals: PyTree, tangents: PyTree) -> PyTree:
         if derivatives.all_zero(tangents[1]):
             return differentiable(*primals), derivatives.zero_if(primals[0], tangents[2])
         return differentiable(*primals), derivatives.jvp(eager, primals, tangents)[1]
@@ -49,18 +50,18 @@ def where_needed(
 class Memo(NamedTuple):
     """A result, and the checksum of the arguments that gave it."""
 
-    result: Any
+    result: PyTree
     checksum: jax.Array
 
     @classmethod
-    def empty(cls, like: Any) -> Memo:
+    def empty(cls, like: PyTree) -> Memo:
         return cls(like, trees.checksum(()))
 
 
 def where_needed_ahead(
     needed: jax.Array,
     compute: Callable[..., Result],
-    args: tuple[Any, ...],
+    args: tuple[PyTree, ...],
     otherwise: Result,
     memo: Memo,
     progress: jax.Array,
@@ -71,7 +72,7 @@ def where_needed_ahead(
     result in their `memo`, and use it when their turn comes if their `args` are still the same.
     """
 
-    def memorise(*args: Any) -> Memo:
+    def memorise(*args: PyTree) -> Memo:
         return Memo(compute(*args), trees.checksum(args))
 
     fixed, memo = jax.lax.stop_gradient((args, memo))
@@ -79,7 +80,7 @@ def where_needed_ahead(
     urgency = jnp.where(needed, 1, (progress.astype(jnp.float32) + 1) / 2.0**32) * ~is_ready
     memo = _by_urgency(urgency, memorise, fixed, memo)
 
-    def derivative(primals: Any, tangents: Any) -> Any:
+    def derivative(primals: PyTree, tangents: PyTree) -> PyTree:
         return primals[0], derivatives.jvp(compute, primals[1], tangents[1])[1]
 
     recall = jax.custom_jvp(lambda result, args: result)
@@ -88,16 +89,18 @@ def where_needed_ahead(
 
 
 def _by_urgency(
-    urgency: jax.Array, compute: Callable[..., Result], args: Any, otherwise: Result
+    urgency: jax.Array, compute: Callable[..., Result], args: PyTree, otherwise: Result
 ) -> Result:
     """`compute(*args)` if `urgency` is 1, `otherwise` if it is 0, and either of them in between."""
 
     @jax.custom_batching.custom_vmap
-    def branch(urgency: jax.Array, args: Any, otherwise: Any) -> Any:
+    def branch(urgency: jax.Array, args: PyTree, otherwise: PyTree) -> PyTree:
         return jax.lax.cond(urgency == 1, lambda: compute(*args), lambda: otherwise)
 
     @branch.def_vmap
-    def in_groups(size: int, batched: Any, urgency: jax.Array, args: Any, otherwise: Any) -> Any:
+    def in_groups(
+        size: int, batched: PyTree, urgency: jax.Array, args: PyTree, otherwise: PyTree
+    ) -> PyTree:
         def spread(is_batched: bool, x: jax.Array) -> jax.Array:
             return x if is_batched else jnp.broadcast_to(x, (size, *x.shape))
 
@@ -109,8 +112,12 @@ def _by_urgency(
 
 
 def _compute_pending(
-    compute: Callable[..., Any], args: Any, batched: Any, urgency: jax.Array, results: Any
-) -> Any:
+    compute: Callable[..., PyTree],
+    args: PyTree,
+    batched: PyTree,
+    urgency: jax.Array,
+    results: PyTree,
+) -> PyTree:
     size = group = len(urgency)
     if size == 0:
         return results
@@ -120,7 +127,7 @@ def _compute_pending(
         group = min(size, full * -(-size // (full * most)))
     axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
 
-    def compute_group(carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+    def compute_group(carry: tuple[jax.Array, PyTree]) -> tuple[jax.Array, PyTree]:
         urgency, results = carry
         rows = _most_urgent(urgency, group)
         sources = jnp.where(rows < size, rows, rows[0])

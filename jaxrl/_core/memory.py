@@ -1,19 +1,18 @@
 """Refuses work that cannot fit in memory, before any of it is compiled or allocated."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from pathlib import Path
-from typing import Any
 
 import jax
 import psutil
 
+from jaxrl._core.types import PyTree
+
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def size_of(tree: Any) -> int:
+def size_of(tree: PyTree) -> int:
     """The bytes of a pytree of arrays, or of anything else with shapes and types."""
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 

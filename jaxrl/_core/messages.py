@@ -1,7 +1,5 @@
 """Wording shared by error messages."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 

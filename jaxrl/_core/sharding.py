@@ -1,15 +1,13 @@
 """Shards rows over all the devices of a mesh. Without a mesh, nothing is sharded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, Mesh, NamedSharding
 
-Tree = TypeVar("Tree")
+from jaxrl._core.types import PyTree, Tree
 
 
 def check(mesh: Mesh | None) -> None:
@@ -28,7 +26,7 @@ def check_divides(mesh: Mesh | None, name: str, count: int) -> None:
         raise ValueError(f"The mesh's {mesh.size} devices must divide {name} ({count}).")
 
 
-def shard_map(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
+def shard_map(function: Callable[..., PyTree], mesh: Mesh | None) -> Callable[..., PyTree]:
     """Each device calls `function` on its share of the leading axis of every argument.
 
     XLA cannot divide a physics kernel by itself: it would run every row on every device.
@@ -39,7 +37,7 @@ def shard_map(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., 
     return jax.shard_map(function, mesh=_auto(mesh), in_specs=rows, out_specs=rows, check_vma=False)
 
 
-def gathered(function: Callable[[Any], Tree], rows: Any, mesh: Mesh) -> Tree:
+def gathered(function: Callable[[PyTree], Tree], rows: PyTree, mesh: Mesh) -> Tree:
     """`shard_map`, for any number of rows, with a copy of the whole result on every device."""
     count = len(jax.tree.leaves(rows)[0])
     spare = -count % mesh.size

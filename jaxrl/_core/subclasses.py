@@ -1,16 +1,16 @@
 """Catches what Python lets a subclass get wrong in silence: lost defaults, and misspelt names."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 _SHORT = 6  # letters. One more or another makes a different word: mode and model, step and stop.
 _LONG = 9  # letters of a word that is known by its stem: termination, terminated, terminal
 _ENDING = 4  # letters
+
+Field = dataclasses.Field[Any]
 
 
 def adopt_defaults(cls: type) -> None:
@@ -65,31 +65,34 @@ def refuse_misspellings(cls: type) -> None:
             )
 
 
-def _inherited_fields(cls: type) -> dict[str, dataclasses.Field[Any]]:
+def _inherited_fields(cls: type) -> dict[str, Field]:
     """As `dataclasses` collects them."""
     bases = filter(dataclasses.is_dataclass, reversed(cls.__mro__[1:]))
     return {field.name: field for base in bases for field in dataclasses.fields(base)}
 
 
-def _with_default(field: Any, value: Any, fields: dict[str, Any]) -> Any:
+def _with_default(field: Field, value: object, fields: dict[str, Field]) -> Field:
     """A copy of `field`, one of `fields`, whose default is `value`."""
     if type(value).__hash__ is None:  # such as an array, which dataclasses refuse as a default
         copy = _copy(field, dataclasses.MISSING, lambda: value)
     else:
         copy = _copy(field, value, dataclasses.MISSING)
     later = list(fields.values())[list(fields).index(field.name) + 1 :]
-    copy.kw_only |= any(  # a positional argument with a default cannot precede one without
-        x.default is x.default_factory is dataclasses.MISSING and not x.kw_only for x in later
+    copy.kw_only = (
+        copy.kw_only
+        or any(  # a positional argument with a default cannot precede one without
+            x.default is x.default_factory is dataclasses.MISSING and not x.kw_only for x in later
+        )
     )
     return copy
 
 
-def _copy(field: Any, default: Any, factory: Callable[[], Any] | Any) -> Any:
+def _copy(field: Field, default: Any, factory: Any) -> Field:
     options = {x: getattr(field, x) for x in ("init", "repr", "compare", "metadata", "kw_only")}
     return dataclasses.field(default=default, default_factory=factory, **options)
 
 
-def _is_method(value: Any) -> bool:
+def _is_method(value: object) -> bool:
     return callable(value) or isinstance(value, classmethod | property)
 
 

@@ -1,10 +1,8 @@
 """Small operations on whole pytrees."""
 
-from __future__ import annotations
-
 import functools
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +11,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from jaxrl._core import subclasses
-
-Tree = TypeVar("Tree")
+from jaxrl._core.types import PyTree, Tree
 
 
 class Base(struct.PyTreeNode):
@@ -39,7 +36,11 @@ def select(condition: ArrayLike, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), yes, no)
 
 
-def all_finite(tree: Any) -> jax.Array:
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def all_finite(tree: PyTree) -> jax.Array:
     checks = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
     return functools.reduce(jnp.logical_and, checks, jnp.array(True))
 
@@ -53,10 +54,10 @@ def as_arrays(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), tree)
 
 
-def checksum(tree: Any) -> jax.Array:
+def checksum(tree: PyTree) -> jax.Array:
     """uint32[2], which any change to the bits or the order of the leaves' elements scrambles."""
 
-    def words(leaf: Any) -> jax.Array:
+    def words(leaf: PyTree) -> jax.Array:
         array = jnp.ravel(leaf)
         if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
             return jax.random.key_data(array).ravel()
@@ -77,6 +78,6 @@ def checksum(tree: Any) -> jax.Array:
     return total
 
 
-def fingerprint(tree: Any) -> str:
+def fingerprint(tree: PyTree) -> str:
     """The checksum of concrete leaves, as text."""
     return "".join(f"{word:08x}" for word in checksum(tree).tolist())

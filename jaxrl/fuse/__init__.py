@@ -13,13 +13,15 @@ one in each vector lane or GPU thread, with the intermediate values in registers
     cpu, transpose, handler; cuda             each back end's buffers and launch
     kernel, machine, cache                    LLVM IR -> machine code
     call, forward_mode                        the JAX primitives, with their derivatives
+    callback                                  Python in place of a kernel, in a cacheable program
 
 This package is internal to jaxrl.
 """
 
 from jaxrl.fuse.api import enclose, fuse
 from jaxrl.fuse.cache import sources
+from jaxrl.fuse.callback import callback
 from jaxrl.fuse.forward_mode import forward_mode_only
 from jaxrl.fuse.graph import UnsupportedError
 
-__all__ = ["UnsupportedError", "enclose", "forward_mode_only", "fuse", "sources"]
+__all__ = ["UnsupportedError", "callback", "enclose", "forward_mode_only", "fuse", "sources"]

@@ -6,13 +6,10 @@ large prime, at two random points where every sine and cosine lie on the unit ci
 that agree at both are the same, but for a chance far below that of a hardware fault.
 """
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +29,7 @@ class Algebra(Graph):
         self._are_real = False
         self._random = random.Random(0)
         self._samples: dict[Node, Sample] = {}
-        self._equals: dict[tuple[Any, int, int], Node] = {}
+        self._equals: dict[tuple[np.dtype, int, int], Node] = {}
 
     @contextmanager
     def real_numbers(self, on: bool) -> Iterator[None]:
@@ -45,7 +42,7 @@ class Algebra(Graph):
         """Whether the laws of arithmetic hold for values like `x`."""
         return self._are_real or x.dtype.kind != "f"
 
-    def node(self, op: str, dtype: np.dtype[Any], *args: Node) -> Node:
+    def node(self, op: str, dtype: np.dtype, *args: Node) -> Node:
         if not (self._are_real and op in ("add", "mul", "neg") and dtype.kind == "f"):
             return super().node(op, dtype, *args)
         (a, b, x), (c, d, y) = self._sample(args[0]), self._sample(args[-1])
@@ -75,7 +72,7 @@ class Algebra(Graph):
         self._note(sine, (2 * s * p % _PRIME, 2 * t * q % _PRIME, 0.0))
         self._note(cosine, ((2 * p - 1) % _PRIME, (2 * q - 1) % _PRIME, 1.0))
 
-    def _find(self, dtype: np.dtype[Any], first: int, second: int) -> Node | None:
+    def _find(self, dtype: np.dtype, first: int, second: int) -> Node | None:
         node = self._equals.get((dtype, first, second))
         return node if node and node.region.is_open else None
 

@@ -1,7 +1,5 @@
 """The two ways to make a kernel of a function over pytrees."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import json
@@ -14,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxrl._core.types import PyTree
 from jaxrl.fuse import cache, survey
 from jaxrl.fuse.call import run
 from jaxrl.fuse.graph import UnsupportedError
-from jaxrl.fuse.program import Program, Types, apart
+from jaxrl.fuse.program import Program, Types, in_isolation
 
 Result = TypeVar("Result")
 
@@ -35,12 +34,12 @@ def fuse(function: Callable[..., Result], key: object = None) -> Callable[..., R
     """
 
     @functools.cache
-    def specialise(tree: Any, types: Types, x64: bool) -> tuple[Program, Any]:
+    def specialise(tree: PyTree, types: Types, x64: bool) -> tuple[Program, PyTree]:
         if key is None:
             return _traced(function, tree, types, encloses=False)
         return _recalled(function, tree, types, cache.digest(key, str(tree), _plain(types), x64))
 
-    def fused(*args: Any) -> Result:
+    def fused(*args: PyTree) -> Result:
         arrays, tree, types = _flatten(args)
         program, result_tree = specialise(tree, types, jax.enable_x64.value)
         return result_tree.unflatten(run(program, *arrays))
@@ -48,7 +47,7 @@ def fuse(function: Callable[..., Result], key: object = None) -> Callable[..., R
     return fused
 
 
-def enclose(function: Callable[..., Result], *args: Any) -> Result:
+def enclose(function: Callable[..., Result], *args: PyTree) -> Result:
     """`function(*args)`, as one kernel with the fused functions that it calls.
 
     If the code around those is unsupported or large, it is left to XLA. Derivatives always are.
@@ -75,22 +74,22 @@ class _RawKey:
     kind: Any = dataclasses.field(metadata={"static": True})
 
 
-def _unwrap_keys(tree: Any) -> Any:
-    def unwrap(x: Any) -> Any:
+def _unwrap_keys(tree: PyTree) -> PyTree:
+    def unwrap(x: PyTree) -> PyTree:
         is_key = jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
         return _RawKey(jax.random.key_data(x), jax.random.key_impl(x)) if is_key else x
 
     return jax.tree.map(unwrap, tree)
 
 
-def _wrap_keys(tree: Any) -> Any:
-    def wrap(x: Any) -> Any:
+def _wrap_keys(tree: PyTree) -> PyTree:
+    def wrap(x: PyTree) -> PyTree:
         return jax.random.wrap_key_data(x.words, impl=x.kind) if isinstance(x, _RawKey) else x
 
     return jax.tree.map(wrap, tree, is_leaf=lambda x: isinstance(x, _RawKey))
 
 
-def _flatten(args: Any) -> tuple[list[jax.Array], Any, Types]:
+def _flatten(args: PyTree) -> tuple[list[jax.Array], PyTree, Types]:
     leaves, tree = jax.tree.flatten(args)
     arrays = [jnp.asarray(leaf) for leaf in leaves]
     return arrays, tree, _types(arrays)
@@ -100,13 +99,13 @@ def _types(values: Any) -> Types:
     return tuple(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in values)
 
 
-def _plain(types: Types) -> list[tuple[Any, str]]:
+def _plain(types: Types) -> list[tuple[tuple[int, ...], str]]:
     return [(kind.shape, str(kind.dtype)) for kind in types]
 
 
 def _traced(
-    function: Callable[..., Any], tree: Any, types: Types, *, encloses: bool
-) -> tuple[Program, Any]:
+    function: Callable[..., PyTree], tree: PyTree, types: Types, *, encloses: bool
+) -> tuple[Program, PyTree]:
     closed, results = jax.make_jaxpr(function, return_shape=True)(*tree.unflatten(types))
     if any(isinstance(const, jax.core.Tracer) for const in closed.consts):
         raise UnsupportedError("a function that closes over a traced value is not supported")
@@ -118,11 +117,13 @@ def _traced(
     return program, jax.tree.structure(results)
 
 
-def _recalled(function: Callable[..., Any], tree: Any, types: Types, key: str) -> Any:
+def _recalled(
+    function: Callable[..., PyTree], tree: PyTree, types: Types, key: str
+) -> tuple[Program, PyTree]:
     """A program whose results' types come from the cache, if it has been checked before."""
     x64 = jax.enable_x64.value
     traced = functools.cache(
-        lambda: apart(x64, lambda: _traced(function, tree, types, encloses=False))
+        lambda: in_isolation(x64, lambda: _traced(function, tree, types, encloses=False))
     )
 
     def describe() -> bytes:

@@ -1,17 +1,16 @@
 """Keeps machine code on disk between runs."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os
-import uuid
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import jax
+
+from jaxrl._core import files
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
@@ -25,15 +24,15 @@ def directory() -> Path:
 
 def digest(*parts: object) -> str:
     """A key that depends on the `repr` of every part, on this compiler and on JAX's version."""
-    compiler = sources(Path(__file__).parent), jax.__version__
+    compiler = sources(Path(__file__).parent), sources(Path(files.__file__).parent), jax.__version__
     return hashlib.sha256(repr((compiler, parts)).encode()).hexdigest()
 
 
 @functools.cache
 def sources(folder: Path) -> str:
-    """A digest of the Python files in a folder."""
-    contents = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"\0".join(contents)).hexdigest()
+    """A digest of the Python files in a folder and its subfolders, with their names."""
+    found = {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*.py")}
+    return hashlib.sha256(b"".join(b"%a\0%b\0" % x for x in sorted(found.items()))).hexdigest()
 
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
@@ -46,17 +45,14 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
             return content
 
     content = build()
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.draft")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.write_bytes(_checksum(key, content) + content)
-        draft.replace(path)
+        with files.drafting(path, is_cache=True) as draft:
+            draft.write_bytes(_checksum(key, content) + content)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         warnings.warn(
-            f"Cannot keep compiled kernels in {path.parent} ({error.strerror}), so every run will "
-            "compile them again. Set JAXRL_CACHE_DIR to a folder that can be written.",
+            f"Cannot keep compiled kernels in {path.parent} ({error.strerror or error}), so every "
+            "run will compile them again. Set JAXRL_CACHE_DIR to a folder that can be written.",
             stacklevel=2,
         )
     return content

@@ -1,16 +1,16 @@
 """A program as a JAX primitive: one kernel call for a whole batch, however many `vmap`s make it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, batching, mlir
 
+from jaxrl._core.types import PyTree
 from jaxrl.fuse import cpu, cuda
 from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.program import CALL, Program, cotangent, restrict, tangent
@@ -23,11 +23,13 @@ def run(program: Program, *args: jax.Array, batch: Batch = ()) -> list[jax.Array
 
 
 @CALL.def_abstract_eval
-def _result_types(*_: Any, program: Program, batch: Batch) -> list[Any]:
+def _result_types(*_: object, program: Program, batch: Batch) -> list[jax.core.ShapedArray]:
     return [jax.core.ShapedArray((*batch, *x.shape), x.dtype) for x in program.outputs]
 
 
-def _launch(backend: Any, *args: jax.Array, program: Program, batch: Batch) -> list[jax.Array]:
+def _launch(
+    backend: ModuleType, *args: jax.Array, program: Program, batch: Batch
+) -> list[jax.Array]:
     """Gives a kernel the arrays that it reads and writes, with their batch axes as one."""
     rows, types = math.prod(batch), _result_types(program=program, batch=batch)
     results = [jnp.zeros(aval.shape, aval.dtype) for aval in types]
@@ -45,7 +47,7 @@ def _launch(backend: Any, *args: jax.Array, program: Program, batch: Batch) -> l
 
 
 def _add_batch_axis(
-    axis: Any, args: Sequence[Any], dims: Sequence[int | None], *, program: Program, batch: Batch
+    axis: Any, args: Sequence[PyTree], dims: Sequence[int | None], *, program: Program, batch: Batch
 ) -> tuple[list[jax.Array], list[int | None]]:
     if all(dim is None for dim in dims):
         return run(program, *args, batch=batch), [None] * len(program.outputs)
@@ -53,7 +55,9 @@ def _add_batch_axis(
     return run(program, *args, batch=(axis.size, *batch)), [0] * len(program.outputs)
 
 
-def _jvp(primals: Any, tangents: Any, *, program: Program, batch: Batch) -> tuple[Any, Any]:
+def _jvp(
+    primals: PyTree, tangents: PyTree, *, program: Program, batch: Batch
+) -> tuple[PyTree, PyTree]:
     moving = tuple(i for i, t in enumerate(tangents) if not isinstance(t, ad.Zero))
     given = [tangents[i] for i in moving]
     if program.encloses:  # its loops must keep their history, which a kernel has no room for
@@ -71,7 +75,7 @@ def _jvp(primals: Any, tangents: Any, *, program: Program, batch: Batch) -> tupl
     return results, [found.get(i, zero) for i, zero in enumerate(zeros)]
 
 
-def _transpose(cotangents: Any, *args: Any, program: Program, batch: Batch) -> list[Any]:
+def _transpose(cotangents: PyTree, *args: PyTree, program: Program, batch: Batch) -> list[PyTree]:
     assert program.tangent_of, "only a tangent program is linear"
     original, moving = program.tangent_of
     primals, tangents = args[: -len(moving)], args[-len(moving) :]
@@ -82,7 +86,7 @@ def _transpose(cotangents: Any, *args: Any, program: Program, batch: Batch) -> l
     return [None] * len(primals) + [x if ad.is_undefined_primal(t) else None for x, t in results]
 
 
-def _refuse(*_: Any, **params: Any) -> Any:
+def _refuse(*_: object, **params: Any) -> NoReturn:
     raise UnsupportedError(
         "Fused kernels run on CPUs and NVIDIA GPUs. On this device, use engine='mjx'."
     )

@@ -1,7 +1,5 @@
 """The CPU back end: a vector lane for each example, in a function that XLA calls."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import threading
@@ -24,7 +22,7 @@ def build(program: Program) -> Kernel:
     target = machine.host()
     built = kernel.fetch(program, target, lambda x: machine.compile_ir(ir(x, target.width), target))
     with _REGISTRATION:
-        _register(built.name, built.code)
+        register(built.name, built.code)
     return built
 
 
@@ -70,6 +68,7 @@ def ir(plan: Plan, width: int) -> str:
 
 
 @functools.cache
-def _register(name: str, code: bytes) -> None:
+def register(name: str, code: bytes) -> None:
+    """Makes the function `handler` in an object file the FFI target `name`."""
     function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(machine.load(code, "handler"))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")

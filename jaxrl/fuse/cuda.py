@@ -3,8 +3,6 @@
 Buffers hold a column of the batch at a time, so neighbouring threads touch neighbouring words.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import jax

@@ -10,9 +10,9 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 from numpy.polynomial import chebyshev
 
 from jaxrl.fuse import trig
@@ -52,7 +52,7 @@ class _Value:
     def apply(self, op: str, *others: _Value | float) -> _Value:
         return _Value(self.g, self.g(op, self.node, *(self.lift(x).node for x in others)))
 
-    def to(self, dtype: Any) -> _Value:
+    def to(self, dtype: DTypeLike) -> _Value:
         return _Value(self.g, self.g.convert(self.node, np.dtype(dtype)))
 
     def view(self, kind: str) -> _Value:

@@ -1,7 +1,5 @@
 """Turns a scheduled graph into LLVM instructions for one block of examples, a lane each."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 

@@ -1,8 +1,6 @@
 """Marks a value whose derivative has no transpose, so that the error can say why."""
 
-from __future__ import annotations
-
-from typing import Any
+from typing import NoReturn
 
 import jax
 from jax.extend import core
@@ -16,7 +14,7 @@ def forward_mode_only(x: jax.Array, reason: str) -> jax.Array:
     return MARK.bind(x, reason=reason)
 
 
-def _refuse(*_: Any, reason: str) -> Any:
+def _refuse(*_: object, reason: str) -> NoReturn:
     raise NotImplementedError(reason)
 
 

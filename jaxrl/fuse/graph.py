@@ -31,7 +31,7 @@ class Node:
     """
 
     op: str
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     args: tuple[Node, ...]
     value: Any
     region: Region
@@ -77,21 +77,21 @@ class Graph:
         self.root = Region()
         self.current = self.root
         self._floor = self.root
-        self._seen: dict[tuple[Any, ...], Node] = {}
+        self._seen: dict[tuple[object, ...], Node] = {}
         self._count = 0
 
-    def const(self, number: Any, dtype: np.dtype[Any]) -> Node:
+    def const(self, number: Any, dtype: np.dtype) -> Node:
         value = dtype.type(number)
         key = (dtype, value.tobytes())
         if key not in self._seen:
             self._seen[key] = self.source("const", dtype, value, self.root)
         return self._seen[key]
 
-    def source(self, op: str, dtype: np.dtype[Any], value: Any, region: Region) -> Node:
+    def source(self, op: str, dtype: np.dtype, value: Any, region: Region) -> Node:
         self._count += 1
         return Node(op, dtype, (), value, region, self._count)
 
-    def node(self, op: str, dtype: np.dtype[Any], *args: Node) -> Node:
+    def node(self, op: str, dtype: np.dtype, *args: Node) -> Node:
         """`op(*args)`, placed outside every loop that it does not depend on."""
         key = (op, dtype, args)
         node = self._seen.get(key)

@@ -9,23 +9,61 @@ helper to start, and a busy pool cannot deadlock it. A helper may start after th
 returned, so whoever finishes last frees the job.
 """
 
-from __future__ import annotations
-
 import sys
 from string import Template
 
 _OPERATIONS_PER_CLAIM = 10_000  # enough that claiming costs nothing
 _CLAIMS_PER_THREAD = 2  # with less work than this, waking a thread costs more than it saves
 
-_SOURCE = Template("""
+PRELUDE = """
 %Buffer = type { i64, ptr, i32, ptr, i64, ptr }   ; size, extension, dtype, data, rank, dims
 %Buffers = type { i64, ptr, i64, ptr, ptr }       ; size, extension, count, types, buffers
-%Frame = type { i64, ptr, ptr, ptr, i32, %Buffers, %Buffers } ; ..., api, context, stage, args, rets
+%Attributes = type { i64, ptr, i64, ptr, ptr, ptr }           ; ..., count, types, names, values
+; size, extension, api, context, stage, args, rets, attributes
+%Frame = type { i64, ptr, ptr, ptr, i32, %Buffers, %Buffers, %Attributes }
 %Version = type { i64, ptr, i32, i32 }            ; size, extension, major, minor
 %Api = type { i64, ptr, %Version, ptr, [13 x ptr] }           ; ..., version, internal, functions
 %Extension = type { i64, i32, ptr, ptr }          ; size, type, next, metadata
 %Metadata = type { i64, %Version, i32 }           ; size, version, traits
 %Request = type { i64, ptr, ptr, ptr, ptr }       ; size, extension, context, two arguments
+
+define internal ptr @data(ptr %buffers, i64 %number) {
+  %slot = getelementptr ptr, ptr %buffers, i64 %number
+  %buffer = load ptr, ptr %slot
+  %field = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
+  %data = load ptr, ptr %field
+  ret ptr %data
+}
+
+; If XLA is only asking for the handler's metadata, answers it and returns true.
+define internal i1 @describe(ptr %frame) {
+  %fields = load %Frame, ptr %frame
+  %extension = extractvalue %Frame %fields, 1
+  %extended = icmp ne ptr %extension, null
+  br i1 %extended, label %inspect, label %execute
+inspect:
+  %about = load %Extension, ptr %extension
+  %type = extractvalue %Extension %about, 1
+  %wants.metadata = icmp eq i32 %type, 1
+  br i1 %wants.metadata, label %describe, label %execute
+describe:                    ; major version 0; its minor versions only append fields
+  %api = extractvalue %Frame %fields, 2
+  %minor.slot = getelementptr %Api, ptr %api, i32 0, i32 2, i32 3
+  %minor = load i32, ptr %minor.slot
+  %version = insertvalue %Version { i64 24, ptr null, i32 0, i32 0 }, i32 %minor, 3
+  %metadata = extractvalue %Extension %about, 3
+  %version.slot = getelementptr %Metadata, ptr %metadata, i32 0, i32 1
+  store %Version %version, ptr %version.slot
+  %traits.slot = getelementptr %Metadata, ptr %metadata, i32 0, i32 2
+  store i32 0, ptr %traits.slot
+  ret i1 true
+execute:
+  ret i1 false
+}
+"""
+"""IR for what every handler needs of XLA's interface."""
+
+_SOURCE = Template("""
 %Work = type { ptr, ptr, i64, i64, i64 }          ; args, rets, rows, team, rows in a share
 ; work, padding, rows finished, owners, and for each share, padding and then its rows claimed
 %Job = type { %Work, [16 x i64], i64, i64, [0 x [16 x i64]] }
@@ -36,14 +74,6 @@ declare i32 @sched_yield()
 declare i32 @sched_getcpu()
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
-
-define internal ptr @data(ptr %buffers, i64 %number) {
-  %slot = getelementptr ptr, ptr %buffers, i64 %number
-  %buffer = load ptr, ptr %slot
-  %field = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
-  %data = load ptr, ptr %field
-  ret ptr %data
-}
 
 ; Calls one of the thread pool's functions: 11 schedules a task, and 12 counts the threads.
 define internal void @pool(ptr %frame, i64 %number, i64 %size, ptr %first, ptr %second) {
@@ -155,25 +185,8 @@ define ptr @handler(ptr %frame) {
 entry:
   %threads.slot = alloca i64
   %fields = load %Frame, ptr %frame
-  %extension = extractvalue %Frame %fields, 1
-  %extended = icmp ne ptr %extension, null
-  br i1 %extended, label %inspect, label %execute
-inspect:
-  %about = load %Extension, ptr %extension
-  %type = extractvalue %Extension %about, 1
-  %wants.metadata = icmp eq i32 %type, 1
-  br i1 %wants.metadata, label %describe, label %execute
-describe:                    ; major version 0; its minor versions only append fields
-  %api = extractvalue %Frame %fields, 2
-  %minor.slot = getelementptr %Api, ptr %api, i32 0, i32 2, i32 3
-  %minor = load i32, ptr %minor.slot
-  %version = insertvalue %Version { i64 24, ptr null, i32 0, i32 0 }, i32 %minor, 3
-  %metadata = extractvalue %Extension %about, 3
-  %version.slot = getelementptr %Metadata, ptr %metadata, i32 0, i32 1
-  store %Version %version, ptr %version.slot
-  %traits.slot = getelementptr %Metadata, ptr %metadata, i32 0, i32 2
-  store i32 0, ptr %traits.slot
-  ret ptr null
+  %described = call i1 @describe(ptr %frame)
+  br i1 %described, label %return, label %execute
 execute:
   %args = extractvalue %Frame %fields, 5, 4
   %rets = extractvalue %Frame %fields, 6, 4
@@ -224,6 +237,8 @@ wait:
   br label %check
 done:
   call void @release(ptr %job)
+  br label %return
+return:
   ret ptr null
 }
 """)
@@ -235,4 +250,5 @@ def source(width: int, operations: int) -> str:
     claim = width * max(blocks, 1)
     least = claim * _CLAIMS_PER_THREAD if blocks else claim
     core = "call i32 @sched_getcpu()" if sys.platform == "linux" else "add i32 0, 0"
-    return _SOURCE.substitute(width=width, last_lane=width - 1, claim=claim, least=least, core=core)
+    body = _SOURCE.substitute(width=width, last_lane=width - 1, claim=claim, least=least, core=core)
+    return PRELUDE + body

@@ -3,8 +3,6 @@
 A constant index only moves nodes. Any other becomes a chain of selects over its values.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -112,12 +110,14 @@ def _scatter(op: str | None) -> Rule:
 
 
 def _dynamic_slice(
-    g: Builder, x: Nodes, *starts: Nodes, slice_sizes: Sequence[int], **_: Any
+    g: Builder, x: Nodes, *starts: Nodes, slice_sizes: Sequence[int], **_: object
 ) -> Nodes:
     return _read(g, x, [start.item() for start in starts], slice_sizes)
 
 
-def _dynamic_update_slice(g: Builder, x: Nodes, update: Nodes, *starts: Nodes, **_: Any) -> Nodes:
+def _dynamic_update_slice(
+    g: Builder, x: Nodes, update: Nodes, *starts: Nodes, **_: object
+) -> Nodes:
     result = x.copy()
     _write(g, result, update, [start.item() for start in starts], None, clamp=True)
     return result

@@ -1,9 +1,5 @@
 """LLVM instructions for each operation of the graph, with XLA's results at the edge cases."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import numpy as np
 
 from jaxrl.fuse.graph import BOOL, Node
@@ -34,12 +30,12 @@ def write(w: Writer, node: Node, args: list[str]) -> str:
     return _integer(w, node.op, dtype, *args)
 
 
-def select(w: Writer, dtype: np.dtype[Any], condition: str, yes: str, no: str) -> str:
+def select(w: Writer, dtype: np.dtype, condition: str, yes: str, no: str) -> str:
     vector = w.vector_type(dtype)
     return w.let(f"select {w.vector_type(BOOL)} {condition}, {vector} {yes}, {vector} {no}")
 
 
-def _float(w: Writer, node: Node, dtype: np.dtype[Any], args: list[str]) -> str:
+def _float(w: Writer, node: Node, dtype: np.dtype, args: list[str]) -> str:
     op, vector = node.op, w.vector_type(dtype)
     if op in _FLOAT:
         return w.let(f"{_FLOAT[op]} {vector} {', '.join(args)}")
@@ -57,7 +53,7 @@ def _float(w: Writer, node: Node, dtype: np.dtype[Any], args: list[str]) -> str:
     return select(w, dtype, w.let(f"fcmp uno {vector} {y}, {y}"), y, result)
 
 
-def _lane_by_lane(w: Writer, function: str, dtype: np.dtype[Any], args: list[str]) -> str:
+def _lane_by_lane(w: Writer, function: str, dtype: np.dtype, args: list[str]) -> str:
     scalar, vector, result = scalar_type(dtype), w.vector_type(dtype), "poison"
     for lane in range(w.width):
         numbers = [w.let(f"extractelement {vector} {arg}, i32 {lane}") for arg in args]
@@ -66,7 +62,7 @@ def _lane_by_lane(w: Writer, function: str, dtype: np.dtype[Any], args: list[str
     return result
 
 
-def _integer(w: Writer, op: str, dtype: np.dtype[Any], x: str, y: str = "") -> str:
+def _integer(w: Writer, op: str, dtype: np.dtype, x: str, y: str = "") -> str:
     vector, sign = w.vector_type(dtype), "s" if dtype.kind == "i" else "u"
     zero, ones = splat(dtype.type(0)), splat(~dtype.type(0))
     if op in COMPARISONS:
@@ -89,7 +85,7 @@ def _integer(w: Writer, op: str, dtype: np.dtype[Any], x: str, y: str = "") -> s
     return w.let(f"{op} {vector} {x}, {y}")
 
 
-def _divide(w: Writer, op: str, dtype: np.dtype[Any], x: str, y: str) -> str:
+def _divide(w: Writer, op: str, dtype: np.dtype, x: str, y: str) -> str:
     """Integer division that never traps: x / 0 is -1, x % 0 is x, and overflow wraps."""
     one, ones = splat(dtype.type(1)), splat(~dtype.type(0))
     by_zero = _integer(w, "eq", dtype, y, splat(dtype.type(0)))
@@ -103,7 +99,7 @@ def _divide(w: Writer, op: str, dtype: np.dtype[Any], x: str, y: str) -> str:
     return select(w, dtype, by_zero, ones if op == "div" else x, result)
 
 
-def _convert(w: Writer, x: str, old: np.dtype[Any], new: np.dtype[Any]) -> str:
+def _convert(w: Writer, x: str, old: np.dtype, new: np.dtype) -> str:
     source, target = w.vector_type(old), w.vector_type(new)
     widens = new.itemsize > old.itemsize
     if old.kind == "f" and new.kind != "f":
@@ -120,6 +116,6 @@ def _convert(w: Writer, x: str, old: np.dtype[Any], new: np.dtype[Any]) -> str:
     return w.let(f"{cast} {source} {x} to {target}")
 
 
-def _suffix(w: Writer, dtype: np.dtype[Any]) -> str:
+def _suffix(w: Writer, dtype: np.dtype) -> str:
     """How the name of an overloaded intrinsic spells a vector type."""
     return f"v{w.width}" + (f"f{8 * dtype.itemsize}" if dtype.kind == "f" else scalar_type(dtype))

@@ -1,7 +1,5 @@
 """Runs a jaxpr that `survey.check` accepts over arrays of nodes, which builds its scalar graph."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
+from jaxrl._core.types import Atom, Equation, Jaxpr
 from jaxrl.fuse import indexing, linalg, primitives, threefry
 from jaxrl.fuse.forward_mode import MARK
 from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region
@@ -19,13 +18,13 @@ _SMALL_BRANCH = 8  # with no more equations than this, a select is cheaper than 
 _SHORT_SCAN = 2  # with no more passes than this, a scan is unrolled
 
 
-def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
+def interpret(g: Builder, closed: Jaxpr, *args: Nodes) -> list[Nodes]:
     """The results of the jaxpr `closed`, which may or may not carry constants, on `args`."""
-    jaxpr = getattr(closed, "jaxpr", closed)
+    jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
     consts = [g.array(const) for const in getattr(closed, "consts", ())]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
-    def read(atom: Any) -> Nodes:
+    def read(atom: Atom) -> Nodes:
         if isinstance(atom, core.Var):
             return values[atom]
         return g.array(np.asarray(atom.val, atom.aval.dtype))
@@ -42,7 +41,7 @@ def interpret(g: Builder, closed: Any, *args: Nodes) -> list[Nodes]:
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def is_empty(eqn: Any) -> bool:
+def is_empty(eqn: Equation) -> bool:
     return not eqn.effects and not any(var.aval.size for var in eqn.outvars)
 
 
@@ -52,7 +51,7 @@ def run_program(g: Builder, program: Program, *args: Nodes) -> list[Nodes]:
 
 
 def _fused_call(
-    g: Builder, *args: Nodes, program: Program, batch: tuple[int, ...], **_: Any
+    g: Builder, *args: Nodes, program: Program, batch: tuple[int, ...], **_: object
 ) -> list[Nodes]:
     results = [np.empty((*batch, *kind.shape), object) for kind in program.outputs]
     for index in np.ndindex(batch):
@@ -112,7 +111,9 @@ def _loop(
     return _unflatten(results, state)
 
 
-def _while(g: Builder, *args: Nodes, cond_nconsts: int, body_nconsts: int, **params: Any) -> Any:
+def _while(
+    g: Builder, *args: Nodes, cond_nconsts: int, body_nconsts: int, **params: Any
+) -> list[Nodes]:
     cond_consts, args = args[:cond_nconsts], args[cond_nconsts:]
     body_consts, init = args[:body_nconsts], list(args[body_nconsts:])
 
@@ -127,7 +128,9 @@ def _while(g: Builder, *args: Nodes, cond_nconsts: int, body_nconsts: int, **par
     return init if enter.item().equals(0) else _loop(g, enter.item(), body, init)
 
 
-def _scan(g: Builder, *args: Nodes, jaxpr: Any, length: int, reverse: bool, **params: Any) -> Any:
+def _scan(
+    g: Builder, *args: Nodes, jaxpr: Jaxpr, length: int, reverse: bool, **params: Any
+) -> list[Nodes]:
     if "ft_in" in params:  # newer JAX describes the three groups of operands as a tree
         num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
     else:
@@ -148,7 +151,7 @@ def _scan(g: Builder, *args: Nodes, jaxpr: Any, length: int, reverse: bool, **pa
 
 
 def _repeat(
-    g: Builder, jaxpr: Any, consts: Sequence[Nodes], init: list[Nodes], length: int
+    g: Builder, jaxpr: Jaxpr, consts: Sequence[Nodes], init: list[Nodes], length: int
 ) -> list[Nodes]:
     """A scan with only a carry.
 
@@ -172,7 +175,9 @@ def _repeat(
     return _loop(g, g.const(True, BOOL), body, [g.array(INDEX.type(0)), *init])[1:]
 
 
-def _cond(g: Builder, index: Nodes, *args: Nodes, branches: Sequence[Any], **_: Any) -> Any:
+def _cond(
+    g: Builder, index: Nodes, *args: Nodes, branches: Sequence[Jaxpr], **_: object
+) -> list[Nodes]:
     """Runs each large branch only if some lane takes it."""
     which = index.item()
     if which.is_const:
@@ -207,13 +212,13 @@ def _branch(
     return [merged[pair] for pair in pairs]
 
 
-def _size(closed: Any) -> int:
+def _size(closed: Jaxpr) -> int:
     """The number of equations in a jaxpr and in those inside it."""
-    jaxpr = getattr(closed, "jaxpr", closed)
+    jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
     return len(jaxpr.eqns) + sum(map(_size, core.subjaxprs(jaxpr)))
 
 
-def _platform_index(g: Builder, *, platforms: Sequence[Any], **_: Any) -> Nodes:
+def _platform_index(g: Builder, *, platforms: Sequence[Sequence[str] | None], **_: object) -> Nodes:
     matches = (i for i, names in enumerate(platforms) if names is None or "cpu" in names)
     return g.array(INDEX.type(next(matches)))
 

@@ -1,21 +1,18 @@
 """Writes the text of one LLVM function over vectors of a fixed width."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 
-def scalar_type(dtype: np.dtype[Any]) -> str:
+def scalar_type(dtype: np.dtype) -> str:
     if dtype.kind == "f":
         return "float" if dtype.itemsize == 4 else "double"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
-def splat(value: Any) -> str:
+def splat(value: np.generic) -> str:
     """A vector with the NumPy scalar `value` in every lane."""
     is_float = value.dtype.kind == "f"
     literal = f"0x{np.float64(value).view(np.uint64):016X}" if is_float else int(value)
@@ -33,7 +30,7 @@ class Writer:
         self._numbers = itertools.count()
         self.begin("entry")
 
-    def vector_type(self, dtype: np.dtype[Any]) -> str:
+    def vector_type(self, dtype: np.dtype) -> str:
         return f"<{self.width} x {scalar_type(dtype)}>"
 
     def fresh(self, prefix: str = "%v") -> str:

@@ -1,12 +1,10 @@
 """Takes a program through the stages that every back end shares, or finds it in the cache."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.fuse import cache, survey
@@ -67,6 +65,6 @@ def plan(program: Program) -> Plan:
     return Plan({number: inputs[number] for number in read}, outputs, forwards, steps)
 
 
-def _inputs(g: Builder, number: int, kind: Any) -> Nodes:
+def _inputs(g: Builder, number: int, kind: jax.ShapeDtypeStruct) -> Nodes:
     nodes = (g.source("input", kind.dtype, (number, column), g.root) for column in range(kind.size))
     return pack(nodes, kind.shape)

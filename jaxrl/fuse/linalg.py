@@ -1,11 +1,10 @@
 """Rules for linear algebra, unrolled so that structural zeros cost nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.fuse.graph import Nodes
@@ -14,7 +13,13 @@ from jaxrl.fuse.simplify import Builder, each, pack
 
 
 def _dot_general(
-    g: Builder, x: Nodes, y: Nodes, *, dimension_numbers: Any, dtype: DType, **_: Any
+    g: Builder,
+    x: Nodes,
+    y: Nodes,
+    *,
+    dimension_numbers: jax.lax.DotDimensionNumbers,
+    dtype: DType,
+    **_: object,
 ) -> Nodes:
     def stack_of_rows(
         array: Nodes, summed: Sequence[int], batch: Sequence[int]
@@ -33,7 +38,7 @@ def _dot_general(
     return pack(sums, (*(x.shape[axis] for axis in x_batch), *x_shape, *y_shape))
 
 
-def _cholesky(g: Builder, a: Nodes, *, dtype: DType, **_: Any) -> Nodes:
+def _cholesky(g: Builder, a: Nodes, *, dtype: DType, **_: object) -> Nodes:
     """Reads the lower triangle. Where a matrix is not positive definite, NaN appears."""
     result = g.array(np.zeros(a.shape, dtype))
     zero, one = g.const(0, dtype), g.const(1, dtype)

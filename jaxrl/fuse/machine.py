@@ -1,7 +1,5 @@
 """Compiles LLVM IR, and loads machine code for the host into this process."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 

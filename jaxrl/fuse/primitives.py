@@ -4,8 +4,6 @@ A rule takes the builder, one array of nodes per operand and the primitive's par
 `dtype` set to that of the first result. It returns an array of nodes, or a list of them.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +17,7 @@ from jaxrl.fuse.graph import BOOL, Node, Nodes
 from jaxrl.fuse.simplify import LIBM, Builder, each, pack
 
 Rule = Callable[..., Nodes | list[Nodes]]
-DType = np.dtype[Any]
+DType = np.dtype
 
 
 # Elementwise
@@ -52,7 +50,7 @@ def _sine_and_cosine(g: Builder, angle: Node) -> tuple[Node, Node]:
 def _operation(op: str) -> Rule:
     """Applies `op` to the operands converted to the result's type."""
 
-    def rule(g: Builder, *arrays: Nodes, dtype: DType, **_: Any) -> Nodes:
+    def rule(g: Builder, *arrays: Nodes, dtype: DType, **_: object) -> Nodes:
         return each(lambda *xs: _apply(g, op, *[g.convert(x, dtype) for x in xs]), *arrays)
 
     return rule
@@ -68,7 +66,7 @@ def _reciprocal(g: Builder, x: Node) -> Node:
     return g("div", g.like(x, 1), x)
 
 
-def _integer_pow(g: Builder, x: Nodes, *, y: int, **_: Any) -> Nodes:
+def _integer_pow(g: Builder, x: Nodes, *, y: int, **_: object) -> Nodes:
     def power(base: Node) -> Node:
         result = g.like(base, 1)
         for bit in f"{abs(y):b}":
@@ -79,7 +77,7 @@ def _integer_pow(g: Builder, x: Nodes, *, y: int, **_: Any) -> Nodes:
     return each(power, x)
 
 
-def _round(g: Builder, x: Nodes, *, rounding_method: lax.RoundingMethod, **_: Any) -> Nodes:
+def _round(g: Builder, x: Nodes, *, rounding_method: lax.RoundingMethod, **_: object) -> Nodes:
     def away_from_zero(value: Node) -> Node:
         whole = g("trunc", value)
         is_far = g("le", g.like(value, 0.5), g("abs", g.sub(value, whole)))
@@ -98,7 +96,7 @@ def _select_n(g: Builder, which: Node, *cases: Node) -> Node:
     return result
 
 
-def _bitcast(g: Builder, x: Nodes, *, dtype: DType, **_: Any) -> Nodes:
+def _bitcast(g: Builder, x: Nodes, *, dtype: DType, **_: object) -> Nodes:
     return each(lambda node: g.bitcast(node, dtype), x)
 
 
@@ -106,14 +104,14 @@ def _bitcast(g: Builder, x: Nodes, *, dtype: DType, **_: Any) -> Nodes:
 
 
 def _broadcast_in_dim(
-    g: Builder, x: Nodes, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any
+    g: Builder, x: Nodes, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: object
 ) -> Nodes:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
 def _reshape(
-    g: Builder, x: Nodes, *, new_sizes: Sequence[int], dimensions: Sequence[int] | None, **_: Any
+    g: Builder, x: Nodes, *, new_sizes: Sequence[int], dimensions: Sequence[int] | None, **_: object
 ) -> Nodes:
     return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
 
@@ -125,7 +123,7 @@ def _slice(g: Builder, x: Nodes, *, strides: Sequence[int] | None, **params: Any
 
 
 def _pad(
-    g: Builder, x: Nodes, fill: Nodes, *, padding_config: Sequence[Sequence[int]], **_: Any
+    g: Builder, x: Nodes, fill: Nodes, *, padding_config: Sequence[Sequence[int]], **_: object
 ) -> Nodes:
     for axis, (low, high, interior) in enumerate(padding_config):
         x = np.moveaxis(x, axis, 0)
@@ -138,7 +136,7 @@ def _pad(
     return x
 
 
-def _iota(g: Builder, *, dtype: DType, shape: Sequence[int], dimension: int, **_: Any) -> Nodes:
+def _iota(g: Builder, *, dtype: DType, shape: Sequence[int], dimension: int, **_: object) -> Nodes:
     return g.array(np.indices(shape, dtype)[dimension])
 
 
@@ -153,7 +151,7 @@ def _lines(x: Nodes, axes: Sequence[int]) -> tuple[Nodes, tuple[int, ...]]:
 
 
 def _reduce(op: str, identity: int | None = None) -> Rule:
-    def rule(g: Builder, x: Nodes, *, axes: Sequence[int], dtype: DType, **_: Any) -> Nodes:
+    def rule(g: Builder, x: Nodes, *, axes: Sequence[int], dtype: DType, **_: object) -> Nodes:
         lines, shape = _lines(x, axes)
         start = [] if identity is None else [g.const(np.array(identity).astype(dtype), dtype)]
         combine = functools.partial(g, op)
@@ -163,7 +161,7 @@ def _reduce(op: str, identity: int | None = None) -> Rule:
 
 
 def _cumulative(op: str) -> Rule:
-    def rule(g: Builder, x: Nodes, *, axis: int, reverse: bool, **_: Any) -> Nodes:
+    def rule(g: Builder, x: Nodes, *, axis: int, reverse: bool, **_: object) -> Nodes:
         flipped = (axis,) if reverse else ()
         combine = np.frompyfunc(functools.partial(g, op), 2, 1)
         return np.flip(combine.accumulate(np.flip(x, flipped), axis), flipped)
@@ -176,7 +174,7 @@ def _is_nan(g: Builder, x: Node) -> Node:
 
 
 def _arg_extreme(*, largest: bool) -> Rule:
-    def rule(g: Builder, x: Nodes, *, axes: Sequence[int], dtype: DType, **_: Any) -> Nodes:
+    def rule(g: Builder, x: Nodes, *, axes: Sequence[int], dtype: DType, **_: object) -> Nodes:
         def find(line: Nodes) -> Node:
             best, place = line[0], g.const(0, dtype)
             for number, value in enumerate(line[1:], start=1):
@@ -192,7 +190,7 @@ def _arg_extreme(*, largest: bool) -> Rule:
     return rule
 
 
-def _sort(g: Builder, *arrays: Nodes, dimension: int, num_keys: int, **_: Any) -> list[Nodes]:
+def _sort(g: Builder, *arrays: Nodes, dimension: int, num_keys: int, **_: object) -> list[Nodes]:
     """Insertion sort as a network of swaps between neighbours, which is stable. NaN is last."""
 
     def precedes(first: Nodes, second: Nodes) -> Node:

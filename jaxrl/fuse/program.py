@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 
+from jaxrl._core.types import Atom, Jaxpr, PyTree
 from jaxrl.fuse import cache
 
 Types = tuple[jax.ShapeDtypeStruct, ...]
@@ -43,13 +44,15 @@ class Program:
     encloses: bool = False
     tangent_of: tuple[Program, Positions] | None = None
     x64: bool = dataclasses.field(default_factory=lambda: jax.enable_x64.value)
-    _traced: list[Any] = dataclasses.field(default_factory=list, init=False)
+    _traced: list[Jaxpr] = dataclasses.field(default_factory=list, init=False)
 
     @property
-    def jaxpr(self) -> Any:
-        # Not a `cached_property`, whose one lock in Python 3.11 would deadlock with `apart`.
+    def jaxpr(self) -> Jaxpr:
+        # Not a `cached_property`, whose one lock in Python 3.11 would deadlock with `in_isolation`.
         if not self._traced:
-            traced = apart(self.x64, lambda: jax.jit(self.function).trace(*self.inputs).lojax.jaxpr)
+            traced = in_isolation(
+                self.x64, lambda: jax.jit(self.function).trace(*self.inputs).lojax.jaxpr
+            )
             self._traced.append(prune(traced))
         return self._traced[0]
 
@@ -66,7 +69,7 @@ class Program:
         return f"Program({len(self.inputs)} -> {len(self.outputs)})"
 
 
-def apart(x64: bool, trace: Callable[[], Any]) -> Any:
+def in_isolation(x64: bool, trace: Callable[[], Any]) -> Any:
     """`trace()`, on a thread of its own, where the caller's mesh and other contexts do not reach.
 
     A program is traced whenever the cache first lacks it, and must come out the same.
@@ -75,17 +78,19 @@ def apart(x64: bool, trace: Callable[[], Any]) -> Any:
         return thread.submit(jax.enable_x64(x64)(trace)).result()
 
 
-def prune(closed: Any) -> Any:
+def prune(closed: Jaxpr) -> Jaxpr:
     """A closed jaxpr with the same arguments, and without the equations that nothing reads."""
     used = [True] * len(closed.out_avals)
     jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, used, instantiate=True)
     return core.ClosedJaxpr(jaxpr, closed.consts)
 
 
-def restrict(function: Callable[..., Any], args: Sequence[Any], moving: Positions) -> Any:
+def restrict(
+    function: Callable[..., PyTree], args: Sequence[PyTree], moving: Positions
+) -> Callable[..., PyTree]:
     """`function` of the arguments at the positions `moving`, with the others as in `args`."""
 
-    def restricted(*values: Any) -> Any:
+    def restricted(*values: PyTree) -> PyTree:
         chosen = dict(zip(moving, values, strict=True))
         return function(*(chosen.get(i, arg) for i, arg in enumerate(args)))
 
@@ -122,11 +127,11 @@ def cotangent(program: Program, moving: Positions, given: Positions) -> Program:
     return Program(pull, inputs, _pick(program.inputs, moving), key, x64=program.x64)
 
 
-def _pick(values: Sequence[Any], positions: Positions) -> tuple[Any, ...]:
+def _pick(values: Sequence[PyTree], positions: Positions) -> tuple[PyTree, ...]:
     return tuple(values[i] for i in positions)
 
 
-def _describe(value: Any) -> Any:
+def _describe(value: Any) -> object:
     """A value whose `repr` tells jaxprs apart. JAX's own printing leaves out large constants."""
     if isinstance(value, Program):
         return value.digest
@@ -141,14 +146,14 @@ def _describe(value: Any) -> Any:
     return None if callable(value) or " at 0x" in repr(value) else value
 
 
-def _consts(jaxpr: Any) -> Sequence[Any]:
+def _consts(jaxpr: Any) -> Sequence[object]:
     return getattr(jaxpr, "consts", ())
 
 
-def _describe_jaxpr(jaxpr: Any) -> Any:
+def _describe_jaxpr(jaxpr: Any) -> object:
     numbers: dict[Any, int] = {}
 
-    def name(atom: Any) -> Any:
+    def name(atom: Atom) -> Any:
         if hasattr(atom, "val"):
             return _describe(np.asarray(atom.val, atom.aval.dtype))
         return numbers.setdefault(atom, len(numbers)), atom.aval.shape, atom.aval.dtype

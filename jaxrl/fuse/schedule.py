@@ -1,7 +1,5 @@
 """Drops the nodes that no output needs, and orders the rest."""
 
-from __future__ import annotations
-
 import dataclasses
 import heapq
 from collections import defaultdict

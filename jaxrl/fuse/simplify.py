@@ -4,15 +4,14 @@ Sparsity and planarity in a model show up as zeros and ones, and fold away here.
 numbers, `x * 0` is 0 even where `x` is not finite, and zero has no sign.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
+from jaxrl._core.types import Array
 from jaxrl.fuse.algebra import Algebra
 from jaxrl.fuse.graph import BOOL, Node, Nodes
 
@@ -20,21 +19,21 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
 
 
-def _divide(x: Any, y: Any) -> Any:
+def _divide(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return x / y
     return (x - _remainder(x, y)) // y if y else ~y
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: Array, y: Array) -> Array:
     return np.fmod(x, y) if y or x.dtype.kind == "f" else x
 
 
-def _shift(shift: Callable[[Any, Any], Any], kind: str) -> Callable[[Any, Any], Any]:
+def _shift(shift: Callable[[Array, Array], Array], kind: str) -> Callable[[Array, Array], Array]:
     return lambda x, y: shift(x.astype(f"{kind}{x.itemsize}"), y.astype(f"{kind}{x.itemsize}"))
 
 
-LIBM: dict[str, Callable[..., Any]] = {
+LIBM: dict[str, Callable[..., Array]] = {
     "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
     "atan": np.arctan, "atan2": np.arctan2, "atanh": np.arctanh, "cbrt": np.cbrt,
     "cos": np.cos, "cosh": np.cosh, "erf": lambda x: np.float64(math.erf(x)), "exp": np.exp,
@@ -43,7 +42,7 @@ LIBM: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 """Operations that the C library computes, under their names there and in JAX."""
 
-_FOLD: dict[str, Callable[..., Any]] = LIBM | {
+_FOLD: dict[str, Callable[..., Array]] = LIBM | {
     "add": np.add, "mul": np.multiply, "div": _divide, "neg": np.negative, "abs": np.abs,
     "rem": _remainder, "max": np.maximum, "min": np.minimum, "sqrt": np.sqrt,
     "floor": np.floor, "ceil": np.ceil, "rint": np.rint, "trunc": np.trunc,
@@ -89,7 +88,7 @@ class Builder(Algebra):
             return self("or", self("and", condition, yes), unless)
         return self.node("select", yes.dtype, condition, yes, no)
 
-    def convert(self, x: Node, dtype: np.dtype[Any]) -> Node:
+    def convert(self, x: Node, dtype: np.dtype) -> Node:
         if x.dtype == dtype:
             return x
         if dtype == BOOL:
@@ -106,7 +105,7 @@ class Builder(Algebra):
             return self.const(saturated, dtype)
         return self.const(x.value.astype(dtype), dtype)
 
-    def bitcast(self, x: Node, dtype: np.dtype[Any]) -> Node:
+    def bitcast(self, x: Node, dtype: np.dtype) -> Node:
         if x.is_const:
             return self.const(x.value.view(dtype), dtype)
         return self.node("bitcast", dtype, x)
@@ -117,7 +116,7 @@ class Builder(Algebra):
         products = (self(times, x, y) for x, y in zip(xs, ys, strict=True))
         return functools.reduce(functools.partial(self, plus), products, start)
 
-    def array(self, values: Any) -> Nodes:
+    def array(self, values: ArrayLike) -> Nodes:
         """Constant nodes for an array of numbers."""
         values = np.asarray(values)
         return pack([self.const(value, values.dtype) for value in values.flat], values.shape)

@@ -5,8 +5,6 @@ value stays zero, a sum that it joins stays as it was, and whatever only those r
 at all. For a contact that no lane has, that is its whole share of the solver.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

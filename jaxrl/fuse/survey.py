@@ -1,14 +1,12 @@
 """Tells from a jaxpr alone whether it can be compiled, and whether it should be."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from jax.extend import core
 
+from jaxrl._core.types import Equation, Jaxpr
 from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.interpret import RULES, is_empty
 from jaxrl.fuse.program import CALL
@@ -22,7 +20,7 @@ _INDEXING = ("gather", "scatter", "dynamic")
 _QUADRATIC = (*_INDEXING, "dot_general", "sort", "cholesky", "triangular")
 
 
-def check(closed: Any) -> None:
+def check(closed: Jaxpr) -> None:
     """Raises `UnsupportedError` for whatever the interpreter could not translate."""
     for eqn, _ in _equations(closed.jaxpr):
         name = eqn.primitive.name
@@ -44,7 +42,7 @@ def check(closed: Any) -> None:
     _check_constants(closed.jaxpr)
 
 
-def check_is_small(closed: Any) -> None:
+def check_is_small(closed: Jaxpr) -> None:
     """Raises `UnsupportedError` if XLA would serve the code around some kernels better."""
     operations, copies = sum(aval.size for aval in closed.in_avals), 0
     for eqn, times in _equations(closed.jaxpr):
@@ -67,7 +65,7 @@ def check_is_small(closed: Any) -> None:
         raise UnsupportedError("its arrays are too large")
 
 
-def _equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
+def _equations(jaxpr: Jaxpr, times: int = 1) -> Iterator[tuple[Equation, int]]:
     """Each equation at any depth, with the number of copies that unrolling may make of it."""
     for eqn in jaxpr.eqns:
         if is_empty(eqn):
@@ -77,7 +75,7 @@ def _equations(jaxpr: Any, times: int = 1) -> Iterator[tuple[Any, int]]:
             yield from _equations(inner, times * _copies(eqn, inner))
 
 
-def _copies(eqn: Any, body: Any) -> int:
+def _copies(eqn: Equation, body: Jaxpr) -> int:
     """A scan is unrolled if it has stacked operands or results. Otherwise it stays a loop."""
     if eqn.primitive.name != "scan":
         return 1
@@ -85,7 +83,7 @@ def _copies(eqn: Any, body: Any) -> int:
     return eqn.params["length"] if any(a.aval.ndim != b.aval.ndim for a, b in pairs) else 1
 
 
-def _check_constants(jaxpr: Any) -> None:
+def _check_constants(jaxpr: Jaxpr) -> None:
     atoms = (*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars))
     for atom in (*jaxpr.constvars, *(atom for atom in atoms if hasattr(atom, "val"))):
         _check_type(atom.aval.dtype, "a constant")
@@ -93,6 +91,6 @@ def _check_constants(jaxpr: Any) -> None:
         _check_constants(inner)
 
 
-def _check_type(dtype: Any, user: str) -> None:
+def _check_type(dtype: np.dtype, user: str) -> None:
     if not (isinstance(dtype, np.dtype) and (dtype.kind in "biu" or dtype.char in "fd")):
         raise UnsupportedError(f"{user} uses the type {dtype}, which is not supported")

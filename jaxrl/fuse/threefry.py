@@ -4,8 +4,6 @@ A key is held as one 64-bit node, so arrays of keys rearrange like any others. E
 Threefry-2x32 cipher (Salmon and others, 2011) of a counter: its position in the result.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +20,7 @@ _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 
 
-def held_as(dtype: Any) -> Any:
+def held_as(dtype: np.dtype) -> Any:
     """The type of the nodes for an array of `dtype`, which differs only for these keys."""
     return _PAIR if str(dtype) == "key<fry>" and jax.threefry_partitionable.value else dtype
 
@@ -52,7 +50,7 @@ def _cipher(g: Builder, key: Node, counter: Node) -> tuple[Node, Node]:
     return x, y
 
 
-def _fold_in(g: Builder, keys: Nodes, data: Nodes, **_: Any) -> Nodes:
+def _fold_in(g: Builder, keys: Nodes, data: Nodes, **_: object) -> Nodes:
     return each(lambda key, x: _join(g, *_cipher(g, key, g.convert(x, _WORD))), keys, data)
 
 
@@ -70,7 +68,7 @@ def _bits(g: Builder, keys: Nodes, *, shape: Sequence[int], dtype: DType, **para
     return [bits] if "num_streams" in params else bits  # newer JAX has a result for each stream
 
 
-def _unwrap(g: Builder, keys: Nodes, **_: Any) -> Nodes:
+def _unwrap(g: Builder, keys: Nodes, **_: object) -> Nodes:
     return np.stack([each(lambda key, i=i: _halves(g, key)[i], keys) for i in (0, 1)], axis=-1)
 
 

@@ -4,10 +4,7 @@ Rows are cut into tiles of up to one vector's width, and each tile is transposed
 by rounds of shuffles. That is several times faster than gather and scatter instructions.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +15,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 def load(
-    w: Writer, rows: str, dtype: np.dtype[Any], size: int, wanted: Collection[int]
+    w: Writer, rows: str, dtype: np.dtype, size: int, wanted: Collection[int]
 ) -> dict[int, str]:
     """Vectors for at least the `wanted` columns of the `size`-wide rows at the pointer `rows`."""
     if dtype == BOOL:
@@ -47,7 +44,7 @@ def load(
     return columns
 
 
-def store(w: Writer, rows: str, dtype: np.dtype[Any], columns: Sequence[str]) -> None:
+def store(w: Writer, rows: str, dtype: np.dtype, columns: Sequence[str]) -> None:
     """Writes the vectors `columns` to the rows at the pointer `rows`."""
     vector = w.vector_type(dtype)
     if dtype == BOOL:
@@ -79,9 +76,7 @@ def _tiles(size: int, width: int) -> Iterator[range]:
         start += length
 
 
-def _pieces(
-    w: Writer, rows: str, dtype: np.dtype[Any], size: int, tile: range
-) -> tuple[int, list[str]]:
+def _pieces(w: Writer, rows: str, dtype: np.dtype, size: int, tile: range) -> tuple[int, list[str]]:
     """The length and addresses of a tile's pieces in memory: whole vectors if it has no gaps."""
     length, stride = (w.width, w.width) if len(tile) == size else (len(tile), size)
     offsets = range(tile.start, size * w.width, stride)
@@ -89,7 +84,7 @@ def _pieces(
     return length, [w.let(f"getelementptr {element}, ptr {rows}, i64 {i}") for i in offsets]
 
 
-def _type(length: int, dtype: np.dtype[Any]) -> str:
+def _type(length: int, dtype: np.dtype) -> str:
     return f"<{length} x {scalar_type(dtype)}>"
 
 

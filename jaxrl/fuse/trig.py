@@ -1,7 +1,5 @@
 """Single-precision sine and cosine as arithmetic, for an angle of any size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

@@ -7,16 +7,18 @@ import functools
 import importlib.metadata
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 
 from jaxrl import fuse
+from jaxrl._core.types import PyTree
 from jaxrl.physics import support
-from jaxrl.physics.data import POSE, STORED, Data, Deferred, Fields, is_wild
-from jaxrl.physics.engine import Engine
+from jaxrl.physics.data import POSE, STORED, Data, Deferred, Fields, is_bad
+from jaxrl.physics.engine import Engine, Result
 from jaxrl.physics.model import PLACEMENTS, Model, among
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ Function = Callable[[Fields, Fields], Fields]
 
 
 class CompiledEngine(Engine):
-    def __init__(self, model: Model, dtype: Any) -> None:
+    def __init__(self, model: Model, dtype: np.dtype) -> None:
         super().__init__(model, dtype)
         support.check_mjx_is_faithful(model.mj)
         self._functions: dict[str, Function] = {}
@@ -38,28 +40,24 @@ class CompiledEngine(Engine):
     def _compile(self, name: str, function: Function) -> Function:
         """`function`, which is the method of `Dynamics` with that name."""
 
-    def step(
-        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
-    ) -> tuple[dict[str, Any], jax.Array]:
+    def step(self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool) -> Result:
         steps = functools.partial(self._steps, n_sub_steps=n_sub_steps, legacy=legacy)
         state, pose, diverged = self.enclose(steps, _stored(data), overrides)
-        return state | {"_kinematics": self._deferred(pose, overrides)}, diverged
+        return state | {"kinematics": self._deferred(pose, overrides)}, diverged
 
-    def forward(
-        self, data: Data, overrides: Fields, actuation: bool
-    ) -> tuple[dict[str, Any], jax.Array]:
+    def forward(self, data: Data, overrides: Fields, actuation: bool) -> Result:
         state = _stored(data)
         sensed = self._run(
             "forward" if actuation else "forward_without_actuation", state, overrides
         )
-        return sensed | {"_kinematics": self._deferred(state, overrides)}, jnp.array(False)
+        return sensed | {"kinematics": self._deferred(state, overrides)}, jnp.array(False)
 
     def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
         return among(names, self._run("derive", self.model.mocap_poses(overrides), overrides))
 
     def rest(self) -> Data:
         state = self.model.rest_fields(STORED, self.dtype)
-        return Data(**state, _kinematics=self._deferred(state, {}))
+        return Data(**state, kinematics=self._deferred(state, {}))
 
     def kinematic(self, name: str, pose: Fields, overrides: Fields) -> jax.Array:
         with jax.enable_x64(self.dtype == jnp.float64):  # a state may be read after the mode ends
@@ -76,7 +74,7 @@ class CompiledEngine(Engine):
         """The new state, the pose that the kinematic fields describe, and whether it diverged."""
         start, mj = state["time"], self.model.mj
 
-        def substep(i: jax.Array, carry: Any) -> tuple[Fields, Fields, jax.Array]:
+        def substep(i: jax.Array, carry: PyTree) -> tuple[Fields, Fields, jax.Array]:
             state, pose, diverged = carry
             new = dict(self._run("substep", state, overrides))
             pose = pose | {"qpos": new.pop("seen_qpos"), "qvel": new.pop("seen_qvel")}
@@ -85,9 +83,9 @@ class CompiledEngine(Engine):
             new["time"] = start + (i + 1).astype(start.dtype) * mj.opt.timestep
             return state | new, pose, diverged
 
-        # MuJoCo clamps a limited control before it looks for a wild one.
+        # MuJoCo clamps a limited control before it looks for a bad one.
         ctrl = jnp.where(mj.actuator_ctrllimited, jnp.sign(state["ctrl"]), state["ctrl"])
-        carry = state, _pose(state), is_wild(ctrl)
+        carry = state, _pose(state), is_bad(ctrl)
         state, pose, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, carry)
         if legacy:
             return state | self._run("sense", state, overrides), _pose(state), diverged
@@ -121,7 +119,7 @@ class MjxEngine(CompiledEngine):
 class FusedEngine(CompiledEngine):
     name = "fused"
 
-    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+    def enclose(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return fuse.enclose(function, *args)
 
     def _compile(self, name: str, function: Function) -> Function:

@@ -1,7 +1,5 @@
 """Which of the constants that `mj_setConst` derives follow from which fields of a model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import mujoco

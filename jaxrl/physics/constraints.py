@@ -1,7 +1,5 @@
 """Makes MJX's rows of constraints, and hands them to a solver."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -70,7 +68,7 @@ def _solve_with_mjx(m: mjx.Model, d: mjx.Data) -> Fields:
     return {name: forward_mode_only(x, _NO_REVERSE_MODE) for name, x in solve(m, d).items()}
 
 
-def _by_kind(m: mjx.Model, d: mjx.Data) -> tuple[costs.Rows, ...]:
+def _by_kind(m: mjx.Model, d: mjx.Data) -> tuple[costs.Constraints, ...]:
     """MJX's rows by kind, in their order: equalities, friction, limits, then contacts by size."""
     efc, contact = d._impl, d._impl.contact
 
@@ -85,14 +83,14 @@ def _by_kind(m: mjx.Model, d: mjx.Data) -> tuple[costs.Rows, ...]:
             (chosen,) = np.nonzero(contact.dim == dim)
             friction, rows = contact.friction[chosen, : dim - 1], contact.efc_address[chosen, None]
             scale = jnp.hstack([friction[:, :1] / jnp.sqrt(m.opt.impratio), friction])
-            cones.append(costs.Cones(*take(rows + np.arange(dim)), scale))
+            cones.append(costs.EllipticCones(*take(rows + np.arange(dim)), scale))
             end = min(end, rows.min())
 
     equal, rubbing, one_sided = np.split(np.arange(end), [efc.ne, efc.ne + efc.nf])
     kinds = (
-        costs.Springs(*take(equal), jnp.ones(equal.shape, bool)),
-        costs.DryFriction(*take(rubbing), efc.efc_frictionloss[rubbing]),
-        costs.Springs(*take(one_sided), jnp.zeros(one_sided.shape, bool)),
+        costs.Quadratic(*take(equal), jnp.ones(equal.shape, bool)),
+        costs.FrictionLoss(*take(rubbing), efc.efc_frictionloss[rubbing]),
+        costs.Quadratic(*take(one_sided), jnp.zeros(one_sided.shape, bool)),
         *cones,
     )
     return tuple(rows for rows in kinds if rows.stiffness.size)

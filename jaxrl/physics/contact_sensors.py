@@ -1,7 +1,5 @@
 """MuJoCo's touch and contact sensors."""
 
-from __future__ import annotations
-
 import functools
 
 import jax

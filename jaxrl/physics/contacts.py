@@ -1,9 +1,7 @@
 """Finds contacts: with MJX, and again as C MuJoCo does where MJX only approximates them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +9,7 @@ import mujoco
 import numpy as np
 
 from jaxrl._core import trees
+from jaxrl._core.types import PyTree
 from jaxrl.physics import geometry
 from jaxrl.physics.geometry import Geom, Touch
 from jaxrl.physics.layout import Layout, is_repeat
@@ -53,15 +52,15 @@ def _refine(m: mjx.Model, d: mjx.Data, contact: mjx.Contact, pairs: np.ndarray) 
             touch = jax.tree.map(lambda x, new, rows=rows: x.at[rows].set(new), touch, better)
 
     # A kernel skips a pair that is far apart in every lane, and drops one that always is.
-    apart = d.geom_xpos[pairs[:, 1]] - d.geom_xpos[pairs[:, 0]]
-    is_near = jnp.sum(apart**2, axis=1) < (m.geom_rbound[pairs].sum(axis=1) + margin) ** 2
+    offset = d.geom_xpos[pairs[:, 1]] - d.geom_xpos[pairs[:, 0]]
+    is_near = jnp.sum(offset**2, axis=1) < (m.geom_rbound[pairs].sum(axis=1) + margin) ** 2
     is_near |= kinds[:, 0] == _PLANE
     is_spare = is_repeat(pairs) & (kinds == _CAPSULE).all(axis=1)
     is_near &= ~is_spare | jax.vmap(geometry.are_parallel)(*(_take(geoms, x) for x in pairs.T))
     return touch._replace(dist=jnp.where(is_near, touch.dist, margin + 1))
 
 
-def _take(tree: Any, rows: np.ndarray) -> Any:
+def _take(tree: PyTree, rows: np.ndarray) -> PyTree:
     return jax.tree.map(lambda x: x[rows], tree)
 
 

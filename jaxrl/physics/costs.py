@@ -1,7 +1,5 @@
 """The convex costs that MuJoCo puts on its constraints' residuals, r = J a - aref."""
 
-from __future__ import annotations
-
 import abc
 
 import jax
@@ -11,7 +9,7 @@ from flax import struct
 from jaxrl.physics.linalg import dot
 
 
-class Rows(struct.PyTreeNode, abc.ABC):
+class Constraints(struct.PyTreeNode, abc.ABC):
     """Constraints of one kind. A residual has the shape of `stiffness`."""
 
     jacobian: jax.Array  # J, (..., nv)
@@ -26,7 +24,7 @@ class Rows(struct.PyTreeNode, abc.ABC):
         """Of the cost. The constraints' forces are its negative."""
 
     @abc.abstractmethod
-    def curve(self, residual: jax.Array, change: jax.Array) -> jax.Array:
+    def hvp(self, residual: jax.Array, change: jax.Array) -> jax.Array:
         """The cost's Hessian at `residual`, times `change`."""
 
     @abc.abstractmethod
@@ -41,13 +39,13 @@ class Rows(struct.PyTreeNode, abc.ABC):
         self, residual: jax.Array, change: jax.Array, length: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The slope and curvature at `length` along `change`, beyond the quadratic model's."""
-        moved, modelled = residual + length * change, self.curve(residual, change)
-        surplus = self.gradient(moved) - self.gradient(residual) - length * modelled
-        sharper = self.curve(moved, change) - modelled
-        return dot(surplus, change, change.ndim), dot(sharper, change, change.ndim)
+        moved, modelled = residual + length * change, self.hvp(residual, change)
+        remainder = self.gradient(moved) - self.gradient(residual) - length * modelled
+        sharper = self.hvp(moved, change) - modelled
+        return dot(remainder, change, change.ndim), dot(sharper, change, change.ndim)
 
 
-class Springs(Rows):
+class Quadratic(Constraints):
     """D r^2 / 2 for an equality, and for an inequality whose residual is negative."""
 
     is_equality: jax.Array  # (rows,)
@@ -55,7 +53,7 @@ class Springs(Rows):
     def gradient(self, residual: jax.Array) -> jax.Array:
         return self._weights(residual) * residual
 
-    def curve(self, residual: jax.Array, change: jax.Array) -> jax.Array:
+    def hvp(self, residual: jax.Array, change: jax.Array) -> jax.Array:
         return self._weights(residual) * change
 
     def departs(self, residual: jax.Array, change: jax.Array) -> jax.Array:
@@ -80,7 +78,7 @@ class Springs(Rows):
         return jnp.where(self._active(residual), self.stiffness, 0)
 
 
-class DryFriction(Rows):
+class FrictionLoss(Constraints):
     """D r^2 / 2 until the force reaches `limit`, and linear beyond."""
 
     limit: jax.Array  # (rows,)
@@ -89,7 +87,7 @@ class DryFriction(Rows):
         slip = self._slip(residual)
         return jnp.where(slip == 0, self.stiffness * residual, slip * self.limit)
 
-    def curve(self, residual: jax.Array, change: jax.Array) -> jax.Array:
+    def hvp(self, residual: jax.Array, change: jax.Array) -> jax.Array:
         return jnp.where(self._slip(residual) == 0, self.stiffness, 0) * change
 
     def departs(self, residual: jax.Array, change: jax.Array) -> jax.Array:
@@ -99,7 +97,7 @@ class DryFriction(Rows):
         return jnp.where(jnp.abs(self.stiffness * residual) < self.limit, 0, jnp.sign(residual))
 
 
-class Cones(Rows):
+class EllipticCones(Constraints):
     """Contacts with elliptic friction cones. A residual is (contacts, condim), normal first.
 
     With N and T the normal and tangential sizes of the scaled residual, and mu the first scale,
@@ -120,12 +118,12 @@ class Cones(Rows):
         sliding = self.stiffness[:, :1] / (mu**2 * (1 + mu**2)) * depth * outward * self.scale
         return jnp.where(mu * normal + tangential < 0, self.stiffness * residual, sliding)
 
-    def curve(self, residual: jax.Array, change: jax.Array) -> jax.Array:
+    def hvp(self, residual: jax.Array, change: jax.Array) -> jax.Array:
         return jax.jvp(self.gradient, (residual,), (change,))[1]
 
     def departs(self, residual: jax.Array, change: jax.Array) -> jax.Array:
         """Sliding is not quadratic, so this asks for a departure that rounding cannot explain."""
-        modelled = self.gradient(residual) + self.curve(residual, change)
-        surplus = jnp.abs(self.gradient(residual + change) - modelled).sum(axis=1)
+        modelled = self.gradient(residual) + self.hvp(residual, change)
+        remainder = jnp.abs(self.gradient(residual + change) - modelled).sum(axis=1)
         size = (self.stiffness * (jnp.abs(residual) + jnp.abs(change))).sum(axis=1)
-        return (surplus > 16 * jnp.finfo(residual.dtype).eps * size).any()
+        return (remainder > 16 * jnp.finfo(residual.dtype).eps * size).any()

@@ -1,7 +1,5 @@
 """The state of a MuJoCo simulation and the quantities derived from it, alike on every engine."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +11,7 @@ import mujoco
 from flax import struct
 
 from jaxrl._core import messages
+from jaxrl._core.types import PyTree
 
 LARGEST_VALUE = mujoco.mjMAXVAL
 """Beyond this, MuJoCo takes a position, velocity or acceleration to have diverged."""
@@ -71,30 +70,30 @@ class Data(struct.PyTreeNode):
     # Derived
     sensordata: jax.Array  # (nsensordata,)
     actuator_force: jax.Array  # (nu,)
-    _kinematics: Fields | Deferred  # the fields in `KINEMATIC`
+    kinematics: Fields | Deferred  # the fields in `KINEMATIC`
 
     def __getattr__(self, name: str) -> jax.Array:
         if name not in KINEMATIC:
             raise AttributeError(messages.unknown("field of `physics.data`", name, FIELDS))
-        return self._kinematics[name]
+        return self.kinematics[name]
 
-    def _updated(self, fields: Mapping[str, Any]) -> Self:
+    def updated(self, fields: Mapping[str, PyTree]) -> Self:
         """`replace`, which also takes kinematic fields if they are stored."""
-        if isinstance(self._kinematics, Deferred):
+        if isinstance(self.kinematics, Deferred):
             return self.replace(**fields)
-        kinematics = {name: fields.get(name, old) for name, old in self._kinematics.items()}
-        others = {name: x for name, x in fields.items() if name not in kinematics}
-        return self.replace(**others, _kinematics=kinematics)
+        stored = {name: fields.get(name, old) for name, old in self.kinematics.items()}
+        others = {name: x for name, x in fields.items() if name not in stored}
+        return self.replace(**others, kinematics=stored)
 
     def before_overriding(self, names: Iterable[str], default: Callable[[str], jax.Array]) -> Self:
         """The same data, in the structure that it will have once these fields are overridden."""
-        if not isinstance(deferred := self._kinematics, Deferred):
+        if not isinstance(deferred := self.kinematics, Deferred):
             return self
         added = {name: default(name) for name in names if name not in deferred.overrides}
-        return self.replace(_kinematics=deferred.replace(overrides=deferred.overrides | added))
+        return self.replace(kinematics=deferred.replace(overrides=deferred.overrides | added))
 
 
-STORED = tuple(field.name for field in dataclasses.fields(Data) if field.name != "_kinematics")
+STORED = tuple(field.name for field in dataclasses.fields(Data) if field.name != "kinematics")
 SETTABLE = STORED[: STORED.index("sensordata")]
 SENSED = STORED[len(SETTABLE) :]
 DERIVED = (*KINEMATIC, *SENSED)
@@ -102,6 +101,6 @@ FIELDS = (*SETTABLE, *DERIVED)
 INTEGRATED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 
 
-def is_wild(*arrays: jax.Array) -> jax.Array:
-    """Whether any element is NaN or beyond `LARGEST_VALUE`."""
+def is_bad(*arrays: jax.Array) -> jax.Array:
+    """Whether any element is NaN or beyond `LARGEST_VALUE`, as in `mju_isBad`."""
     return ~(jnp.abs(jnp.concatenate(arrays, axis=-1)) <= LARGEST_VALUE).all(axis=-1)

@@ -3,11 +3,8 @@
 Each takes some fields of the state, and the overrides of the model.
 """
 
-from __future__ import annotations
-
 import copy
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +12,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import integrators, pairs, sensors, set_const, stages, support
-from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_wild
+from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_bad
 from jaxrl.physics.layout import Layout, make_data
 from jaxrl.physics.model import Model, path
 from jaxrl.physics.quiet import mjx
@@ -24,7 +21,7 @@ _FLOAT32_TOLERANCE = 1e-5  # MJX's solver cannot get closer in float32, and woul
 
 
 class Dynamics:
-    def __init__(self, model: Model, dtype: Any) -> None:
+    def __init__(self, model: Model, dtype: np.dtype) -> None:
         mj = copy.copy(model.mj)
         mj.opt.enableflags &= ~support.DIAGNOSTIC_FLAGS
         if not pairs.has_contacts(mj):  # MJX refuses pairs that it lacks even then
@@ -46,7 +43,7 @@ class Dynamics:
     def substep(self, state: Fields, overrides: Fields) -> Fields:
         """What `mj_step` changes besides the time, the pose that it last saw, and "diverged"."""
         d, seen_qpos, seen_qvel = integrators.step(*self._load(state, overrides))
-        diverged = is_wild(state["qpos"], state["qvel"], d.qacc)
+        diverged = is_bad(state["qpos"], state["qvel"], d.qacc)
         changed = self._read(d, "qpos", "qvel", "act", "qacc_warmstart", *SENSED)
         return changed | {"seen_qpos": seen_qpos, "seen_qvel": seen_qvel, "diverged": diverged}
 

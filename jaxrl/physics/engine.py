@@ -1,37 +1,35 @@
 """What an engine is: a way to compute the next state of one model."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
+import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.physics.data import KINEMATIC, STORED, Data, Fields
 from jaxrl.physics.model import Model
 
+Result = tuple[dict[str, PyTree], jax.Array]
+"""The fields that changed, and whether the simulation diverged."""
+
 
 class Engine(abc.ABC):
-    """Functions of one example. Building an engine raises if it cannot run the model.
-
-    `step` and `forward` return the fields that they changed, and whether the simulation diverged.
-    """
+    """Functions of one example. Building an engine raises if it cannot run the model."""
 
     name: ClassVar[str]
 
-    def __init__(self, model: Model, dtype: Any) -> None:
+    def __init__(self, model: Model, dtype: np.dtype) -> None:
         self.model = model
         self.dtype = dtype
 
     @abc.abstractmethod
-    def step(
-        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
-    ) -> tuple[Fields, jax.Array]:
+    def step(self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool) -> Result:
         """`mj_step` that many times and then, if `legacy`, `mj_step1`."""
 
     @abc.abstractmethod
-    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
+    def forward(self, data: Data, overrides: Fields, actuation: bool) -> Result:
         """`mj_forward`, with actuation disabled unless `actuation`."""
 
     @abc.abstractmethod
@@ -41,9 +39,9 @@ class Engine(abc.ABC):
     def rest(self) -> Data:
         """The model's default state."""
         stored, kinematics = (self.model.rest_fields(x, self.dtype) for x in (STORED, KINEMATIC))
-        return Data(**stored, _kinematics=kinematics)
+        return Data(**stored, kinematics=kinematics)
 
-    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+    def enclose(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """`function(*args)`, compiled together with the steps that it takes if that is faster."""
         return function(*args)
 
@@ -53,23 +51,23 @@ class Engine(abc.ABC):
     def __hash__(self) -> int:
         return hash(self._identity)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.model, self.dtype)  # compiled code and threads are made anew
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model}, {self.dtype})"
 
     @property
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return self.name, self.model, self.dtype
 
-    def _without_derivative(self, function: Any, *args: Any) -> Any:
+    def without_derivative(self, function: PyTree, *args: PyTree) -> PyTree:
         """`function(*args)`, with a useful error in place of its derivative."""
 
-        def refuse(primals: Any, tangents: Any) -> Any:
+        def refuse(primals: PyTree, tangents: PyTree) -> PyTree:
             raise NotImplementedError(
                 f"The {self.name} engine has no derivatives. Build the physics with "
                 "engine='fused' or engine='mjx'."

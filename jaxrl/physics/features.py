@@ -5,8 +5,6 @@ the only way in: a field, type, option or flag that those models lack, perhaps b
 MuJoCo added it, counts against a model.
 """
 
-from __future__ import annotations
-
 import importlib.resources
 from collections.abc import Iterator
 from typing import Any
@@ -92,7 +90,7 @@ def _options(options: mujoco.MjOption) -> Iterator[str]:
             yield f"option {name}"
 
 
-def _special_cases(model: mujoco.MjModel) -> dict[str, Any]:
+def _special_cases(model: mujoco.MjModel) -> dict[str, object]:
     """Values and combinations that C MuJoCo treats apart, so that each needs a test of its own."""
     opt = model.opt
     solimp, solref = (

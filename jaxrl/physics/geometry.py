@@ -1,7 +1,5 @@
 """Closest points of round shapes, and the contacts between them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -78,9 +76,9 @@ def _along(normal: jax.Array, dist: jax.Array, centre: jax.Array, radius: ArrayL
 
 def nearest_on_axes(a: Geom, b: Geom, end: ArrayLike = -1) -> tuple[jax.Array, jax.Array]:
     """The closest points of two axes. Parallel ones meet towards that `end` of `a`, 1 or -1."""
-    apart, cosine, across = b.centre - a.centre, a.axis @ b.axis, jnp.cross(a.axis, b.axis)
-    on_a, on_b, is_skew = apart @ a.axis, apart @ b.axis, ~are_parallel(a, b)
-    crossing = jnp.cross(apart, b.axis) @ across / jnp.where(is_skew, across @ across, 1)
+    offset, cosine, across = b.centre - a.centre, a.axis @ b.axis, jnp.cross(a.axis, b.axis)
+    on_a, on_b, is_skew = offset @ a.axis, offset @ b.axis, ~are_parallel(a, b)
+    crossing = jnp.cross(offset, b.axis) @ across / jnp.where(is_skew, across @ across, 1)
 
     s = jnp.clip(jnp.where(is_skew, crossing, end * a.half_length), -a.half_length, a.half_length)
     t = jnp.clip(s * cosine - on_b, -b.half_length, b.half_length)

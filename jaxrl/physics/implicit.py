@@ -1,7 +1,5 @@
 """The `implicitfast` integrator: implicit in the forces that depend on velocity along a branch."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import mujoco

@@ -1,13 +1,10 @@
 """`mj_step`: advances the state by one time step."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.physics import implicit, stages
 from jaxrl.physics.layout import Layout
 from jaxrl.physics.quiet import mjx
@@ -35,7 +32,7 @@ def _runge_kutta(
         moved = start.replace(qvel=speed, qacc=jnp.zeros_like(qacc), act_dot=act_dot)
         return mjx.euler(undamped, moved).replace(qvel=start.qvel + dt * qacc)
 
-    def stage(rates: Any, reach: jax.Array) -> tuple[Any, Any]:
+    def stage(rates: PyTree, reach: jax.Array) -> tuple[PyTree, PyTree]:
         speed, qacc, act_dot = (reach * rate for rate in rates)
         moved = advance(speed, qacc, act_dot)
         act = start.act + dt * act_dot  # only the last activation is clamped

@@ -1,7 +1,5 @@
 """From `qpos` to the bodies' poses, and from `qvel` to the rate of `qpos`."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,15 +1,14 @@
 """What is static in a simulation beside MJX's model: its slots for contacts, and its precision."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import mujoco
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.physics import pairs, support
 from jaxrl.physics.quiet import mjx
 
@@ -94,7 +93,7 @@ def is_repeat(geoms: np.ndarray) -> np.ndarray:
 def _parameters(m: mjx.Model, d: mjx.Data) -> list[np.ndarray]:
     """The geoms, friction and `solimp` of each of MJX's slots."""
 
-    def read(m: mjx.Model, d: mjx.Data) -> Any:
+    def read(m: mjx.Model, d: mjx.Data) -> PyTree:
         contact = mjx.collision(m, d)._impl.contact
         return contact.geom, contact.friction, contact.solimp
 

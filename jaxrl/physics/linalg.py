@@ -4,8 +4,6 @@ On a CPU, a batched call to LAPACK waits for XLA's threads while it holds one of
 calls at once as there are cores never end.
 """
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 

@@ -1,34 +1,22 @@
 """Compiles MJCF, and adds to MuJoCo's errors the file, the line and the nearest match."""
 
-from __future__ import annotations
-
 import collections
-import contextlib
 import dataclasses
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from xml.parsers import expat
 
 import mujoco
 
 from jaxrl._core import messages
+from jaxrl._core.types import StrPath
 
 _MOST_PLACES = 3
 _KINDS = ("body", "camera", "geom", "hfield", "joint", "material", "mesh", "site", "texture")
-_SHAPES = "sphere capsule ellipsoid cylinder box mesh"
-_KEYWORDS = {  # of the attributes that are typed most. MuJoCo's schema does not list them.
-    "geom type": f"{_SHAPES} plane hfield sdf",
-    "site type": _SHAPES,
-    "joint type": "free ball slide hinge",
-    "option cone": "pyramidal elliptic",
-    "option integrator": "Euler RK4 implicit implicitfast discrete",
-    "option solver": "PGS CG Newton",
-}
 
 
-def from_path(path: str | os.PathLike[str]) -> mujoco.MjModel:
+def from_path(path: StrPath) -> mujoco.MjModel:
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the path of an MJCF file.")
@@ -37,9 +25,7 @@ def from_path(path: str | os.PathLike[str]) -> mujoco.MjModel:
     try:
         return mujoco.MjModel.from_xml_path(str(path.absolute()))
     except ValueError as error:
-        try:
-            text = path.read_text("utf-8")
-        except UnicodeDecodeError:
+        if b"\0" in (text := path.read_bytes()):  # such as the UTF-16 of Windows' tools
             raise ValueError(f"{path} is not UTF-8 text, and cannot be loaded: {error}") from None
         raise _explain(str(error), _Outline(path, text, {})) from None
 
@@ -49,17 +35,6 @@ def from_string(xml: str, assets: Mapping[str, bytes]) -> mujoco.MjModel:
         return mujoco.MjModel.from_xml_string(xml, dict(assets))
     except ValueError as error:
         raise _explain(str(error), _Outline(Path("<string>"), xml, assets)) from None
-
-
-@contextlib.contextmanager
-def no_log_file() -> Iterator[None]:
-    """Keeps MuJoCo's warnings out of a MUJOCO_LOG.TXT in the current folder. They still print."""
-    settings = mujoco.MjLogConfig.get()
-    with contextlib.ExitStack() as stack:
-        stack.callback(mujoco.MjLogConfig.get().set)
-        settings.logto_file = False
-        settings.set()
-        yield
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,11 +78,10 @@ class _Outline:
 
 def _explain(error: str, outline: _Outline) -> Exception:
     """MuJoCo's error as `place: problem`. If nothing in it is recognised, its words are kept."""
-    if syntax := re.search(r"Error=XML_(?:ERROR_)?(\w+) .* Line number=(\d+)", error):
+    if syntax := re.search(r"Error=(XML_\w+) .* Line number=(\d+)", error):
         included = (file for file in outline.malformed if file != outline.file)
         file = next(included, outline.file) if "Include error" in error else outline.file
-        cause = syntax[1].lower().replace("_", " ")
-        return ValueError(f"{file}, line {syntax[2]}: The XML is not well formed ({cause}).")
+        return ValueError(f"{file}, line {syntax[2]}: The XML is not well formed ({syntax[1]}).")
 
     problem, _, source = re.sub(r"^(XML Error: |Error: )+", "", error).partition("\nElement ")
     if missing := re.search(r"Error opening file '(.*)'", problem):
@@ -144,20 +118,14 @@ def _misspelling(
 ) -> str | None:
     """Says which name is unknown and what is nearest to it, if that is the problem."""
     if "unrecognized element" in problem:
-        if element.tag in (tags := {"worldbody", "frame", "replicate", "include", *_schema()}):
-            return f"The element {element.tag!r} does not belong here."
-        return messages.unknown("MJCF element", element.tag, sorted(tags))
+        tags = sorted({"worldbody", "frame", "replicate", "include", *_schema()})
+        return None if element.tag in tags else messages.unknown("MJCF element", element.tag, tags)
     if "unrecognized attribute" in problem and word not in (known := _schema()[element.tag]):
         return messages.unknown(f"{element.tag} attribute", word, sorted(known)) if known else None
-    if "invalid keyword" in problem and (key := _referring(element, word)):
-        if (kind := f"{element.tag} {key}") in _KEYWORDS:
-            return messages.unknown(kind, word, _KEYWORDS[kind].split())
-        return f"There is no {kind} {word!r}."
     if word is None:  # as in "unknown default childclass"
         word = next((x for key, x in element.attributes.items() if key in problem.split()), None)
-    if not re.search("unknown|not found|unrecognized name", problem):
-        return None
-    if not (key := _referring(element, word)):
+    key = _referring(element, word)
+    if not key or not re.search("unknown|not found|unrecognized name", problem):
         return None
     kind = key.rstrip("12").removeprefix("child")
     if kind == "class":

@@ -13,32 +13,17 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxrl._core import messages
 from jaxrl.physics.data import FIELDS, Fields
 
 VARIABLE = (
-    "actuator_gear",
-    "body_inertia",
-    "body_ipos",
-    "body_mass",
-    "body_pos",
-    "body_quat",
-    "dof_armature",
-    "dof_damping",
-    "dof_frictionloss",
-    "geom_friction",
-    "geom_pos",
-    "geom_quat",
-    "gravity",
-    "hfield_data",
-    "jnt_stiffness",
-    "light_pos",
-    "pair_friction",
-    "site_pos",
-    "site_quat",
-    "wrap_prm",
-)
+    "actuator_gear", "body_inertia", "body_ipos", "body_mass", "body_pos", "body_quat",
+    "dof_armature", "dof_damping", "dof_frictionloss", "geom_friction", "geom_pos", "geom_quat",
+    "gravity", "hfield_data", "jnt_stiffness", "light_pos", "pair_friction", "site_pos",
+    "site_quat", "wrap_prm",
+)  # fmt: skip
 """The fields that `with_model` accepts."""
 
 PLACEMENTS = (
@@ -77,12 +62,12 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.digest[:8]})"
 
-    def default(self, field: str) -> Any:
+    def default(self, field: str) -> np.ndarray:
         """The model's own value for a field."""
         return operator.attrgetter(path(field))(self.mj)
 
     @functools.cached_property
-    def rest(self) -> dict[str, Any]:
+    def rest(self) -> dict[str, np.ndarray]:
         """Each field of `Data` in the model's default state, with actuation off."""
         model = copy.copy(self.mj)
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
@@ -90,7 +75,7 @@ class Model:
         mujoco.mj_forward(model, data)
         return {name: np.array(getattr(data, name)) for name in FIELDS}
 
-    def rest_fields(self, names: Iterable[str], dtype: Any) -> Fields:
+    def rest_fields(self, names: Iterable[str], dtype: DTypeLike) -> Fields:
         return {x: jnp.asarray(self.rest[x], jnp.int32 if x == "ncon" else dtype) for x in names}
 
     def mocap_poses(self, overrides: Fields) -> Fields:
@@ -114,7 +99,7 @@ class ModelView:
     others are NumPy arrays, usable at trace time.
     """
 
-    def __init__(self, source: Any, changed: Callable[[str], jax.Array | None]) -> None:
+    def __init__(self, source: object, changed: Callable[[str], jax.Array | None]) -> None:
         self._source = source
         self._changed = changed
 
@@ -144,7 +129,7 @@ class ModelView:
         options = (f"opt.{x}" for x in dir(getattr(self._source, "opt", None)) if x[0] != "_")
         return [*(x for x in dir(self._source) if x[0] != "_"), *options]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
             raise AttributeError("A model cannot be changed in place. Use `physics.with_model`.")
         super().__setattr__(name, value)

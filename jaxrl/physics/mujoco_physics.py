@@ -1,12 +1,9 @@
 """A MuJoCo simulation as a pytree."""
 
-from __future__ import annotations
-
 import functools
 import operator
-import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +14,10 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from jaxrl._core import messages
+from jaxrl._core.types import PyTree, StrPath
 from jaxrl.control import Physics
-from jaxrl.physics import constants, mjcf, override_checks
-from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_wild
+from jaxrl.physics import constants, mjcf, mjlog, override_checks
+from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_bad
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import PLACEMENTS, TERRAIN, TERRAIN_DIGEST, Model, ModelView, among
 from jaxrl.physics.named import Named, NamedFields
@@ -40,17 +38,17 @@ class MujocoPhysics(Physics):
     backend: Engine = struct.field(pytree_node=False)
 
     @classmethod
-    def from_model(cls, model: mujoco.MjModel, engine: str = "auto") -> Self:
-        """A copy of `model` in its default state.
+    def from_model(
+        cls, model: mujoco.MjModel, engine: str = "auto", *, verdict: Verdict | None = None
+    ) -> Self:
+        """A simulation of a copy of `model`, in its default state.
 
-        `engine` is "fused", "native", "mjx", "warp" or "auto". One that is asked for by name
-        raises `NotImplementedError` if it cannot run the model, and warns if it differs from C
-        MuJoCo.
+        Args:
+          model: a compiled MuJoCo model.
+          engine: "fused", "native", "mjx", "warp" or "auto". One that is asked for by name raises
+            `NotImplementedError` if it cannot run the model, and warns if it differs from C MuJoCo.
+          verdict: internal: what the suite's parity tests found on this model.
         """
-        return cls._build(model, engine, None)
-
-    @classmethod
-    def _build(cls, model: mujoco.MjModel, engine: str, verdict: Verdict | None) -> Self:
         if not isinstance(model, mujoco.MjModel):
             advice = " Call its `compile()`." if isinstance(model, mujoco.MjSpec) else ""
             raise TypeError(f"The model must be an MjModel, not {type(model).__name__}.{advice}")
@@ -58,16 +56,17 @@ class MujocoPhysics(Physics):
         return cls(built.rest(), {}, jnp.array(False), built)
 
     @classmethod
-    def from_xml_path(cls, path: str | os.PathLike[str], engine: str = "auto") -> Self:
-        with mjcf.no_log_file():
+    def from_xml_path(cls, path: StrPath, engine: str = "auto") -> Self:
+        """`from_model` for an MJCF file. A fault in it raises `ValueError`, with file and line."""
+        with mjlog.muted("file"):
             return cls.from_model(mjcf.from_path(path), engine)
 
     @classmethod
     def from_xml_string(
         cls, xml: str, engine: str = "auto", *, assets: Mapping[str, bytes] | None = None
     ) -> Self:
-        """`assets` holds the contents of any files that `xml` refers to, by name."""
-        with mjcf.no_log_file():
+        """`from_model` for MJCF text. `assets` has the contents of any files that it names."""
+        with mjlog.muted("file"):
             return cls.from_model(mjcf.from_string(xml, assets or {}), engine)
 
     @property
@@ -76,10 +75,12 @@ class MujocoPhysics(Physics):
 
     @property
     def model(self) -> ModelView:
+        """`MjModel`'s arrays and numbers, read-only, with the overrides of `with_model`."""
         return ModelView(self.backend.model.mj, self._changed)
 
     @property
     def named(self) -> Named:
+        """`model` and `data` indexed by name, as in `physics.named.data.xpos["torso", "z"]`."""
         model = self.backend.model
         return Named(NamedFields(model, self.model), NamedFields(model, self.data))
 
@@ -158,12 +159,12 @@ class MujocoPhysics(Physics):
 
     def check_divergence(self) -> jax.Array:
         """Whether the state is not finite or beyond 1e10, or was so in any step since `reset`."""
-        return self._unstable | is_wild(self.data.qpos, self.data.qvel)
+        return self._unstable | is_bad(self.data.qpos, self.data.qvel)
 
-    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+    def enclose(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return self.backend.enclose(function, *args)
 
-    def _fit(self, name: str, value: ArrayLike, example: Any) -> jax.Array:
+    def _fit(self, name: str, value: ArrayLike, example: np.ndarray) -> jax.Array:
         """`value` with a field's shape and type. A scalar fills the field."""
         array = jnp.asarray(value, self.backend.dtype)
         batch_shape = jnp.shape(self.data.time)
@@ -185,7 +186,7 @@ class MujocoPhysics(Physics):
         derive = functools.partial(_derive, engine, names)
         return self._each(derive)(among(constants.INPUTS, overrides))
 
-    def _each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _each(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """`function` of one simulation, mapped over any batch axes."""
         for _ in jnp.shape(self.data.time):
             function = jax.vmap(function)
@@ -197,7 +198,7 @@ class MujocoPhysics(Physics):
         return self
 
     def _updated(self, fields: Fields, diverged: jax.Array) -> Self:
-        return self.replace(data=self.data._updated(fields), _unstable=self._unstable | diverged)
+        return self.replace(data=self.data.updated(fields), _unstable=self._unstable | diverged)
 
 
 @jax.jit(static_argnames="n_sub_steps")

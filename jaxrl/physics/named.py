@@ -6,13 +6,16 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxrl._core import messages
+from jaxrl._core.types import Array
 from jaxrl.physics.model import Model
 
 _OBJECT = mujoco.mjtObj
@@ -42,6 +45,7 @@ _COLUMNS = {
 }
 
 Axis = Mapping[str, int | slice]
+Index: TypeAlias = Any  # what NumPy takes, with names in place of any numbers
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,22 +84,22 @@ class NamedArray:
     """
 
     field: str
-    array: Any
+    array: Array
     axes: tuple[Axis, ...]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Index) -> Array:
         return self.array[self.index(key)]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Index, value: object) -> None:
         raise TypeError(
             f"Arrays cannot be changed in place. Pass `{self.field}.at[{key!r}].set(...)` to "
             "`physics.with_data` or `physics.with_model`."
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.array, dtype, copy=copy)
 
-    def __jax_array__(self) -> Any:
+    def __jax_array__(self) -> jax.Array:
         return jnp.asarray(self.array)
 
     def __len__(self) -> int:
@@ -105,7 +109,7 @@ class NamedArray:
     def at(self) -> _Updater:
         return _Updater(self)
 
-    def index(self, key: Any) -> tuple[Any, ...]:
+    def index(self, key: Index) -> tuple[Index, ...]:
         parts = key if isinstance(key, tuple) else (key,)
         if parts and parts[0] is ...:
             parts = (*[slice(None)] * (len(self.axes) - len(parts) + 1), *parts[1:])
@@ -114,7 +118,7 @@ class NamedArray:
         numbers = [self._translate(*pair) for pair in zip(parts, self.axes, strict=False)]
         return ..., *numbers, *[slice(None)] * (len(self.axes) - len(parts))
 
-    def _translate(self, part: Any, axis: Axis) -> Any:
+    def _translate(self, part: Index, axis: Axis) -> Index:
         if isinstance(part, str):
             if part not in axis:
                 raise KeyError(messages.unknown(f"element of {self.field} called", part, axis))
@@ -134,14 +138,14 @@ class NamedArray:
 class _Updater:
     named: NamedArray
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Index) -> Array:
         return jnp.asarray(self.named.array).at[self.named.index(key)]
 
 
 class NamedFields:
     """Gives each array of a model or its data as a `NamedArray`."""
 
-    def __init__(self, model: Model, source: Any) -> None:
+    def __init__(self, model: Model, source: object) -> None:
         self._model = model
         self._source = source
 

@@ -7,23 +7,25 @@ import copy
 import ctypes
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from mujoco import batch as mj_batch
 
+from jaxrl import fuse
 from jaxrl._core import devices
+from jaxrl._core.types import PyTree
+from jaxrl.physics import mjlog
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
-from jaxrl.physics.engine import Engine
+from jaxrl.physics.engine import Engine, Result
 from jaxrl.physics.model import TERRAIN_DIGEST, Model
-from jaxrl.physics.native_models import Models, SeparateModels, SharedModel
+from jaxrl.physics.native_models import Arrays, Models, SeparateModels, SharedModel
 
-# A batch is not thread-safe and MuJoCo's log settings and clock are global. Each call uses every
+# A batch is not thread-safe and MuJoCo's clock is global. Each call uses every
 # core, so little is lost by taking turns.
 _TURN = threading.Lock()
 
@@ -41,19 +43,75 @@ _FRAME_INPUTS = {
     "site_sameframe": {"body_ipos", "site_pos", "site_quat"},
 }
 
-Pass = Callable[[Models, Any], None]
+Pass = Callable[[Models, np.ndarray | None], None]
+Operation = tuple[str, *tuple[int, ...]]
+"""The name of a method of `_Simulator`, and its first arguments."""
 
 
 class NativeEngine(Engine):
     name = "native"
 
-    def __init__(self, model: Model, dtype: Any) -> None:
-        super().__init__(model, dtype)
-        self._batches: dict[tuple[Any, ...], Models] = {}
+    def step(self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool) -> Result:
+        return self._simulate(("step", n_sub_steps, legacy), INTEGRATED + DERIVED, data, overrides)
 
-    def step(
-        self, data: Data, overrides: Fields, n_sub_steps: int, legacy: bool
-    ) -> tuple[Fields, jax.Array]:
+    def forward(self, data: Data, overrides: Fields, actuation: bool) -> Result:
+        return self._simulate(("forward", actuation), DERIVED, data, overrides)
+
+    def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
+        types = {x: jax.ShapeDtypeStruct(self.model.default(x).shape, self.dtype) for x in names}
+        return self._call(("set_const",), types, {"time": jnp.zeros(())}, overrides)
+
+    def _simulate(
+        self, operation: Operation, outputs: tuple[str, ...], data: Data, overrides: Fields
+    ) -> Result:
+        rest = self.model.rest
+        fields = {
+            name: jax.ShapeDtypeStruct(rest[name].shape, np.int32 if name == "ncon" else self.dtype)
+            for name in outputs
+            if rest[name].size
+        }
+        state = {name: getattr(data, name) for name in SETTABLE}
+        return self._call(operation, (fields, jax.ShapeDtypeStruct((), bool)), state, overrides)
+
+    def _call(self, operation: Operation, types: PyTree, *inputs: Fields) -> PyTree:
+        """Runs `operation` once for a whole batch: in place on a CPU, and otherwise by copying."""
+        run = functools.partial(getattr(self._simulator, operation[0]), *operation[1:])
+
+        def by_copy(*arrays: Arrays) -> PyTree:
+            batch_shape = arrays[0]["time"].shape
+            results = jax.tree.map(lambda x: np.empty((*batch_shape, *x.shape), x.dtype), types)
+            run(results, *jax.tree.map(np.asarray, arrays))
+            return results
+
+        call = functools.partial(
+            jax.lax.platform_dependent,
+            cpu=functools.partial(fuse.callback, (self.model.digest, operation), run, types),
+            default=functools.partial(
+                jax.pure_callback, by_copy, types, vmap_method="broadcast_all"
+            ),
+        )
+        filled = ({name: x for name, x in fields.items() if x.size} for fields in inputs)
+        return self.without_derivative(call, *filled)
+
+    @functools.cached_property
+    def _simulator(self) -> _Simulator:
+        simulator = _simulator_of(self.model)
+        weakref.finalize(self, simulator.batches.clear).atexit = False
+        return simulator
+
+
+class _Simulator:
+    """C MuJoCo on one model. A method fills `results` from arrays with the same leading axes.
+
+    It lasts as long as the process, since a program may. Its batches, with their threads and
+    memory, go with an engine, and are made again if a program still needs them.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.batches: dict[tuple[str, tuple[str, ...]], Models] = {}
+
+    def step(self, n_sub_steps: int, legacy: bool, results: PyTree, *inputs: Arrays) -> None:
         stage = mujoco.mjtStage.mjSTAGE_VEL if legacy else mujoco.mjtStage.mjSTAGE_NONE
         # Only the last substep's sensor readings are seen, unless a plugin looks at them.
         model, unseen = self.model.mj, n_sub_steps - 1
@@ -62,21 +120,15 @@ class NativeEngine(Engine):
             passes.append(functools.partial(_step_without_sensors, nstep=unseen))
             n_sub_steps = 1
         passes.append(lambda models, ids: models.batch.step(ids, n_sub_steps, stage))
-        return self._call(passes, (*INTEGRATED, *DERIVED), data, overrides, actuation=True)
+        self._run(passes, True, results, *inputs)
 
-    def forward(self, data: Data, overrides: Fields, actuation: bool) -> tuple[Fields, jax.Array]:
-        passes: list[Pass] = [lambda models, ids: models.batch.forward(ids)]
-        return self._call(passes, DERIVED, data, overrides, actuation=actuation)
+    def forward(self, actuation: bool, results: PyTree, *inputs: Arrays) -> None:
+        self._run([lambda models, ids: models.batch.forward(ids)], actuation, results, *inputs)
 
-    def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
-        types = {x: jax.ShapeDtypeStruct(self.model.default(x).shape, self.dtype) for x in names}
-        call = functools.partial(_call_host, self._set_const, types)
-        return self._without_derivative(call, {"time": jnp.zeros(())}, _not_empty(overrides))
-
-    def _set_const(self, results: Any, state: Any, overrides: Any) -> None:
+    def set_const(self, results: Arrays, state: Arrays, overrides: Arrays) -> None:
         if not (count := state["time"].size):
             return
-        with _TURN, _unlogged(), _untimed():
+        with _TURN, mjlog.muted("console", "file"), _untimed():
             models = self._models("constants", count, tuple(overrides))
             models.write(count, overrides)
             failed = _attempt([lambda models, ids: models.batch.set_const(ids)], models, count)
@@ -85,37 +137,14 @@ class NativeEngine(Engine):
                 values[failed] = np.nan
                 result[...] = values.reshape(result.shape)
 
-    def _call(
-        self,
-        passes: Sequence[Pass],
-        outputs: tuple[str, ...],
-        data: Data,
-        overrides: Fields,
-        *,
-        actuation: bool,
-    ) -> tuple[Fields, jax.Array]:
-        rest = self.model.rest
-
-        def describe(name: str) -> jax.ShapeDtypeStruct:
-            dtype = np.int32 if name == "ncon" else self.dtype
-            return jax.ShapeDtypeStruct(rest[name].shape, dtype)
-
-        types = (
-            {name: describe(name) for name in outputs if rest[name].size},
-            jax.ShapeDtypeStruct((), bool),
-        )
-        state = {name: getattr(data, name) for name in SETTABLE if getattr(data, name).size}
-        run = functools.partial(self._run, passes, actuation)
-        call = functools.partial(_call_host, run, types)
-        return self._without_derivative(call, state, _not_empty(overrides))
-
-    def _run(self, passes: Sequence[Pass], actuation: bool, results: Any, *inputs: Any) -> None:
-        """Fills `results` from `inputs`: NumPy arrays, all with the same leading axes."""
+    def _run(
+        self, passes: Sequence[Pass], actuation: bool, results: PyTree, *inputs: Arrays
+    ) -> None:
         (fields, diverged), (state, overrides) = results, inputs
         count = diverged.size
         if not count:
             return
-        with _TURN, _unlogged(), _untimed():
+        with _TURN, mjlog.muted("console", "file"), _untimed():
             models = self._models("actuated" if actuation else "idle", count, tuple(overrides))
             models.write(count, overrides)
             batch = models.batch
@@ -134,7 +163,7 @@ class NativeEngine(Engine):
 
     def _models(self, use: str, count: int, overridden: tuple[str, ...]) -> Models:
         """A batch of at least `count` simulations, kept for the next call."""
-        models = self._batches.get((use, overridden))
+        models = self.batches.get((use, overridden))
         if models is None or models.batch.nsim < count:
             model = copy.copy(self.model.mj)
             if use == "idle":
@@ -150,12 +179,11 @@ class NativeEngine(Engine):
             models = kind(model, count, min(count, devices.usable_cores()))
             for name in DERIVED:
                 models.batch.bind(name)
-            self._batches[use, overridden] = models
+            self.batches[use, overridden] = models
         return models
 
 
-def _not_empty(fields: Fields) -> Fields:
-    return {name: x for name, x in fields.items() if x.size}
+_simulator_of = functools.cache(_Simulator)
 
 
 def _attempt(passes: Sequence[Pass], models: Models, count: int) -> np.ndarray:
@@ -170,7 +198,7 @@ def _attempt(passes: Sequence[Pass], models: Models, count: int) -> np.ndarray:
     return failed
 
 
-def _step_without_sensors(models: Models, ids: Any, nstep: int) -> None:
+def _step_without_sensors(models: Models, ids: np.ndarray | None, nstep: int) -> None:
     usual = models.batch.model.opt.disableflags
     if mujoco.get_mjcb_control() is None:  # a controller may read them
         models.disable(usual | int(mujoco.mjtDisableBit.mjDSBL_SENSOR))
@@ -178,37 +206,6 @@ def _step_without_sensors(models: Models, ids: Any, nstep: int) -> None:
         models.batch.step(ids, nstep)
     finally:
         models.disable(usual)
-
-
-def _call_host(run: Callable[..., None], types: Any, *args: Any) -> Any:
-    """Calls `run(results, *args)` once for a whole batch: in place on a CPU, else by copying."""
-
-    def in_place(context: Any, *buffers: Any) -> None:
-        run(*jax.tree.map(np.asarray, buffers))
-
-    def by_copy(*arrays: Any) -> Any:
-        batch_shape = arrays[0]["time"].shape
-        results = jax.tree.map(lambda x: np.empty((*batch_shape, *x.shape), x.dtype), types)
-        run(results, *jax.tree.map(np.asarray, arrays))
-        return results
-
-    return jax.lax.platform_dependent(
-        *args,
-        cpu=buffer_callback(in_place, types, vmap_method="broadcast_all"),
-        default=functools.partial(jax.pure_callback, by_copy, types, vmap_method="broadcast_all"),
-    )
-
-
-@contextlib.contextmanager
-def _unlogged() -> Iterator[None]:
-    """Keeps MuJoCo's warnings, which come back as data, off the console and out of a log file."""
-    usual, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-    quiet.logto_console = quiet.logto_file = False
-    quiet.set()
-    try:
-        yield
-    finally:
-        usual.set()
 
 
 @contextlib.contextmanager

@@ -1,7 +1,5 @@
 """Gives each simulation of a C MuJoCo batch the model with its own overrides."""
 
-from __future__ import annotations
-
 import abc
 import copy
 import operator

@@ -1,7 +1,5 @@
 """Opens an OpenGL context that needs no display."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import contextlib
 import functools

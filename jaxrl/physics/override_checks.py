@@ -1,12 +1,9 @@
 """What `with_model` refuses: fields that an engine would get wrong, and values with no meaning."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import mujoco
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxrl._core import messages
 from jaxrl.physics import constants, pairs
@@ -30,7 +27,7 @@ def check_field(model: mujoco.MjModel, engine: str, name: str) -> None:
             raise NotImplementedError(f"The {engine} engine cannot vary {name}: {reason}.")
 
 
-def check_filling(name: str, value: Any, shape: tuple[int, ...]) -> None:
+def check_filling(name: str, value: ArrayLike, shape: tuple[int, ...]) -> None:
     """Raises if a scalar would fill unlike components, as in `gravity=-9.81`."""
     has_components = len(shape) > 1 or name == "gravity"
     if has_components and np.ndim(value) == 0 and not (np.isscalar(value) and value == 0):
@@ -40,7 +37,7 @@ def check_filling(name: str, value: Any, shape: tuple[int, ...]) -> None:
         )
 
 
-def check_value(model: mujoco.MjModel, name: str, value: Any, shape: tuple[int, ...]) -> None:
+def check_value(model: mujoco.MjModel, name: str, value: ArrayLike, shape: tuple[int, ...]) -> None:
     """Raises if `value`, spread to `shape`, is known and is nonsense."""
     try:
         x = np.broadcast_to(np.asarray(value, float), shape)
@@ -69,7 +66,7 @@ def _keeps_weight(model: mujoco.MjModel, amounts: np.ndarray) -> np.ndarray:
     return ~needs_some | ((amounts > 0) @ welded)
 
 
-def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, Any]:
+def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, object]:
     wrap, derived = mujoco.mjtWrap, constants.dependents(model, [name])
     native_only = ", ".join(x for x in derived if x in constants.NATIVE_ONLY)
     around = np.isin(model.wrap_type, [int(wrap.mjWRAP_SPHERE), int(wrap.mjWRAP_CYLINDER)])

@@ -1,7 +1,5 @@
 """Which geoms of a model C MuJoCo tests for contact."""
 
-from __future__ import annotations
-
 import mujoco
 import numpy as np
 

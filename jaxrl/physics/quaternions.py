@@ -1,7 +1,5 @@
 """Unit quaternions, with the real part first."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 

@@ -1,7 +1,5 @@
 """Draws simulation states with MuJoCo's renderer."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import operator
@@ -12,7 +10,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl._core import memory, messages
+from jaxrl._core import memory, messages, trees
 from jaxrl.control import EnvState
 from jaxrl.physics import MujocoPhysics, opengl
 from jaxrl.physics.model import VARIABLE, among, path
@@ -36,18 +34,18 @@ def render(
     width: int = 320,
     height: int = 240,
 ) -> Pixels:
-    """RGB images [..., height, width, 3] of a state with any leading axes. Not for use in `jit`.
+    """Draws a state that has any leading axes, as uint8 RGB [..., height, width, 3]. Not in `jit`.
 
     `camera` is the name or number of one of the model's, or -1 for MuJoCo's default view. Without
     it, the model's first is used, passing over those that aim at a body if there is another. If it
-    has none, the default view follows the centre of mass.
+    has none, the default view follows the centre of mass. `width` and `height` are in pixels.
     """
     physics = state.physics if isinstance(state, EnvState) else state
     if not isinstance(physics, MujocoPhysics):
         raise TypeError(
             f"`render` takes a MujocoPhysics or an EnvState with one, not {type(physics).__name__}."
         )
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(physics)):
+    if trees.is_traced(physics):
         raise TypeError(
             "`render` cannot run under `jit`, `vmap` or `scan`. Return the states and render them "
             "afterwards: they may have any leading axes."
@@ -71,7 +69,7 @@ def renderer(
     # These shortcuts assume the poses that the model was compiled with.
     model.body_sameframe[:] = model.geom_sameframe[:] = model.site_sameframe[:] = 0
     _reveal_hidden_bodies(model)
-    stage = _Stage(model, camera)
+    scene = _Scene(model, camera)
     with opengl.context(model) as call:
 
         def draw(physics: MujocoPhysics) -> Pixels:
@@ -79,13 +77,15 @@ def renderer(
             fields = jax.device_get((among(VARIABLE, physics.overrides), shown))
             images = np.empty((*np.shape(physics.data.time), height, width, 3), np.uint8)
             for index in np.ndindex(images.shape[:-3]):
-                images[index] = call(stage.shoot, *jax.tree.map(operator.itemgetter(index), fields))
+                images[index] = call(
+                    scene.render, *jax.tree.map(operator.itemgetter(index), fields)
+                )
             return images
 
         yield draw
 
 
-class _Stage:
+class _Scene:
     """A private model and its scene, which are rearranged for each image."""
 
     def __init__(self, model: mujoco.MjModel, camera: int | str | None) -> None:
@@ -99,7 +99,7 @@ class _Stage:
         if not self._follows and (number := _camera_number(model, camera)) != _FREE_CAMERA:
             self._camera.type, self._camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, number
 
-    def shoot(self, context: mujoco.MjrContext, overrides: _Fields, state: _Fields) -> Pixels:
+    def render(self, context: mujoco.MjrContext, overrides: _Fields, state: _Fields) -> Pixels:
         self._override(overrides, context)
         self._pose(state)
         viewport = mujoco.MjrRect(0, 0, context.offWidth, context.offHeight)

@@ -1,7 +1,5 @@
 """The sensors that MJX lacks or misreads: those of contacts, and of forces that tendons bear."""
 
-from __future__ import annotations
-
 import itertools
 
 import jax

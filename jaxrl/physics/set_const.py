@@ -1,7 +1,5 @@
 """`mj_setConst` as a JAX function, from MJX's stages."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import mujoco

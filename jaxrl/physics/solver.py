@@ -6,15 +6,15 @@ on its piece has landed on the minimum. Stopping there needs no tolerance, which
 not meet, and after a warm start it usually takes one step.
 """
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
+from jaxrl._core.types import PyTree
 from jaxrl.physics import linalg
-from jaxrl.physics.costs import Rows
+from jaxrl.physics.costs import Constraints
 from jaxrl.physics.linalg import dot
 
 _MOST_STEPS = 50
@@ -25,7 +25,7 @@ _FLAT_ENOUGH = 0.01  # the line search ends when the slope has fallen to this sh
 class Problem(NamedTuple):
     mass: jax.Array  # M, (nv, nv)
     force: jax.Array  # f, (nv,)
-    constraints: tuple[Rows, ...]
+    constraints: tuple[Constraints, ...]
 
 
 def solution(problem: Problem, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -41,7 +41,7 @@ def solution_in_float64(problem: Problem, guess: jax.Array) -> tuple[jax.Array, 
     Low friction makes them so: a pyramid's edges stiffen with the inverse of its square.
     """
 
-    def cast(tree: Any, dtype: Any) -> Any:
+    def cast(tree: PyTree, dtype: DTypeLike) -> PyTree:
         return jax.tree.map(lambda x: x if x.dtype == bool else x.astype(dtype), tree)
 
     with jax.enable_x64():
@@ -53,7 +53,7 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
     """The minimising acceleration, (nv,), found from `guess`."""
     rounding = (16 * jnp.finfo(guess.dtype).eps) ** 2
 
-    def improve(carry: Any) -> Any:
+    def improve(carry: PyTree) -> PyTree:
         acceleration, steps, _ = carry
         direction, slope = _newton_step(problem, acceleration)
         line = [
@@ -70,7 +70,7 @@ def solve(problem: Problem, guess: jax.Array) -> jax.Array:
 
 
 @solve.defjvp
-def _solve_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _solve_jvp(primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
     """At the minimum, a Newton step is zero, and its derivative is that of the minimum."""
     with jax.enable_x64(primals[1].dtype == jnp.float64):  # JAX calls this when the mode has ended
         minimum = solve(*primals)
@@ -83,7 +83,7 @@ def _newton_step(problem: Problem, acceleration: jax.Array) -> tuple[jax.Array, 
     gradient, hessian = dot(problem.mass, acceleration) - problem.force, problem.mass
     for rows in problem.constraints:
         residual = rows.residual(acceleration)
-        weighted = jax.vmap(rows.curve, (None, -1), -1)(residual, rows.jacobian)
+        weighted = jax.vmap(rows.hvp, (None, -1), -1)(residual, rows.jacobian)
         gradient += rows.generalised_gradient(residual, weighted)
         hessian += dot(jnp.moveaxis(weighted, -1, 0), rows.jacobian, residual.ndim)
     direction = -linalg.solve(hessian, gradient)
@@ -91,7 +91,7 @@ def _newton_step(problem: Problem, acceleration: jax.Array) -> tuple[jax.Array, 
 
 
 def _line_search(
-    line: list[tuple[Rows, jax.Array, jax.Array]], first_slope: jax.Array, needed: jax.Array
+    line: list[tuple[Constraints, jax.Array, jax.Array]], first_slope: jax.Array, needed: jax.Array
 ) -> jax.Array:
     """How much of a step to take: Newton's method on the slope, kept within a bracket.
 
@@ -99,7 +99,7 @@ def _line_search(
     cost kept to its quadratic model, the slope would fall to zero at a length of 1.
     """
 
-    def probe(carry: Any) -> Any:
+    def probe(carry: PyTree) -> PyTree:
         length, low, high, probes, _ = carry
         slope, curvature = (1 - length) * first_slope, -first_slope
         for rows, residual, change in line:

@@ -3,8 +3,6 @@
 MJX keeps its intermediate results in `Data._impl`.
 """
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 

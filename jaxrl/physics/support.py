@@ -1,9 +1,5 @@
 """Which models each engine can run at all, decided from the model alone."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import mujoco
 import numpy as np
 
@@ -80,6 +76,6 @@ def suits_fusion(model: mujoco.MjModel) -> bool:
     return 0 < model.nv <= 17 and len(pairs.colliding(model)) <= 40
 
 
-def _refuse(reason: str, uses: dict[str, Any]) -> None:
+def _refuse(reason: str, uses: dict[str, object]) -> None:
     if found := [feature for feature, used in uses.items() if used]:
         raise NotImplementedError(f"{reason} {', '.join(found)}")

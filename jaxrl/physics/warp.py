@@ -6,20 +6,24 @@ import copy
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.physics import features, pairs, quaternions, support
-from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_wild
-from jaxrl.physics.engine import Engine
+from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_bad
+from jaxrl.physics.engine import Engine, Result
 from jaxrl.physics.model import Model, path
 from jaxrl.physics.native import NativeEngine
 
-Result = tuple[Fields, jax.Array]
+if TYPE_CHECKING:
+    from mujoco import mjx
+
 
 _WORLDS = "worlds"  # Warp's word for the simulations in a batch
 _TOLERANCE = 1e-6  # MuJoCo Warp's own floor for float32, which MJX does not apply
@@ -40,7 +44,7 @@ class WarpEngine(Engine):
 
     name = "warp"
 
-    def __init__(self, model: Model, dtype: Any) -> None:
+    def __init__(self, model: Model, dtype: np.dtype) -> None:
         super().__init__(model, dtype)
         if dtype != np.float32:
             raise NotImplementedError("MuJoCo Warp computes in float32 only, and x64 mode is on")
@@ -63,34 +67,34 @@ class WarpEngine(Engine):
 
     def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
         """By C MuJoCo, since MJX does not pass on MuJoCo Warp's `set_const`."""
-        return self._without_derivative(functools.partial(self._host.derive, names), overrides)
+        return self.without_derivative(functools.partial(self._host.derive, names), overrides)
 
-    def _step(self, n_sub_steps: int, legacy: bool, m: Any, d: Any) -> Result:
+    def _step(self, n_sub_steps: int, legacy: bool, m: mjx.Model, d: mjx.Data) -> Result:
         start = d.time
 
-        def substep(i: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        def substep(i: jax.Array, carry: tuple[mjx.Data, jax.Array]) -> tuple[mjx.Data, jax.Array]:
             before, diverged = carry
             d = self._mjx.step(m, before)
             # Adding one time step after another would drift in float32.
             d = d.replace(time=start + (i + 1).astype(start.dtype) * self._mj.opt.timestep)
-            return d, diverged | is_wild(before.qpos, before.qvel, d.qacc) | _overflowed(d)
+            return d, diverged | is_bad(before.qpos, before.qvel, d.qacc) | _overflowed(d)
 
-        # MuJoCo clamps a limited control before it looks for a wild one.
-        diverged = is_wild(jnp.where(m.actuator_ctrllimited, jnp.sign(d.ctrl), d.ctrl))
+        # MuJoCo clamps a limited control before it looks for a bad one.
+        diverged = is_bad(jnp.where(m.actuator_ctrllimited, jnp.sign(d.ctrl), d.ctrl))
         d, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (d, diverged))
         state = {name: getattr(d, name) for name in INTEGRATED}
         if legacy:
             d = self._position_and_velocity(m, d)
         return state | self._derived(d), diverged | _overflowed(d)
 
-    def _forward(self, actuation: bool, m: Any, d: Any) -> Result:
+    def _forward(self, actuation: bool, m: mjx.Model, d: mjx.Data) -> Result:
         if not actuation:
             flags = m.opt.disableflags | self._mjx.DisableBit.ACTUATION
             m = m.tree_replace({"opt.disableflags": flags})
         d = self._mjx.forward(m, d)
         return self._derived(d), _overflowed(d)
 
-    def _position_and_velocity(self, m: Any, d: Any) -> Any:
+    def _position_and_velocity(self, m: mjx.Model, d: mjx.Data) -> mjx.Data:
         """`mj_step1`, which MJX lacks: `mj_forward`, less what depends on the controls."""
         is_late = self._mj.sensor_needstage == mujoco.mjtStage.mjSTAGE_ACC
         new = self._mjx.forward(m.tree_replace({"opt.iterations": 0}), d)
@@ -110,9 +114,9 @@ class WarpEngine(Engine):
             return jax.vmap(each, axis_name=_WORLDS)(state, overrides)
 
         state = {name: getattr(data, name) for name in SETTABLE}
-        return self._without_derivative(_one_of_a_batch(run), state, overrides)
+        return self.without_derivative(_one_of_a_batch(run), state, overrides)
 
-    def _blank(self, count: int, friction_loss: bool) -> Any:
+    def _blank(self, count: int, friction_loss: bool) -> mjx.Data:
         """One world's `mjx.Data`, with the pool of contacts that `count` worlds share."""
         contacts, rows = self._capacity.contacts(count), self._capacity.rows
         rows += friction_loss * int(np.sum(self._mj.dof_frictionloss == 0))
@@ -120,7 +124,7 @@ class WarpEngine(Engine):
             blank = self._mjx.make_data(self._mj, impl="warp", naconmax=contacts, njmax=rows)
         return jax.tree.map(_as_fill, blank)
 
-    def _place_geoms(self, m: Any, d: Any) -> Any:
+    def _place_geoms(self, m: mjx.Model, d: mjx.Data) -> mjx.Data:
         """Warp never updates the pose of a geom that is fixed to the world."""
         mj, pos, quat = self._mj, m.body_pos, m.body_quat
         ancestor = np.where(mj.body_weldid == 0, mj.body_parentid, 0)
@@ -130,7 +134,7 @@ class WarpEngine(Engine):
         xpos, xquat = _compose(pos[mj.geom_bodyid], quat[mj.geom_bodyid], m.geom_pos, m.geom_quat)
         return d.tree_replace({"geom_xpos": xpos, "_impl.geom_xquat": xquat})
 
-    def _derived(self, d: Any) -> Fields:
+    def _derived(self, d: mjx.Data) -> Fields:
         def read(name: str) -> jax.Array:
             if name == "ncon":
                 return _count_contacts(d)
@@ -155,7 +159,7 @@ class _Capacity:
     to be tested, go into one pool, and if that overflows the whole batch has diverged.
     """
 
-    def __init__(self, mj: mujoco.MjModel, m: Any) -> None:
+    def __init__(self, mj: mujoco.MjModel, m: mjx.Model) -> None:
         geoms = m._impl.nxn_geom_pair_filtered
         is_round = set(mj.geom_type[geoms].flat) <= support.ROUND_GEOMS and not mj.nflex
         self._most = 2 * len(geoms) if is_round else sys.maxsize
@@ -171,7 +175,7 @@ class _Capacity:
         return max(1, min(count * self._most, count * self._share + _SPARE_CONTACTS))
 
 
-def _import_mjx() -> Any:
+def _import_mjx() -> ModuleType:
     try:
         import warp
     except ImportError as error:
@@ -184,12 +188,12 @@ def _import_mjx() -> Any:
     return mjx
 
 
-def _one_of_a_batch(function: Callable[..., Any]) -> Callable[..., Any]:
+def _one_of_a_batch(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Turns a function of a batch into one of an example, that any `vmap`s call only once."""
     batched = jax.custom_batching.custom_vmap(function)
 
     @batched.def_vmap
-    def merge_axes(size: int, is_mapped: Any, *args: Any) -> Any:
+    def merge_axes(size: int, is_mapped: PyTree, *args: PyTree) -> PyTree:
         def merge(is_mapped: bool, x: jax.Array) -> jax.Array:
             return jax.lax.collapse(x if is_mapped else jax.lax.broadcast(x, (size,)), 0, 2)
 
@@ -197,7 +201,7 @@ def _one_of_a_batch(function: Callable[..., Any]) -> Callable[..., Any]:
         results = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), merged)
         return results, jax.tree.map(lambda _: True, results)
 
-    def single(*args: Any) -> Any:
+    def single(*args: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[0], batched(*jax.tree.map(lambda x: x[None], args)))
 
     return single
@@ -219,7 +223,7 @@ def _compose(
     return pos + quaternions.rotate(quat, inner_pos), quaternions.multiply(quat, inner_quat)
 
 
-def _overflowed(d: Any) -> jax.Array:
+def _overflowed(d: mjx.Data) -> jax.Array:
     from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
     # C MuJoCo too carries on when its solver runs out of iterations.
@@ -227,7 +231,7 @@ def _overflowed(d: Any) -> jax.Array:
     return (d._impl.overflow & int(OverflowType.ALL & ~harmless)) != 0
 
 
-def _count_contacts(d: Any) -> jax.Array:
+def _count_contacts(d: mjx.Data) -> jax.Array:
     """This world's part of the pool, without the entries that only serve sensors."""
     pool, count = d._impl, jax.lax.axis_size(_WORLDS)
     is_contact = (jnp.arange(pool.naconmax) < pool.nacon) & (pool.contact__type & _CONSTRAINT != 0)

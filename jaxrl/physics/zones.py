@@ -1,7 +1,5 @@
 """A site as a volume: whether a point is in it, and whether a ray meets it."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import mujoco

@@ -1,7 +1,5 @@
 """Tasks of dm_control's Control Suite, with its models, start states, observations and rewards."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jaxrl.control import Environment
@@ -20,11 +18,17 @@ ALL_TASKS: tuple[tuple[str, str], ...] = tuple(
 def load(
     domain_name: str, task_name: str, engine: str = "auto", *, seed: int = 0, **options: Any
 ) -> Environment:
-    """One of `ALL_TASKS`. `options` are arguments of `Environment`, such as `time_limit`.
+    """Builds the environment for a task of the Control Suite.
 
-    `seed` draws lqr's model, as `random` does in dm_control. No other model is random.
+    Args:
+      domain_name: such as "cartpole". `ALL_TASKS` lists every `(domain_name, task_name)`.
+      task_name: such as "swingup".
+      engine: "auto", "fused", "native", "mjx" or "warp".
+      seed: draws lqr's model, as `random` does in dm_control. No other model is random.
+      **options: arguments of `Environment`, such as `time_limit` in seconds.
     """
     entry = domains.find(domain_name, task_name)
-    physics = MujocoPhysics._build(entry.build_model(seed), engine, Verdict(entry.unfaithful))
+    model, verdict = entry.build_model(seed), Verdict(entry.unfaithful)
+    physics = MujocoPhysics.from_model(model, engine, verdict=verdict)
     env = Environment(physics, entry.task, entry.time_limit, entry.control_timestep)
     return env.replace(**options)

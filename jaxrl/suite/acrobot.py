@@ -1,9 +1,6 @@
 """Acrobot: swing up a double pendulum that has a motor only at its elbow."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +9,10 @@ from flax import struct
 from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import tolerance
-from jaxrl.suite.starts import random_pose
 
 
 class SwingUp(SuiteTask):
     sparse: bool = struct.field(pytree_node=False)
-
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
-        return self, physics.with_data(qpos=random_pose(physics, key))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
         sines_and_cosines = physics.named.data.xmat[1:, ["xz", "zz"]].T

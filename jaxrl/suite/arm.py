@@ -1,7 +1,5 @@
 """The planar arm with a two-fingered hand that manipulator and stacker share."""
 
-from __future__ import annotations
-
 import abc
 from collections import OrderedDict
 from typing import ClassVar, Self
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import SuiteTask
+from jaxrl.suite.base import SuiteTask, Updated
 from jaxrl.suite.starts import random_pose, until_clear
 
 BOX_CONTACTS = "MJX finds other contacts with boxes than C MuJoCo does"
@@ -35,9 +33,7 @@ class ArmTask(SuiteTask):
     def observe_scene(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
         """The observations of the objects and the target."""
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         def attempt(physics: MujocoPhysics, count: jax.Array) -> MujocoPhysics:
             arm_key, scene_key = jax.random.split(jax.random.fold_in(key, count))
             qpos = physics.with_data(qpos=random_pose(physics, arm_key)).named.data.qpos

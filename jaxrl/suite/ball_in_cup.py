@@ -1,7 +1,5 @@
 """Ball in cup: swing a tethered ball into a cup that moves in a plane."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from typing import Self
 
@@ -10,16 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.starts import without_contact
 
 _LOW, _HIGH = np.array([-0.2, 0.2]), np.array([0.2, 0.5])  # of the ball's joints at the start
 
 
 class Catch(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         def draw(physics: MujocoPhysics, key: jax.Array) -> jax.Array:
             place = jax.random.uniform(key, (2,), minval=_LOW, maxval=_HIGH)
             return physics.named.data.qpos.at[["ball_x", "ball_z"]].set(place)

@@ -1,7 +1,5 @@
 """What the suite's domains have in common."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib.util
 from collections.abc import Callable
@@ -14,16 +12,23 @@ import mujoco
 import numpy as np
 from dm_env import specs
 
+from jaxrl._core.types import Tree
 from jaxrl.control import Task
 from jaxrl.physics import MujocoPhysics
+from jaxrl.suite.starts import random_pose
 
 INSTALL_COMMAND = 'pip install --no-deps "dm-control>=1.0.54,<2"'
 
+Updated = tuple[Tree, MujocoPhysics]  # a task and its physics
+
 
 class SuiteTask(Task):
-    """A task whose action is the actuators' control signal."""
+    """A task whose action is the actuators' control signal. It starts in a random pose."""
 
-    def before_step(self, action: jax.Array, physics: MujocoPhysics) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
+        return self, physics.with_data(qpos=random_pose(physics, key))
+
+    def before_step(self, action: jax.Array, physics: MujocoPhysics) -> Updated[Self]:
         return self, physics.set_control(action)
 
     def action_spec(self, physics: MujocoPhysics) -> specs.BoundedArray:

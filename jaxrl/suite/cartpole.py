@@ -1,7 +1,5 @@
 """Cartpole: balance a chain of poles on a cart, from upright or from hanging."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import OrderedDict
@@ -14,7 +12,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.rewards import gentleness, tolerance
 
 _CENTRED = (-0.25, 0.25)
@@ -25,9 +23,7 @@ class Balance(SuiteTask):
     swing_up: bool = struct.field(pytree_node=False)
     sparse: bool = struct.field(pytree_node=False)
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         position_key, velocity_key = jax.random.split(key)
         size = physics.model.nv
         if self.swing_up:

@@ -1,20 +1,18 @@
 """A summary of each task, and of the engines that run it, made without compiling anything."""
 
-from __future__ import annotations
-
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl import suite
 from jaxrl._core import devices
+from jaxrl._core.types import Json
 from jaxrl.physics import selection
 from jaxrl.suite import domains
 
 
-def describe(domain: str, task: str) -> dict[str, Any]:
+def describe(domain: str, task: str) -> dict[str, Json]:
     """`steps` is None without a time limit. `refusals` maps engines to their reasons."""
     entry, env = domains.find(domain, task), suite.load(domain, task, "native")
     model, verdict = env.physics.backend.model.mj, selection.Verdict(entry.unfaithful)

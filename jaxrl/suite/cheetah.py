@@ -1,7 +1,5 @@
 """Cheetah: a planar runner."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
 from typing import ClassVar, Self
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 import mujoco
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.rewards import tolerance
 from jaxrl.suite.starts import random_pose
 
@@ -22,9 +20,7 @@ class Run(SuiteTask):
     slow_start: ClassVar[bool] = True
     run_speed: float = 10.0  # metres a second, for the full reward
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         qpos = jnp.where(physics.model.jnt_limited, random_pose(physics, key), physics.data.qpos)
         return self, physics.with_data(qpos=qpos).step(_SETTLING_STEPS).with_data(time=0)
 

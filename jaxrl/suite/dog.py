@@ -1,7 +1,5 @@
 """Dog: a skeleton with 73 joints that stands, walks, trots, runs or fetches a ball."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import OrderedDict
@@ -13,7 +11,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, hinge_state, in_frame, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, hinge_state, in_frame, read_spec
 from jaxrl.suite.rewards import tolerance
 from jaxrl.suite.starts import random_heading
 
@@ -24,9 +22,7 @@ _PADS = ["palm_L", "palm_R", "sole_L", "sole_R"]
 
 
 class Stand(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         heading_key, shove_key, act_key = jax.random.split(key, 3)
         data, (low, high) = physics.data, physics.model.actuator_ctrlrange.T
         return self, physics.with_data(
@@ -70,9 +66,7 @@ class Move(Stand):
 
 
 class Fetch(Stand):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         """The ball is thrown from a circle on the floor, roughly towards its centre."""
         dog_key, throw_key, aim_key = jax.random.split(key, 3)
         _, physics = super().initialize_episode(physics, dog_key)

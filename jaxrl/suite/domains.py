@@ -1,51 +1,16 @@
 """Every domain's tasks, by name."""
 
-from __future__ import annotations
+import importlib
 
 from jaxrl._core import messages
-from jaxrl.suite import (
-    acrobot,
-    ball_in_cup,
-    cartpole,
-    cheetah,
-    dog,
-    finger,
-    fish,
-    hopper,
-    humanoid,
-    humanoid_cmu,
-    lqr,
-    manipulator,
-    pendulum,
-    point_mass,
-    quadruped,
-    reacher,
-    stacker,
-    swimmer,
-    walker,
-)
 from jaxrl.suite.base import Entry
 
+_NAMES = (
+    "acrobot ball_in_cup cartpole cheetah dog finger fish hopper humanoid humanoid_CMU lqr "
+    "manipulator pendulum point_mass quadruped reacher stacker swimmer walker"
+)
 DOMAINS: dict[str, dict[str, Entry]] = {
-    "acrobot": acrobot.TASKS,
-    "ball_in_cup": ball_in_cup.TASKS,
-    "cartpole": cartpole.TASKS,
-    "cheetah": cheetah.TASKS,
-    "dog": dog.TASKS,
-    "finger": finger.TASKS,
-    "fish": fish.TASKS,
-    "hopper": hopper.TASKS,
-    "humanoid": humanoid.TASKS,
-    "humanoid_CMU": humanoid_cmu.TASKS,
-    "lqr": lqr.TASKS,
-    "manipulator": manipulator.TASKS,
-    "pendulum": pendulum.TASKS,
-    "point_mass": point_mass.TASKS,
-    "quadruped": quadruped.TASKS,
-    "reacher": reacher.TASKS,
-    "stacker": stacker.TASKS,
-    "swimmer": swimmer.TASKS,
-    "walker": walker.TASKS,
+    name: importlib.import_module(f"jaxrl.suite.{name.lower()}").TASKS for name in _NAMES.split()
 }
 
 

@@ -1,7 +1,5 @@
 """Finger: spin a hinged body, or turn its tip to a target."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import OrderedDict
@@ -12,16 +10,14 @@ import jax.numpy as jnp
 import mujoco
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.starts import random_pose, without_contact
 
 
 class Spin(SuiteTask):
     spin_speed: float = 15.0  # radians a second, for the reward
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         return self, physics.with_data(qpos=without_contact(random_pose, physics, key))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
@@ -33,9 +29,7 @@ class Spin(SuiteTask):
 
 
 class Turn(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         target_key, pose_key = jax.random.split(key)
         model, angle = physics.named.model, jax.random.uniform(target_key, maxval=2 * math.pi)
         reach = model.geom_size["cap1"].sum() * jnp.array([jnp.sin(angle), 0, jnp.cos(angle)])

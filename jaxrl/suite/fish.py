@@ -1,7 +1,5 @@
 """Fish: right itself in a fluid, or swim to a target."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from typing import Self
 
@@ -11,7 +9,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, in_frame, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, in_frame, read_spec
 from jaxrl.suite.rewards import tolerance
 from jaxrl.suite.starts import random_direction
 
@@ -19,9 +17,7 @@ _LOW, _HIGH = np.array([-0.4, -0.4, 0.1]), np.array([0.4, 0.4, 0.3])  # of the t
 
 
 class Upright(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         return self, _tumbled(physics, key)
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
@@ -35,9 +31,7 @@ class Upright(SuiteTask):
 
 
 class Swim(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         pose_key, target_key = jax.random.split(key)
         target = jax.random.uniform(target_key, (3,), minval=_LOW, maxval=_HIGH)
         geom_pos = physics.named.model.geom_pos.at["target"].set(target)

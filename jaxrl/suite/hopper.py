@@ -1,10 +1,7 @@
 """Hopper: a planar leg that stands or hops."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +10,6 @@ from flax import struct
 from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import gentleness, tolerance
-from jaxrl.suite.starts import random_pose
 
 _STANDING = (0.6, 2.0)  # the torso's height above the foot, in metres
 
@@ -21,11 +17,6 @@ _STANDING = (0.6, 2.0)  # the torso's height above the foot, in metres
 class Hop(SuiteTask):
     hopping: bool = struct.field(pytree_node=False)
     hop_speed: float = 2.0  # metres a second, for the full reward
-
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
-        return self, physics.with_data(qpos=random_pose(physics, key))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
         return OrderedDict(

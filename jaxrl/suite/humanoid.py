@@ -1,7 +1,5 @@
 """Humanoid: a body with 21 joints that stands, walks or runs."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
 from typing import ClassVar, Self
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, in_frame, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, in_frame, read_spec
 from jaxrl.suite.rewards import gentleness, tolerance
 from jaxrl.suite.starts import random_pose, without_contact
 
@@ -26,9 +24,7 @@ class Walk(SuiteTask):
     move_speed: float  # metres a second, for the full reward; at 0, it must keep still
     pure_state: bool = struct.field(pytree_node=False, default=False)
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         return self, physics.with_data(qpos=without_contact(random_pose, physics, key))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:

@@ -1,7 +1,5 @@
 """Humanoid CMU: the humanoid's tasks, for the 56 joints of the CMU motion capture skeleton."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from jaxrl.suite import humanoid

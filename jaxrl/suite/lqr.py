@@ -1,7 +1,5 @@
 """LQR: bring a chain of masses on springs to rest, at a quadratic cost."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import OrderedDict
@@ -13,7 +11,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.starts import random_direction
 
 _AT_REST = 1e-6  # the norm of the state, below which an episode ends
@@ -22,9 +20,7 @@ _AT_REST = 1e-6  # the norm of the state, below which an episode ends
 class Regulate(SuiteTask):
     control_cost: float = 0.1
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         return self, physics.with_data(qpos=math.sqrt(2) * random_direction(key, physics.model.nq))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:

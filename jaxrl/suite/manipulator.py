@@ -1,7 +1,5 @@
 """Manipulator: a planar arm brings a ball or a peg to a target, which may be in a receptacle."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import ClassVar, Self
@@ -14,7 +12,7 @@ from flax import struct
 
 from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.arm import BOX_CONTACTS, ArmTask, distance, pose
-from jaxrl.suite.base import Entry, read_spec
+from jaxrl.suite.base import Entry, Updated, read_spec
 from jaxrl.suite.rewards import tolerance
 
 _RECEPTACLES = {"ball": "cup", "peg": "slot"}
@@ -32,9 +30,7 @@ class Bring(ArmTask):
     insert: bool = struct.field(pytree_node=False)
     close: float = 0.01  # metres, for the full reward
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         _, start = super().initialize_episode(physics, key)
         target = start.named.model.body_pos[f"target_{self.prop}", ::2]
         unshifted = physics.named.model.body_pos.at[self.scenery, ::2].set(target[None])

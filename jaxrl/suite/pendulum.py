@@ -1,28 +1,19 @@
 """Pendulum: swing a pole up with a motor too weak to lift it."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
-from typing import Self
 
 import jax
 
 from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import tolerance
-from jaxrl.suite.starts import random_pose
 
 # No upper bound: in float32 the cosine of an upright pole can round to more than 1.
 _UPRIGHT = (math.cos(math.radians(8)), math.inf)
 
 
 class SwingUp(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
-        return self, physics.with_data(qpos=random_pose(physics, key))
-
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
         data = physics.named.data
         return OrderedDict(orientation=data.xmat["pole", ["zz", "xz"]], velocity=data.qvel["hinge"])

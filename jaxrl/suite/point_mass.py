@@ -1,7 +1,5 @@
 """Point mass: push a ball to the centre of a plane."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
 from typing import Self
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.rewards import gentleness, tolerance
 from jaxrl.suite.starts import random_pose
 
@@ -21,9 +19,7 @@ _LEAST_ANGLE = math.acos(0.9)  # between the lines along which the two motors pu
 class Reach(SuiteTask):
     random_gains: bool = struct.field(pytree_node=False)
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         pose_key, gain_key = jax.random.split(key)
         if self.random_gains:
             physics = physics.with_model(wrap_prm=_two_directions(gain_key).ravel())
@@ -40,8 +36,8 @@ class Reach(SuiteTask):
 
 def _two_directions(key: jax.Array) -> jax.Array:
     """[2, 2]: unit vectors, uniform over the pairs that are not nearly parallel."""
-    first, apart, side = jax.random.uniform(key, (3,))
-    turn = _LEAST_ANGLE + (math.pi - 2 * _LEAST_ANGLE) * apart
+    first, share, side = jax.random.uniform(key, (3,))
+    turn = _LEAST_ANGLE + (math.pi - 2 * _LEAST_ANGLE) * share
     angles = 2 * math.pi * first + jnp.array([0, jnp.where(side < 0.5, turn, -turn)])
     return jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1)
 

@@ -1,7 +1,5 @@
 """Quadruped: four legs that walk, run, climb out of a bowl, or push a ball to a target."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import OrderedDict
@@ -14,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, hinge_state, in_frame, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, hinge_state, in_frame, read_spec
 from jaxrl.suite.rewards import tolerance
 from jaxrl.suite.starts import random_direction, random_heading, until_clear
 from jaxrl.suite.terrain import random_bowl
@@ -28,9 +26,7 @@ _CLEARANCE = 1e-6
 class Move(SuiteTask):
     move_speed: float  # metres a second, for the full reward
 
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         return self, _just_above_ground(physics, random_direction(key, 4))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
@@ -42,9 +38,7 @@ class Move(SuiteTask):
 
 
 class Escape(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         terrain_key, turn_key = jax.random.split(key)
         model = physics.model
         heights = random_bowl(terrain_key, model.hfield_nrow[0], 2 * model.hfield_size[0, 0])
@@ -67,9 +61,7 @@ class Escape(SuiteTask):
 
 
 class Fetch(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         heading_key, place_key, throw_key = jax.random.split(key, 3)
         reach = 0.9 * physics.named.model.geom_size["floor", 0]
         torso, ball = jax.random.uniform(place_key, (2, 2), minval=-reach, maxval=reach)

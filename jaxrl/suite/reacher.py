@@ -1,7 +1,5 @@
 """Reacher: bring the tip of a planar arm of two links to a target."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import OrderedDict
@@ -12,15 +10,13 @@ import jax.numpy as jnp
 import mujoco
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, read_spec
 from jaxrl.suite.rewards import tolerance
 from jaxrl.suite.starts import random_pose
 
 
 class Reach(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         pose_key, angle_key, radius_key = jax.random.split(key, 3)
         angle = jax.random.uniform(angle_key, maxval=2 * math.pi)
         radius = jax.random.uniform(radius_key, minval=0.05, maxval=0.2)

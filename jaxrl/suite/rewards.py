@@ -1,7 +1,5 @@
 """The Control Suite's soft indicator of a value being within bounds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
@@ -32,11 +30,16 @@ def tolerance(
     sigmoid: str = "gaussian",
     value_at_margin: float = 0.1,
 ) -> jax.Array:
-    """1 where `x` is within `bounds`, falling to `value_at_margin` at `margin` outside them.
+    """A reward with the shape of `x`: 1 within `bounds`, and falling towards 0 outside them.
 
-    With no margin it is 0 outside. `sigmoid` is the shape of the fall: gaussian, hyperbolic,
-    long_tail, reciprocal, tanh_squared, cosine, linear or quadratic. `bounds` and `margin` may
-    be traced, and are checked when they are Python numbers.
+    Args:
+      x: the values to score.
+      bounds: `(lower, upper)`, inclusive. They are checked only if they are Python numbers.
+      margin: the distance outside them, in the units of `x`, that scores `value_at_margin`.
+        With none, everything outside scores 0. It may be traced too.
+      sigmoid: gaussian, hyperbolic, long_tail, reciprocal, tanh_squared, cosine, linear or
+        quadratic: the shape of the fall.
+      value_at_margin: between 0 and 1. The last three sigmoids allow 0.
     """
     lower, upper = bounds
     if isinstance(lower, int | float) and isinstance(upper, int | float) and lower > upper:

@@ -1,7 +1,5 @@
 """Stacker: a planar arm puts a box at a target, which may need other boxes under it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import ClassVar

@@ -1,15 +1,13 @@
 """Random start states that several domains share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.physics import MujocoPhysics
 
 _MOST_ATTEMPTS = 1000  # so that a model in which something always touches cannot hang
@@ -64,11 +62,11 @@ def until_clear(
     A field of the model that `attempt` overrides must have been overridden before.
     """
 
-    def rejected(carry: Any) -> jax.Array:
+    def rejected(carry: PyTree) -> jax.Array:
         count, _, contacts = carry
         return (contacts > 0) & (count < _MOST_ATTEMPTS)
 
-    def again(carry: Any) -> Any:
+    def again(carry: PyTree) -> PyTree:
         count, physics, _ = carry
         physics = attempt(physics, count)
         return count + 1, physics, physics.after_reset().data.ncon

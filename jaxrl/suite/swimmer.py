@@ -1,7 +1,5 @@
 """Swimmer: a planar chain of links that swims its nose to a target."""
 
-from __future__ import annotations
-
 import functools
 from collections import OrderedDict
 from typing import Self
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 import mujoco
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.base import Entry, SuiteTask, in_frame, read_spec
+from jaxrl.suite.base import Entry, SuiteTask, Updated, in_frame, read_spec
 from jaxrl.suite.rewards import tolerance
 from jaxrl.suite.starts import random_pose
 
@@ -22,9 +20,7 @@ _SENSORS = {
 
 
 class Swim(SuiteTask):
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
+    def initialize_episode(self, physics: MujocoPhysics, key: jax.Array) -> Updated[Self]:
         """One target in five is close by."""
         pose_key, close_key, target_key = jax.random.split(key, 3)
         reach = jnp.where(jax.random.bernoulli(close_key, 0.2), 0.3, 2.0)

@@ -1,7 +1,5 @@
 """The bumpy bowl that the quadruped escapes from."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

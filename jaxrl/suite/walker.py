@@ -1,10 +1,7 @@
 """Walker: a planar biped that stands, walks or runs."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +9,12 @@ import jax.numpy as jnp
 from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.base import Entry, SuiteTask, read_spec
 from jaxrl.suite.rewards import tolerance
-from jaxrl.suite.starts import random_pose
 
 _STAND_HEIGHT = 1.2  # of the torso, in metres
 
 
 class Walk(SuiteTask):
     move_speed: float  # metres a second, for the full reward; at 0, standing is enough
-
-    def initialize_episode(
-        self, physics: MujocoPhysics, key: jax.Array
-    ) -> tuple[Self, MujocoPhysics]:
-        return self, physics.with_data(qpos=random_pose(physics, key))
 
     def get_observation(self, physics: MujocoPhysics) -> dict[str, jax.Array]:
         data = physics.named.data

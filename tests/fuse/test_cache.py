@@ -1,11 +1,17 @@
+import ast
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxrl
+from jaxrl._core import files
 from jaxrl.fuse import cache, fuse, machine
+from jaxrl.physics import compiled
+from tests.physics.models import HOPPER
 
 
 @pytest.fixture
@@ -84,3 +90,63 @@ def test_a_cache_that_cannot_be_written_only_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXRL_CACHE_DIR", str(tmp_path / "file" / "kernels"))
     with pytest.warns(UserWarning, match="JAXRL_CACHE_DIR"):
         assert scale(3.0) == 6
+
+
+def test_a_killed_writers_draft_is_removed_without_a_search_for_every_entry(compiles, tmp_path):
+    def abandon():
+        (tmp_path / f".draft.{'0' * 16}").mkdir()
+        (tmp_path / f".draft.{'0' * 16}.lock").touch()
+
+    abandon()
+    cache.fetch("first", lambda: b"one")
+    assert not list(tmp_path.glob(".draft*"))
+    abandon()
+    cache.fetch("second", lambda: b"two")
+    assert list(tmp_path.glob(".draft*"))
+    files.remove_abandoned(tmp_path)
+    assert sorted(x.name for x in tmp_path.iterdir()) == ["first.kernel", "second.kernel"]
+
+
+def test_sources_depend_on_subfolders_and_on_names_but_not_on_the_place(tmp_path):
+    def digest(name, contents):
+        for file, text in contents.items():
+            (path := tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        return cache.sources(tmp_path / name)
+
+    trees = [
+        {"a.py": "x = 1"},
+        {"b.py": "x = 1"},
+        {"a.py": "x = 1", "deep/er/a.py": "y = 1"},
+        {"a.py": "x = 1", "deep/er/a.py": "y = 2"},
+        {"a.py": "x = 1", "deep/a.py": "y = 2"},
+    ]
+    assert len({digest(str(i), tree) for i, tree in enumerate(trees)}) == len(trees)
+    assert digest("elsewhere", trees[2]) == cache.sources(tmp_path / "2")
+
+
+def imported_by(file, found):
+    """Adds the files of jaxrl that `file` imports, at any depth and also within functions."""
+    root = Path(jaxrl.__file__).parents[1]
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in (f"{getattr(node, 'module', '')}.{x.name}" for x in node.names):
+                path = root.joinpath(*name.split("."))
+                places = [y for x in (path, path.parent) for y in (f"{x}.py", x / "__init__.py")]
+                source = next(filter(Path.is_file, map(Path, places)), None)
+                if source and source not in found:
+                    found.add(source)
+                    imported_by(source, found)
+    return found
+
+
+def test_a_physics_kernels_key_covers_all_the_code_that_can_be_in_it(monkeypatch):
+    hashed, sources = set(), cache.sources
+    for module in (cache, jaxrl.fuse):
+        monkeypatch.setattr(module, "sources", lambda x: hashed.add(x) or sources(x))
+    physics = jaxrl.MujocoPhysics.from_xml_string(HOPPER, "native")
+    compiled.FusedEngine(physics.backend.model, physics.backend.dtype)
+
+    used = imported_by(Path(compiled.__file__), set())
+    assert {"dynamics.py", "solver.py", "messages.py", "simplify.py"} <= {x.name for x in used}
+    assert [x for x in used if not hashed & set(x.parents)] == []

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from jaxrl.physics import features, mjcf
+from jaxrl.physics import features, mjlog
 
 SEEDS = range(30)
 INTEGRATORS = ("Euler", "implicitfast", "RK4", "implicitfast", "Euler")
@@ -387,7 +387,7 @@ def xml(seed):
 
 
 def model(seed):
-    with mjcf.no_log_file():
+    with mjlog.muted("file"):
         return mujoco.MjModel.from_xml_string(xml(seed))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from jaxrl import MujocoPhysics
-from jaxrl.physics import mjcf
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_model"
 
@@ -56,7 +55,7 @@ def test_files_saved_on_windows_give_the_same_model(folder):
     ("file", "old", "new", "message"),
     [
         ("crane.xml", "<motor", "<moter", "no MJCF element 'moter'. Did you mean 'motor'?"),
-        ("crane.xml", "<motor", "<geom", "The element 'geom' does not belong here."),
+        ("crane.xml", "<motor", "<geom", "unrecognized element"),
         ("crane.xml", "gear=", "gaer=", "no motor attribute 'gaer'. Did you mean 'gear'?"),
         (
             "crane.xml",
@@ -65,8 +64,8 @@ def test_files_saved_on_windows_give_the_same_model(folder):
             "no joint 'trvel'. Did you mean 'travel'?",
         ),
         ("crane.xml", 'mesh="weight"', 'mesh="wieght"', "no mesh 'wieght'. Did you mean 'weight'?"),
-        ("crane.xml", '"slide"', '"slid"', "no joint type 'slid'. Did you mean 'slide'?"),
-        ("yard.xml", '"gradient"', '"gradiant"', "no texture builtin 'gradiant'."),
+        ("crane.xml", '"slide"', '"slid"', "invalid keyword: 'slid'"),
+        ("yard.xml", '"gradient"', '"gradiant"', "invalid keyword: 'gradiant'"),
         ("crane.xml", 'gear="12"', "gear=12", "not well formed"),
         ("crane.xml", "yard.xml", "yrd.xml", "called 'yrd.xml'. Did you mean 'yard.xml'?"),
         ("crane.xml", "weight.obj", "wight.obj", "called 'wight.obj'. Did you mean 'weight.obj'?"),
@@ -104,15 +103,6 @@ def test_mistakes_in_a_string_and_its_assets():
         MujocoPhysics.from_xml_string(xml, assets={"yards.xml": yard})
     with pytest.raises(ValueError, match=r"yard.xml, line 8: .* Did you mean 'light'"):
         MujocoPhysics.from_xml_string(xml, assets={"yard.xml": yard.replace(b"<light", b"<ligt")})
-
-
-def test_every_suggested_keyword_is_mujocos():
-    for kind, words in mjcf._KEYWORDS.items():
-        tag, key = kind.split()
-        for word in words.split():
-            element = f'<{tag} {key}="{word}"/>'
-            inner = element if tag == "option" else f"<default>{element}</default>"
-            assert mujoco.MjSpec.from_string(f"<mujoco>{inner}</mujoco>")
 
 
 def test_a_warning_is_shown_and_leaves_no_log_file(folder, capfd, request):

@@ -1,5 +1,9 @@
 """The work that the native engine skips must leave no trace."""
 
+import contextlib
+import gc
+import weakref
+
 import jax
 import mujoco
 import numpy as np
@@ -7,6 +11,9 @@ import pytest
 from mujoco import batch as mj_batch
 
 from jaxrl import MujocoPhysics
+from jaxrl.physics import mjlog
+from jaxrl.physics.model import Model
+from jaxrl.physics.native import NativeEngine
 from tests.physics.models import HOPPER, assert_same_data, simulate
 
 MODEL = mujoco.MjModel.from_xml_string(HOPPER)
@@ -51,3 +58,47 @@ def test_the_profiler_still_runs_afterwards():
     data = mujoco.MjData(MODEL)
     mujoco.mj_step(MODEL, data, 100)
     assert data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0
+
+
+def test_a_program_outlives_its_engine():
+    engine = NativeEngine(Model(MODEL), np.dtype("float32"))
+    physics, held = start(-0.5), [engine]
+    step = jax.jit(lambda data: held.pop().step(data, {}, 3, True)[0]["qpos"])
+    compiled, gone = step.lower(physics.data).compile(), weakref.ref(engine)
+    del engine, step
+    gc.collect()
+    assert gone() is None
+    np.testing.assert_array_equal(compiled(physics.data), physics.step(3).data.qpos)
+
+
+def test_an_error_in_python_reaches_the_caller(monkeypatch):
+    def fail(*_):
+        raise OSError("no more threads")
+
+    monkeypatch.setattr(mj_batch.Batch, "step", fail)
+    with pytest.raises(Exception, match="no more threads"):
+        jax.block_until_ready(start(0.0).step())
+
+
+def test_the_path_for_other_platforms_gives_the_same(monkeypatch):
+    def step():
+        engine, data = NativeEngine(Model(MODEL), np.dtype("float32")), start(-0.5).data
+        return jax.vmap(lambda v: engine.step(data.replace(qvel=v * data.qvel), {}, 3, True))(
+            np.arange(3.0)
+        )
+
+    expected = step()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    jax.tree.map(np.testing.assert_array_equal, step(), expected)
+
+
+def test_mutings_of_the_log_may_end_in_any_order():
+    def settings():
+        return mujoco.MjLogConfig.get().logto_console, mujoco.MjLogConfig.get().logto_file
+
+    usual, first = settings(), contextlib.ExitStack()
+    first.enter_context(mjlog.muted("console", "file"))
+    with mjlog.muted("file"):
+        first.close()
+        assert settings() == (usual[0], False)
+    assert settings() == usual

@@ -63,7 +63,7 @@ def by_the_dual(mass, force, rubbing, cones):
 
 def test_stiff_equalities_and_inequalities():
     rng, count = np.random.default_rng(0), 300
-    rows = costs.Springs(*random_rows(rng, count, 7), rng.random((count, 7)) < 0.1)
+    rows = costs.Quadratic(*random_rows(rng, count, 7), rng.random((count, 7)) < 0.1)
     for (mass, force, constraints), actual in solved(random_problems(rng, count, rows), rng):
         expected = by_enumeration(mass, force, *constraints)
         np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=2e-3)
@@ -71,12 +71,12 @@ def test_stiff_equalities_and_inequalities():
 
 def test_dry_friction_and_elliptic_cones():
     rng, count = np.random.default_rng(0), 60
-    rubbing = costs.DryFriction(*random_rows(rng, count, 2), rng.uniform(0.1, 10, (count, 2)))
+    rubbing = costs.FrictionLoss(*random_rows(rng, count, 2), rng.uniform(0.1, 10, (count, 2)))
     jacobian, reference, stiffness = random_rows(rng, count, 2, 3)
     scale = rng.uniform(0.3, 1.5, (count, 2, 3))
     stiffness = stiffness[..., :1] * (scale / scale[..., :1]) ** 2  # as MuJoCo couples them
     problems = random_problems(
-        rng, count, rubbing, costs.Cones(jacobian, reference, stiffness, scale)
+        rng, count, rubbing, costs.EllipticCones(jacobian, reference, stiffness, scale)
     )
     for (mass, force, constraints), actual in solved(problems, rng):
         expected = by_the_dual(mass, force, *constraints)
