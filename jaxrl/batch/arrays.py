@@ -1,18 +1,16 @@
 """Turns what a user gives for a batch's column into JAX arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._core.types import Cells, PyTree
 from jaxrl.batch import schema
 
 
-def as_columns(columns: Mapping[str, Any], length: int | None = None) -> dict[str, Any]:
+def as_columns(columns: Mapping[str, PyTree], length: int | None = None) -> dict[str, PyTree]:
     """Pytrees of arrays. `length` is that of the first axis, if other columns have set it.
 
     A list holds rows. A tuple holds parts, if each has that length, and otherwise rows.
@@ -22,7 +20,7 @@ def as_columns(columns: Mapping[str, Any], length: int | None = None) -> dict[st
     if length is None:
         length = next(filter(None, map(_length, [*scalars, *columns.values()])), None)
 
-    def is_array(values: Any) -> bool:
+    def is_array(values: Cells) -> bool:
         if type(values) is not tuple:
             return isinstance(values, list)
         lengths = {_length(part) for part in jax.tree.leaves(values, _is_list)}
@@ -35,17 +33,17 @@ def as_columns(columns: Mapping[str, Any], length: int | None = None) -> dict[st
     }
 
 
-def _is_list(values: Any) -> bool:
+def _is_list(values: Cells) -> bool:
     return isinstance(values, list)
 
 
-def _length(values: Any) -> int | None:
+def _length(values: Cells) -> int | None:
     is_numbers = isinstance(values, tuple) and not any(hasattr(x, "__len__") for x in values)
     has_rows = isinstance(values, list) or is_numbers or getattr(values, "ndim", 0) > 0
     return len(values) if has_rows else None
 
 
-def _as_array(name: str, values: Any) -> jax.Array:
+def _as_array(name: str, values: Cells) -> jax.Array:
     if isinstance(values, jax.Array):
         return values
     if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):

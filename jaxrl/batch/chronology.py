@@ -1,12 +1,11 @@
 """Puts a table's rows in the order of time, or refuses a table that leaves it in doubt."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.batch import continuity, episodes, runs, schema, time_names
 from jaxrl.tables.errors import RowError, refuse
 
@@ -61,7 +60,7 @@ def are_unix_times(values: np.ndarray) -> bool:
 
 
 def read(
-    columns: Mapping[str, Any],
+    columns: Mapping[str, PyTree],
     t: Clock | None,
     others: Sequence[Clock],
     is_mapped: bool,
@@ -118,7 +117,7 @@ def check_steps(ids: np.ndarray, agents: np.ndarray, t: np.ndarray, timing: Timi
 class _Pairs:
     """Each row that the table's order puts `after` another of its episode, and the one `before`."""
 
-    def __init__(self, columns: Mapping[str, Any], size: int) -> None:
+    def __init__(self, columns: Mapping[str, PyTree], size: int) -> None:
         self.is_named, ended = "eps_id" in columns, episodes.ended(columns, size)
         if self.is_named:
             keys = [episodes.as_int32(columns[x]) for x in schema.IDS if x in columns]

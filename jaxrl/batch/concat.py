@@ -1,21 +1,21 @@
 """Joins tables of columns without merging the episodes of separate collections."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._core import trees
+from jaxrl._core.types import PyTree
 from jaxrl.batch import continuity, episodes, schema
+from jaxrl.policies.layout import named_leaves
 
 _SEEN = "obs", "new_obs"
 
 
-def join(parts: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
+def join(parts: Sequence[Mapping[str, dict[str, PyTree]]]) -> dict[str, dict[str, PyTree]]:
     """Each part has columns for some policies. The result has each policy's, end to end."""
     pieces = [
         episodes.Piece(number, policy, columns, len(jax.tree.leaves(columns)[0]))
@@ -27,8 +27,8 @@ def join(parts: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, dict[str, A
     for piece in pieces:
         _check_alike(firsts.setdefault(piece.policy, piece), piece)
 
-    tables: dict[str, list[Any]] = {policy: [] for part in parts for policy in part}
-    for piece, columns in zip(pieces, _kept_apart(pieces), strict=True):
+    tables: dict[str, list[PyTree]] = {policy: [] for part in parts for policy in part}
+    for piece, columns in zip(pieces, _with_distinct_ids(pieces), strict=True):
         tables[str(piece.policy)].append(columns)
     return {
         policy: jax.tree.map(lambda *x: jnp.concatenate(x), *own) if own else {}
@@ -36,15 +36,12 @@ def join(parts: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, dict[str, A
     }
 
 
-def describe(columns: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+def describe(columns: Mapping[str, PyTree]) -> dict[str, tuple[int, ...]]:
     """The shape of a row of each array, by name."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf.shape[1:]
-        for path, leaf in jax.tree.leaves_with_path(columns)
-    }
+    return {name: leaf.shape[1:] for name, leaf in named_leaves(columns).items()}
 
 
-def difference(first: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
+def difference(first: Mapping[str, PyTree], other: Mapping[str, PyTree]) -> str | None:
     """How the columns of `other` differ from those of `first`, if they do."""
     ours, theirs = describe(first), describe(other)
     for name in ours | theirs:
@@ -62,7 +59,7 @@ def _check_alike(first: episodes.Piece, piece: episodes.Piece) -> None:
         raise ValueError(f"Batch {piece.part} {found} batch {first.part}.")
 
 
-def _kept_apart(pieces: Sequence[episodes.Piece]) -> list[Mapping[str, Any]]:
+def _with_distinct_ids(pieces: Sequence[episodes.Piece]) -> list[Mapping[str, PyTree]]:
     """The pieces' columns, in which no two episodes have one id or run together."""
     if len({piece.part for piece in pieces}) < 2:
         return [piece.columns for piece in pieces]
@@ -78,20 +75,20 @@ def _on_host(
     function: Callable[[list[episodes.Piece]], Sequence[np.ndarray]],
     name: str,
     pieces: Sequence[episodes.Piece],
-) -> list[Mapping[str, Any]]:
+) -> list[Mapping[str, PyTree]]:
     """The pieces' columns, with the column `name` from `function`. It works under `jit` too."""
     names = "eps_id", "t", "agent_index", *schema.ENDS, *_SEEN
     keys = [{x: piece.columns[x] for x in names if x in piece.columns} for piece in pieces]
     outlines = [piece._replace(columns={}) for piece in pieces]
-    if _is_traced(keys):  # little should cross to the host, and no gradient can
+    if trees.is_traced(keys):  # little should cross to the host, and no gradient can
         keys = jax.lax.stop_gradient([_abridged(own) for own in keys])
 
-    def call(keys: list[dict[str, Any]]) -> list[np.ndarray]:
+    def call(keys: list[dict[str, PyTree]]) -> list[np.ndarray]:
         host = [own | {x: np.asarray(own[x]) for x in own.keys() - {*_SEEN}} for own in keys]
         results = function([p._replace(columns=x) for p, x in zip(outlines, host, strict=True)])
         return [x.astype(own[name].dtype) for x, own in zip(results, host, strict=True)]
 
-    if _is_traced(keys):
+    if trees.is_traced(keys):
         kinds = [jax.ShapeDtypeStruct(own[name].shape, own[name].dtype) for own in keys]
         results = jax.pure_callback(call, kinds, keys, vmap_method="sequential")
     else:
@@ -99,11 +96,7 @@ def _on_host(
     return [{**piece.columns, name: x} for piece, x in zip(pieces, results, strict=True)]
 
 
-def _is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
-def _abridged(columns: dict[str, Any]) -> dict[str, Any]:
+def _abridged(columns: dict[str, PyTree]) -> dict[str, PyTree]:
     return {name: continuity.excerpt(x) if name in _SEEN else x for name, x in columns.items()}
 
 

@@ -1,19 +1,18 @@
 """Whether one row leads to another, as far as their observations tell."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+
+from jaxrl._core.types import Array, PyTree
 
 _WIDTH = 8  # numbers of an observation that are compared
 _MOST_PAIRS = 256
 
 
-def excerpt(column: Any) -> Any:
+def excerpt(column: PyTree) -> PyTree:
     """[rows, _WIDTH]: a few numbers of each observation, or None if it has none."""
     leaves = [x for x in jax.tree.leaves(column) if math.prod(x.shape[1:])]
     if not leaves:
@@ -22,7 +21,7 @@ def excerpt(column: Any) -> Any:
     return _evenly(parts[0].__array_namespace__().concatenate(parts, axis=1))
 
 
-def direction(columns: Mapping[str, Any], before: np.ndarray, after: np.ndarray) -> int:
+def direction(columns: Mapping[str, PyTree], before: np.ndarray, after: np.ndarray) -> int:
     """1 if the rows `before` lead to those `after`, -1 if they follow them, and else 0."""
     if not len(before) or not {"obs", "new_obs"} <= columns.keys():
         return 0
@@ -43,7 +42,7 @@ class Chain:
     """
 
     def __init__(
-        self, tables: Sequence[Mapping[str, Any]], sizes: Sequence[int], followed: np.ndarray
+        self, tables: Sequence[Mapping[str, PyTree]], sizes: Sequence[int], followed: np.ndarray
     ) -> None:
         self._tables, self._starts = tables, np.cumsum([0, *sizes])
         rows = followed[:: len(followed) // _MOST_PAIRS + 1]
@@ -77,5 +76,5 @@ class Chain:
         return result
 
 
-def _evenly(array: Any) -> Any:
+def _evenly(array: Array) -> Array:
     return array[:, np.linspace(0, array.shape[1] - 1, _WIDTH).round().astype(int)]

@@ -1,17 +1,15 @@
 """Converts between a batch's columns and the tables of Arrow and pandas."""
 
-from __future__ import annotations
-
 import json
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jaxrl._core.types import Cells, PyTree
 from jaxrl.batch import chronology, episodes, plans, schema, steps
 from jaxrl.batch.gathering import GivenLabels
 from jaxrl.batch.labels import Labels
@@ -23,7 +21,7 @@ _LABELS = b"jaxrl.labels"
 
 def from_arrow(
     table: pa.Table, mapping: plans.ColumnMap, labels: GivenLabels
-) -> tuple[dict[str, Any], Labels]:
+) -> tuple[dict[str, PyTree], Labels]:
     table = arrow.defused(table)
     columns, found = _from_raw(arrow.columns_of(table), table, mapping, labels)
     notes = {} if mapping else table.schema.metadata or {}
@@ -32,7 +30,7 @@ def from_arrow(
 
 def from_pandas(
     frame: pd.DataFrame, mapping: plans.ColumnMap, labels: GivenLabels
-) -> tuple[dict[str, Any], Labels]:
+) -> tuple[dict[str, PyTree], Labels]:
     if not frame.columns.is_unique:
         raise ValueError(
             f"Two columns are called {frame.columns[frame.columns.duplicated()][0]!r}."
@@ -46,8 +44,8 @@ def from_pandas(
     return _from_raw(raw, pa.table(texts | {"": index}), mapping, labels)
 
 
-def to_arrow(columns: Mapping[str, Any], labels: Labels) -> pa.Table:
-    def convert(node: Any) -> pa.Array:
+def to_arrow(columns: Mapping[str, PyTree], labels: Labels) -> pa.Table:
+    def convert(node: PyTree) -> pa.Array:
         if isinstance(node, dict):
             return pa.StructArray.from_arrays([convert(x) for x in node.values()], list(node))
         return arrow.nest(pa.array(node.ravel()), node.shape)
@@ -56,8 +54,8 @@ def to_arrow(columns: Mapping[str, Any], labels: Labels) -> pa.Table:
     return pa.table(arrays, metadata={_LABELS: json.dumps(dict(labels))} if labels else None)
 
 
-def to_pandas(columns: Mapping[str, Any], labels: Labels) -> pd.DataFrame:
-    flat: dict[str, Any] = {
+def to_pandas(columns: Mapping[str, PyTree], labels: Labels) -> pd.DataFrame:
+    flat: dict[str, PyTree] = {
         header: array[:, *index]
         for path, array in leaves(columns)
         for header, index in zip(
@@ -68,15 +66,15 @@ def to_pandas(columns: Mapping[str, Any], labels: Labels) -> pd.DataFrame:
     return pd.DataFrame(flat | words)
 
 
-def leaves(columns: Mapping[str, Any]) -> Iterator[tuple[list[str], np.ndarray]]:
+def leaves(columns: Mapping[str, PyTree]) -> Iterator[tuple[list[str], np.ndarray]]:
     """Each array on the host, with the names that lead to it."""
     for path, leaf in jax.tree.leaves_with_path(dict(columns)):
         yield [jax.tree_util.keystr((key,), simple=True) for key in path], np.asarray(leaf)
 
 
-def as_dicts(columns: Mapping[str, Any]) -> dict[str, Any]:
+def as_dicts(columns: Mapping[str, PyTree]) -> dict[str, PyTree]:
     """The columns on the host, with every kind of container as a dict."""
-    root: dict[str, Any] = {}
+    root: dict[str, PyTree] = {}
     for (*parents, key), array in leaves(columns):
         node = root
         for parent in parents:
@@ -90,7 +88,7 @@ def report_left_out(names: Collection[str], reason: str) -> None:
         warnings.warn(f"Left out columns that {reason}: {', '.join(sorted(names))}.", stacklevel=4)
 
 
-def _from_series(column: pd.Series) -> Any:
+def _from_series(column: pd.Series) -> Cells:
     is_numpy = isinstance(column.dtype, np.dtype)
     if is_numpy and column.dtype.kind in "biuf":
         return column.to_numpy()
@@ -100,8 +98,8 @@ def _from_series(column: pd.Series) -> Any:
 
 
 def _from_raw(
-    raw: Mapping[str, Any], table: pa.Table, mapping: plans.ColumnMap, given: GivenLabels
-) -> tuple[dict[str, Any], Labels]:
+    raw: Mapping[str, Cells], table: pa.Table, mapping: plans.ColumnMap, given: GivenLabels
+) -> tuple[dict[str, PyTree], Labels]:
     reader = steps.Reader(plans.plan(list(raw), mapping), mapping, given)
     reader.add(raw, Block(table, "Row {}".format))
     result = reader.finish(is_whole=False)

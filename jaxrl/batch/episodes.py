@@ -1,14 +1,14 @@
 """Decides, on the host, which rows belong to one episode, and gives each episode its own id."""
 
-from __future__ import annotations
-
 import dataclasses
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from types import ModuleType
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxrl._core.types import Array, Cells, PyTree
 from jaxrl.batch import rounds, runs, schema
 from jaxrl.batch.continuity import Chain
 from jaxrl.batch.runs import changes
@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 
     part: int
     policy: str | None
-    columns: Mapping[str, Any]
+    columns: Mapping[str, PyTree]
     size: int
 
 
@@ -66,7 +66,7 @@ class Index:
         return cls(ids, rows.t, rows.agents, rows.parts, rows.ended, counts > 0)
 
 
-def check_marked(columns: Mapping[str, Any]) -> None:
+def check_marked(columns: Mapping[str, PyTree]) -> None:
     """Raises unless a table's columns show its episodes."""
     if not {"eps_id", "t", *schema.ENDS} & columns.keys():
         raise ValueError(
@@ -75,7 +75,7 @@ def check_marked(columns: Mapping[str, Any]) -> None:
         )
 
 
-def label(columns: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
+def label(columns: Mapping[str, PyTree], shape: tuple[int, ...]) -> np.ndarray:
     """`eps_id` on one axis or, without it, a number for each episode that other columns show."""
     if "eps_id" in columns:
         return np.ravel(columns["eps_id"])
@@ -84,7 +84,7 @@ def label(columns: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
     return np.cumsum(starts(columns, shape, np)) - 1
 
 
-def starts(columns: Mapping[str, Any], shape: tuple[int, ...], xp: Any) -> Any:
+def starts(columns: Mapping[str, PyTree], shape: tuple[int, ...], xp: ModuleType) -> Array:
     """Whether each flattened row starts an episode, going by all but `eps_id`. `xp` is a NumPy."""
     first = np.arange(int(np.prod(shape))) % max(shape[-1], 1) == 0
     for name in columns.keys() & schema.ENDS:
@@ -94,7 +94,7 @@ def starts(columns: Mapping[str, Any], shape: tuple[int, ...], xp: Any) -> Any:
     return first
 
 
-def ended(columns: Mapping[str, Any], size: int) -> np.ndarray:
+def ended(columns: Mapping[str, PyTree], size: int) -> np.ndarray:
     flags = [np.ravel(columns[name]) != 0 for name in schema.ENDS if name in columns]
     return np.logical_or.reduce([np.zeros(size, bool), *flags])
 
@@ -119,7 +119,7 @@ def as_int32(labels: np.ndarray) -> np.ndarray:
     return runs.repeat(_distinct(hashes.astype(np.int32), codes), first)
 
 
-def _rows(pieces: Sequence[Piece]) -> rounds.Rows:
+def _rows(pieces: Sequence[Piece]) -> rounds.EpisodeColumns:
     def column(name: str) -> np.ndarray:
         arrays = [p.columns.get(name, np.zeros(p.size, np.int32)) for p in pieces]
         return np.concatenate(arrays, dtype=np.int32, casting="unsafe")
@@ -133,7 +133,7 @@ def _rows(pieces: Sequence[Piece]) -> rounds.Rows:
     can_end = _each(pieces, [bool(piece.columns.keys() & schema.ENDS) for piece in pieces])
     timed = _each(pieces, ["t" in piece.columns for piece in pieces])
 
-    labels: list[Any] = [piece.columns.get("eps_id") for piece in pieces]
+    labels: list[PyTree] = [piece.columns.get("eps_id") for piece in pieces]
     if any(own is None for own in labels):
         owners = _each(pieces, [policies.index(piece.policy) for piece in pieces])
         first = changes(parts, owners) | np.roll(ends, 1) | timed & (t <= np.roll(t, 1))
@@ -147,10 +147,10 @@ def _rows(pieces: Sequence[Piece]) -> rounds.Rows:
         sizes = [piece.size for piece in pieces]
         return Chain([piece.columns for piece in pieces], sizes, np.flatnonzero(follows) - 1)
 
-    return rounds.Rows(ids, agents, parts, t, ends, can_end, chain)
+    return rounds.EpisodeColumns(ids, agents, parts, t, ends, can_end, chain)
 
 
-def _each(pieces: Sequence[Piece], values: Any) -> np.ndarray:
+def _each(pieces: Sequence[Piece], values: Cells) -> np.ndarray:
     """A value of each piece, for each of its rows."""
     return np.repeat(values, [piece.size for piece in pieces])
 

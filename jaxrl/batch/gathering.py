@@ -1,15 +1,14 @@
 """Builds a batch's columns from a table's, as a plan says."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pyarrow as pa
 
 from jaxrl._core import messages
+from jaxrl._core.types import Cells, Json, PyTree
 from jaxrl.batch import plans, schema
 from jaxrl.tables import arrow, cells, choices, headers
 from jaxrl.tables.errors import RowError
@@ -30,9 +29,9 @@ class Gathered(NamedTuple):
       numbers: the table's columns that were read as quantities, by header.
     """
 
-    columns: dict[str, Any]
+    columns: dict[str, PyTree]
     labels: dict[str, tuple[str, ...]]
-    numbers: dict[str, Any]
+    numbers: dict[str, PyTree]
 
 
 class Gatherer:
@@ -43,7 +42,7 @@ class Gatherer:
         self._given = _by_header(labels, plan)
         self._has_choices: dict[str, bool] = {}
 
-    def gather(self, raw: Mapping[str, Any], notation: Notation | None = None) -> Gathered:
+    def gather(self, raw: Mapping[str, Cells], notation: Notation | None = None) -> Gathered:
         """From columns of lists, Arrow arrays or NumPy arrays, by their headers."""
         result, notation = Gathered({}, {}, {}), notation or Notation()
         for name, source in self.plan.items():
@@ -63,11 +62,11 @@ class Gatherer:
     def _build(
         self,
         path: list[str],
-        source: Any,
-        raw: Mapping[str, Any],
+        source: Json,
+        raw: Mapping[str, Cells],
         notation: Notation,
         result: Gathered,
-    ) -> Any:
+    ) -> PyTree:
         if isinstance(source, dict):
             return {k: self._build([*path, k], x, raw, notation, result) for k, x in source.items()}
         if not isinstance(source, Found):
@@ -96,7 +95,7 @@ class Gatherer:
             raise ValueError(f"Each of the columns {list(source.headers)} needs one number a row.")
         return np.stack(parts, axis=1).reshape(len(parts[0]), *source.shape)
 
-    def _labels(self, header: str, values: Any) -> tuple[str, ...] | None:
+    def _labels(self, header: str, values: Cells) -> tuple[str, ...] | None:
         if not isinstance(values, pa.Array) or not arrow.is_text(values):
             if header in self._given:
                 raise ValueError(f"{header} was given labels, but it does not hold text.")
@@ -108,7 +107,7 @@ class Gatherer:
         return choices.labels_of(header, values) if self._has_choices[header] else None
 
 
-def _quantities(name: str, header: str, values: Any, notation: Notation) -> Any:
+def _quantities(name: str, header: str, values: Cells, notation: Notation) -> PyTree:
     is_text = isinstance(values, pa.Array) and arrow.is_text(values)
     if is_text and name in (*schema.ENDS, "diverged"):
         values = with_whole_words(values)
@@ -145,7 +144,7 @@ def _by_header(labels: GivenLabels, plan: plans.Plan) -> dict[str, tuple[str, ..
     return {header: by_cell[stem] for header, stem in stems.items() if stem in by_cell}
 
 
-def _fits(column: Any) -> bool:
+def _fits(column: PyTree) -> bool:
     """Whether there are arrays, and JAX keeps their integers exactly."""
     arrays = jax.tree.leaves(column)
     integers = (x for x in arrays if x.dtype.kind in "iu")

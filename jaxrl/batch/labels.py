@@ -1,14 +1,12 @@
 """The words that a batch's numbers stand for, where a table held choices such as "low"."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl._core import messages
+from jaxrl._core.types import Array, KeyPath, PyTree
 from jaxrl.batch import plans, schema
 
 Labels = Mapping[str, tuple[str, ...]]
@@ -20,7 +18,7 @@ def column_of(cell: str) -> str:
     return next(name for name in schema.VECTORS if cell.startswith(name))
 
 
-def check(labels: Mapping[str, Sequence[str]], columns: Mapping[str, Any]) -> Labels:
+def check(labels: Mapping[str, Sequence[str]], columns: Mapping[str, PyTree]) -> Labels:
     """The labels as tuples, once each is known to be of a cell of `obs`, `new_obs` or `actions`."""
     if not labels:
         return {}
@@ -62,13 +60,13 @@ def reordered(labels: Labels, given: Mapping[str, Sequence[str]]) -> Labels:
     return result
 
 
-def renumber(columns: Mapping[str, Any], old: Labels, new: Labels) -> dict[str, Any]:
+def renumber(columns: Mapping[str, PyTree], old: Labels, new: Labels) -> dict[str, PyTree]:
     """The columns, with the numbers that `new` gives the labels."""
     tables = {x: np.array([*map(new[x].index, old[x])]) for x in old if old[x] != new[x]}
     if not tables:
         return dict(columns)
 
-    def change(path: Any, array: Any) -> Any:
+    def change(path: KeyPath, array: Array) -> Array:
         xp, shape = array.__array_namespace__(), array.shape[1:]
         for cell, place in zip(
             plans.cell_names(_keys(path), shape), np.ndindex(shape), strict=True
@@ -83,5 +81,5 @@ def renumber(columns: Mapping[str, Any], old: Labels, new: Labels) -> dict[str, 
     return jax.tree.map_with_path(change, dict(columns))
 
 
-def _keys(path: Any) -> list[str]:
+def _keys(path: KeyPath) -> list[str]:
     return [jax.tree_util.keystr((key,), simple=True) for key in path]

@@ -1,21 +1,19 @@
 """Decides which of a table's headers make each of a batch's columns."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from jaxrl._core import messages
+from jaxrl._core.types import Json
 from jaxrl.batch import schema
 from jaxrl.tables import headers
 from jaxrl.tables.headers import Found
 
-ColumnMap = Mapping[str, Any]
+ColumnMap = Mapping[str, Json]
 """For a batch's column: a header or the stem of several, a list of headers, a dict of those, a
 constant, or None if the table does not have it."""
 
-Plan = dict[str, Any]
+Plan = dict[str, Json]
 """For each column, a tree of dicts. A leaf is a constant or a `Found`."""
 
 
@@ -37,7 +35,7 @@ def plan(names: Sequence[str], mapping: ColumnMap) -> Plan:
     return {name: source for name, source in result.items() if source is not None}
 
 
-def used(source: Any) -> Iterator[str]:
+def used(source: Json) -> Iterator[str]:
     """The headers in a plan, or in a part of one."""
     if isinstance(source, dict):
         for part in source.values():
@@ -53,7 +51,7 @@ def cell_names(path: Sequence[str], shape: tuple[int, ...]) -> list[str]:
     return headers.cell_names(name, shape, suffixes=is_clear)
 
 
-def _resolve(source: Any, names: Sequence[str]) -> Any:
+def _resolve(source: Json, names: Sequence[str]) -> Json:
     if isinstance(source, Mapping):
         return {key: _resolve(part, names) for key, part in source.items()}
     if isinstance(source, list | tuple):

@@ -1,10 +1,8 @@
 """Runs a policy in a batch of environments, and logs what happens."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +12,7 @@ from flax import struct
 from jax.sharding import Mesh
 
 from jaxrl._core import memory, sharding, trees
+from jaxrl._core.types import Observation, PyTree
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.control import Environment, foreign
 from jaxrl.control.checks import conform_action
@@ -21,10 +20,17 @@ from jaxrl.policies import Policy
 
 
 class Carry(struct.PyTreeNode):
-    """Where `unroll` left a batch of environments. Every leaf has a leading axis [num_envs]."""
+    """Where `unroll` left a batch of environments. Every leaf has a leading axis [num_envs].
 
-    state: Any
-    observation: Any
+    Attributes:
+      state: the environments' states.
+      observation: what the policy acts on next.
+      t: int32, the number of steps taken in each current episode.
+      eps_id: int32, the id of each current episode.
+    """
+
+    state: PyTree
+    observation: Observation
     t: jax.Array
     eps_id: jax.Array
 
@@ -57,9 +63,9 @@ class Actor(NamedTuple):
       observe: from a state and its observation to the one that is acted on, and logged.
     """
 
-    act: Callable[[Any, jax.Array], tuple[Any, Any]]
-    decode: Callable[[Any], Any] = lambda action: action
-    observe: Callable[[Any, Any], Any] = lambda state, observation: observation
+    act: Callable[[PyTree, jax.Array], tuple[PyTree, PyTree]]
+    decode: Callable[[PyTree], PyTree] = lambda action: action
+    observe: Callable[[PyTree, PyTree], PyTree] = lambda state, observation: observation
 
 
 @foreign.jit("num_envs", "num_steps", "deterministic", "mesh")
@@ -73,7 +79,22 @@ def rollout(
     *,
     mesh: Mesh | None = None,
 ) -> SampleBatch:
-    """Transitions with axes [num_envs, num_steps], from fresh episodes. See `unroll`."""
+    """Runs a policy in `num_envs` fresh environments, for `num_steps` steps each.
+
+    Args:
+      env: an `Environment`, or any object with its `reset`, `step` and `action_spec`.
+      policy: chooses the actions. The environment gets them clipped to its action spec.
+      key: draws the start states and the actions.
+      num_envs: how many environments run side by side.
+      num_steps: the transitions from each. When an episode ends, the next follows.
+      deterministic: whether to take the policy's mode, whose logged probability is 1.
+      mesh: shards the environments over its devices, and changes no random draw.
+
+    Returns:
+      A batch [num_envs, num_steps] with the columns obs, actions, rewards, new_obs, terminateds,
+      truncateds, discounts, diverged, eps_id, t, action_logp and action_prob. A reset takes no
+      row, and `new_obs` is the true last observation of an episode.
+    """
     carry, key = begin(env, (deterministic, env, policy), key, num_envs, mesh)
     return unroll(env, policy, carry, key, num_steps, deterministic, mesh=mesh)[1]
 
@@ -82,27 +103,26 @@ def rollout(
 def unroll(
     env: Environment,
     policy: Policy,
-    carry: Carry | tuple[Any, TimeStep],
+    carry: Carry | tuple[PyTree, TimeStep],
     key: jax.Array,
     num_steps: int = 32,
     deterministic: bool = False,
     *,
     mesh: Mesh | None = None,
 ) -> tuple[Carry, SampleBatch]:
-    """Continues from `carry`, and returns the next one with a batch [num_envs, num_steps].
+    """Continues a rollout from `carry`. The other arguments are those of `rollout`.
 
-    To begin, pass `Carry.start(...)` or the result of `jax.vmap(env.reset)`. Every row is a
-    transition: a reset takes none, and `new_obs` is the true last observation of an episode.
-    `actions` is what the policy chose; the environment gets it clipped to the action spec.
-    If `deterministic`, that is the policy's mode, and its logged probability is 1.
-    A `mesh` divides the environments among its devices, and changes no random draw.
+    To begin, pass `Carry.start(...)` or the result of `jax.vmap(env.reset)`.
+
+    Returns:
+      The next carry, and a batch [num_envs, num_steps] with the columns that `rollout` gives.
     """
     actor = Actor(functools.partial(choose, policy, deterministic))
     return run(env, actor, carry, key, num_steps, mesh)
 
 
 def begin(
-    env: Environment, subject: Any, key: jax.Array, num_envs: int, mesh: Mesh | None
+    env: Environment, subject: PyTree, key: jax.Array, num_envs: int, mesh: Mesh | None
 ) -> tuple[Carry, jax.Array]:
     """The start of a rollout of `subject`, and the key for its steps."""
     start_key, id_key, key = jax.random.split(key, 3)
@@ -113,8 +133,8 @@ def begin(
 
 
 def choose(
-    policy: Policy, deterministic: bool, observation: Any, key: jax.Array
-) -> tuple[Any, jax.Array]:
+    policy: Policy, deterministic: bool, observation: Observation, key: jax.Array
+) -> tuple[PyTree, jax.Array]:
     """An action, and its log-probability."""
     distribution = policy.distribution(observation)
     action = distribution.mode() if deterministic else distribution.sample(key)
@@ -124,7 +144,7 @@ def choose(
 def run(
     env: Environment,
     actor: Actor,
-    carry: Carry | tuple[Any, TimeStep],
+    carry: Carry | tuple[PyTree, TimeStep],
     key: jax.Array,
     num_steps: int,
     mesh: Mesh | None,
@@ -140,7 +160,7 @@ def run(
     one = functools.partial(_transition, env, actor, num_envs)
     transition = sharding.shard_map(jax.vmap(one), mesh)
 
-    def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, Any]]:
+    def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, PyTree]]:
         return transition(carry, jax.random.split(key, num_envs))
 
     carry, columns = jax.lax.scan(step, carry, jax.random.split(key, num_steps))
@@ -150,7 +170,7 @@ def run(
 
 def _transition(
     env: Environment, actor: Actor, num_envs: int, carry: Carry, key: jax.Array
-) -> tuple[Carry, dict[str, Any]]:
+) -> tuple[Carry, dict[str, PyTree]]:
     observation = actor.observe(carry.state, carry.observation)
     action, logp = actor.act(observation, key)
     spec = env.action_spec()
@@ -191,7 +211,7 @@ def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(action), jnp.clip(action, low, high), action)
 
 
-def _resume(env: Environment, state: Any, timestep: TimeStep, key: jax.Array) -> Carry:
+def _resume(env: Environment, state: PyTree, timestep: TimeStep, key: jax.Array) -> Carry:
     """A carry from the results of `vmap(env.reset)` or `vmap(env.step)`."""
     ids = _first_ids(key, len(timestep.reward))
     if isinstance(env, foreign.Foreign):

@@ -1,7 +1,5 @@
 """Operations on runs of equal rows in NumPy arrays. A run begins where `first` holds."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

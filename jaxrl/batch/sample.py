@@ -6,6 +6,7 @@ import builtins
 import operator
 import types
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl._core import messages
+from jaxrl._core.types import Flattened, Json, PyTree, Static
 from jaxrl.batch import arrays, concat, episodes, labels, runs, schema
 from jaxrl.batch.labels import Labels
 
@@ -23,25 +25,29 @@ if TYPE_CHECKING:
 
 @jax.tree_util.register_pytree_with_keys_class
 class SampleBatch:
-    """Immutable columns of equal length. A column is an array, or a mapping or tuple of them.
+    """Immutable columns of equal length, as a pytree.
 
     The leading axes are `[rows]` for a table, and `[num_envs, num_steps]` for a rollout.
     Whatever selects or joins rows counts them as `flatten` does, and gives a table.
+
+    Args:
+      columns: by name: an array, a list of rows, or a mapping or tuple of those.
+      labels: the words that a column's numbers stand for: `{"actions": ["low", "high"]}`.
     """
 
     def __init__(
-        self, columns: Mapping[str, Any], labels: Mapping[str, Sequence[str]] | None = None
+        self, columns: Mapping[str, PyTree], labels: Mapping[str, Sequence[str]] | None = None
     ) -> None:
         self._hold(arrays.as_columns(columns), labels or {})
 
     @classmethod
-    def from_trees(cls, columns: Mapping[str, Any], labels: Labels | None = None) -> Self:
+    def from_trees(cls, columns: Mapping[str, PyTree], labels: Labels | None = None) -> Self:
         """From pytrees of JAX arrays. Unlike the constructor, it never takes a list for rows."""
         batch = object.__new__(cls)
         batch._hold(columns, labels or {})
         return batch
 
-    def _hold(self, columns: Mapping[str, Any], words: Mapping[str, Sequence[str]]) -> None:
+    def _hold(self, columns: Mapping[str, PyTree], words: Mapping[str, Sequence[str]]) -> None:
         self._columns = dict(sorted(columns.items()))
         shape, first = self.shape, self._measure()[0]
         for path, leaf in jax.tree.leaves_with_path(self._columns):
@@ -73,12 +79,17 @@ class SampleBatch:
     def flatten(self) -> Self:
         """The same rows on one leading axis. Each environment's rows stay together.
 
-        If only `t` or ends mark one agent's episodes, it adds `eps_id`, lest two run together.
+        If only `t` or end flags mark the episodes, it adds `eps_id`, so that they stay distinct.
         """
-        names, rows = self._columns.keys(), self._reshaped()
+        names, rows = self._columns.keys(), self.merge_axes()
         if len(self.shape) > 1 and names & {"t", *schema.ENDS} and not names & {*schema.IDS}:
             return rows.replace(eps_id=self._first_rows())
         return rows
+
+    def merge_axes(self) -> Self:
+        """`flatten`, without ever adding a column."""
+        rank, count = len(self.shape), self.count
+        return jax.tree.map(lambda x: x.reshape(count, *x.shape[rank:]), self)
 
     def replace(self, **columns: Any) -> Self:
         """A batch with these columns changed or added, and without those that are None."""
@@ -97,6 +108,7 @@ class SampleBatch:
         return self[start:end]
 
     def shuffle(self, key: jax.Array) -> Self:
+        """A table of the same rows, in a random order."""
         return self[jax.random.permutation(key, self.count)]
 
     def minibatches(self, size: int, key: jax.Array | None = None) -> list[Self]:
@@ -111,13 +123,13 @@ class SampleBatch:
         host, sizes = jax.device_get(self.flatten()), np.bincount(numbers)
         return [jax.device_put(host[rows]) for rows in np.split(order, sizes.cumsum())[:-1]]
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self) -> Iterator[dict[str, PyTree]]:
         """Each row as a dict of NumPy values."""
         host = jax.device_get(self.flatten()._columns)
         for row in range(self.count):
             yield jax.tree.map(operator.itemgetter(row), host)
 
-    def columns(self, keys: Iterable[str]) -> list[Any]:
+    def columns(self, keys: Iterable[str]) -> list[PyTree]:
         return [self[name] for name in keys]
 
     def env_steps(self) -> int:
@@ -141,37 +153,37 @@ class SampleBatch:
     def from_arrow(
         cls,
         table: pa.Table,
-        columns: Mapping[str, Any] | None = None,
+        columns: Mapping[str, Json] | None = None,
         *,
         labels: Mapping[str, Sequence[str]] | None = None,
     ) -> Self:
-        """From either of those layouts. `columns` and `labels` are as in `read_batch`."""
+        """From a table like `to_arrow`'s or `to_pandas`'s. The options are `read_batch`'s."""
         return cls(*_tables().from_arrow(table, columns or {}, labels or {}))
 
     @classmethod
     def from_pandas(
         cls,
         frame: pd.DataFrame,
-        columns: Mapping[str, Any] | None = None,
+        columns: Mapping[str, Json] | None = None,
         *,
         labels: Mapping[str, Sequence[str]] | None = None,
     ) -> Self:
-        """From either of those layouts. `columns` and `labels` are as in `read_batch`."""
+        """From a frame like `to_arrow`'s or `to_pandas`'s. The options are `read_batch`'s."""
         return cls(*_tables().from_pandas(frame, columns or {}, labels or {}))
 
     def keys(self) -> KeysView[str]:
         return self._columns.keys()
 
-    def values(self) -> ValuesView[Any]:
+    def values(self) -> ValuesView[PyTree]:
         return self._columns.values()
 
-    def items(self) -> ItemsView[str, Any]:
+    def items(self) -> ItemsView[str, PyTree]:
         return self._columns.items()
 
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: str, default: PyTree = None) -> PyTree:
         return self._columns.get(name, default)
 
-    def __getitem__(self, key: str | builtins.slice | jax.Array | np.ndarray) -> Any:
+    def __getitem__(self, key: str | builtins.slice | jax.Array | np.ndarray) -> PyTree:
         """A column by name, or the rows that a slice, a mask or an array of numbers selects."""
         if isinstance(key, str):
             if key not in self._columns:
@@ -197,10 +209,6 @@ class SampleBatch:
     def __repr__(self) -> str:
         return f"SampleBatch({', '.join(self._columns)})"
 
-    def _reshaped(self) -> Self:
-        rank, count = len(self.shape), self.count
-        return jax.tree.map(lambda x: x.reshape(count, *x.shape[rank:]), self)
-
     def _first_rows(self) -> jax.Array:
         """For each flattened row, its episode's first row, as columns other than `eps_id` tell."""
         starts = episodes.starts(self._columns, self.shape, jnp)
@@ -213,12 +221,12 @@ class SampleBatch:
                 return name, leaf.shape if name in schema.SCALARS else leaf.shape[:1]
         return "", (0,)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+    def tree_flatten_with_keys(self) -> Flattened:
         children = [(jax.tree_util.DictKey(name), x) for name, x in self._columns.items()]
         return children, (tuple(self._columns), tuple(self._labels.items()))
 
     @classmethod
-    def tree_unflatten(cls, static: Any, columns: Any) -> Self:
+    def tree_unflatten(cls, static: Static, columns: Sequence[PyTree]) -> Self:
         batch = object.__new__(cls)
         batch._columns, batch._labels = dict(zip(static[0], columns, strict=True)), dict(static[1])
         return batch
@@ -230,7 +238,7 @@ def cut(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, tuple[dict[str, Any], Labels]]:
+def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, tuple[dict[str, PyTree], Labels]]:
     """For each policy, the columns of all parts end to end, and their labels."""
     batches = [x for part in parts for x in part.values() if x.keys()]
     for number, part in enumerate(parts):
@@ -247,15 +255,15 @@ def join(parts: Sequence[Mapping[str, SampleBatch]]) -> dict[str, tuple[dict[str
         for policy in part
     }
 
-    def table(policy: str, batch: SampleBatch) -> dict[str, Any]:
+    def table(policy: str, batch: SampleBatch) -> dict[str, PyTree]:
         ids = {"eps_id": batch._first_rows()} if needs_ids and batch.keys() else {}
-        return labels.renumber(batch._reshaped()._columns | ids, batch.labels, united[policy])
+        return labels.renumber(batch.merge_axes()._columns | ids, batch.labels, united[policy])
 
     joined = concat.join([{k: table(k, x) for k, x in part.items()} for part in parts])
     return {policy: (columns, united[policy]) for policy, columns in joined.items()}
 
 
-def _tables() -> Any:
+def _tables() -> ModuleType:
     from jaxrl.batch import conversion  # pandas and Arrow take a while to import
 
     return conversion

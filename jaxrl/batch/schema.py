@@ -1,7 +1,5 @@
 """The columns that have a meaning."""
 
-from __future__ import annotations
-
 DEFAULT_POLICY_ID = "default_policy"
 ID_MASK = 2**31 - 1
 """Keeps an episode's id within int32."""

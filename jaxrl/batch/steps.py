@@ -1,17 +1,15 @@
 """Reads a table that has a row for each step, a block at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
 
+from jaxrl._core.types import Cells, Json, PyTree
 from jaxrl.batch import chronology, gathering, labels, plans, schema, time_names
 from jaxrl.batch.chronology import Clock
 from jaxrl.tables import cells, times, totals
@@ -33,7 +31,7 @@ class Steps:
       timing: what the table says about the order of its rows, which `columns` are now in.
     """
 
-    columns: dict[str, Any]
+    columns: dict[str, PyTree]
     labels: dict[str, tuple[str, ...]]
     left_out: set[str]
     timing: chronology.Timing
@@ -47,14 +45,14 @@ class Reader:
         self._plan, self._is_t_mapped = plan, "t" in mapping
         self._unmapped = [name for name in schema.KNOWN if name not in mapping]
         self._totals = totals.Watch(next(plans.used(plan.get("eps_id")), None))
-        self._columns: dict[str, Any] = {}  # trees of growing arrays
+        self._columns: dict[str, PyTree] = {}  # trees of growing arrays
         self._labels: labels.Labels | None = None  # in order of appearance
         self._spellings: list[labels.Labels] = []  # of each block
         self._times: dict[str, GrowingArray] = {}
         self._have_dates: dict[str, bool] = {}
         self._t = plan["t"].headers[0] if _is_one_column(plan.get("t")) else None
 
-    def add(self, raw: Mapping[str, Any], block: Block | None = None) -> None:
+    def add(self, raw: Mapping[str, Cells], block: Block | None = None) -> None:
         """From columns by header. With their `block`, a row of totals is noticed."""
         if self._labels is None:
             self._find_times(raw)
@@ -94,7 +92,7 @@ class Reader:
             columns["t"] = timing.t
         return Steps(columns, united, left_out, timing)
 
-    def _extend(self, name: str, column: Any) -> None:
+    def _extend(self, name: str, column: PyTree) -> None:
         column = jax.tree.map(functools.partial(_narrowed, name in _EXACT), column)
         if name not in self._columns:
             self._columns[name] = jax.tree.map(GrowingArray, column)
@@ -106,7 +104,7 @@ class Reader:
                 raise RowError(0, f"{name} has another shape than in the rows before.") from None
             self._gatherer.left_out.add(name)
 
-    def _find_times(self, raw: Mapping[str, Any]) -> None:
+    def _find_times(self, raw: Mapping[str, Cells]) -> None:
         """The column `t` or, if nothing is said of one, any that has no other meaning."""
         unknown = (x for name, x in self._plan.items() if name not in schema.KNOWN)
         others = [x.headers[0] for x in unknown if _is_one_column(x) and not self._is_t_mapped]
@@ -121,7 +119,7 @@ class Reader:
                 if time_names.kind(header) or _starts_with_unix_times(raw[header]):
                     self._times.setdefault(header, GrowingArray(np.zeros((0, 1))))
 
-    def _read_times(self, raw: Mapping[str, Any], numbers: Mapping[str, Any]) -> None:
+    def _read_times(self, raw: Mapping[str, Cells], numbers: Mapping[str, PyTree]) -> None:
         for header, grown in self._times.items():
             if header not in self._have_dates:
                 values = _column(numbers, header, raw)
@@ -135,7 +133,7 @@ class Reader:
                 _check_times(header, raw[header], values)
             grown.extend(values)
 
-    def _clocks(self, columns: Mapping[str, Any]) -> tuple[Clock | None, list[Clock]]:
+    def _clocks(self, columns: Mapping[str, PyTree]) -> tuple[Clock | None, list[Clock]]:
         """The column `t`, and the others that may tell the time."""
         clocks = {
             header: Clock(header, grown.array, self._have_dates.get(header))
@@ -146,7 +144,7 @@ class Reader:
         return None, [] if "t" in columns else list(clocks.values())
 
 
-def shape_scalars(columns: dict[str, Any]) -> None:
+def shape_scalars(columns: dict[str, PyTree]) -> None:
     """Gives the columns that have one number a row one axis."""
     for name in {*schema.SCALARS, "agent_index"} & columns.keys():
         if isinstance(values := columns[name], dict) or values.size != len(values):
@@ -154,25 +152,25 @@ def shape_scalars(columns: dict[str, Any]) -> None:
         columns[name] = values.ravel()
 
 
-def _is_one_column(source: Any) -> bool:
+def _is_one_column(source: Json) -> bool:
     return isinstance(source, Found) and source.shape is None
 
 
-def _starts_with_unix_times(values: Any) -> bool:
+def _starts_with_unix_times(values: Cells) -> bool:
     with contextlib.suppress(ValueError):
         if isinstance(first := cells.numbers("", values[:16]), np.ndarray) and first.ndim == 1:
             return chronology.are_unix_times(first.astype(float))
     return False
 
 
-def _column(numbers: Mapping[str, Any], header: str, raw: Mapping[str, Any]) -> np.ndarray:
+def _column(numbers: Mapping[str, PyTree], header: str, raw: Mapping[str, Cells]) -> np.ndarray:
     """[rows, 1], which is NaN if the column is not one number a row."""
     values = numbers.get(header)
     is_flat = isinstance(values, np.ndarray) and values.ndim == 1
     return np.asarray(values if is_flat else np.full(len(raw[header]), np.nan), float)[:, None]
 
 
-def _check_times(header: str, values: Any, seconds: np.ndarray) -> None:
+def _check_times(header: str, values: Cells, seconds: np.ndarray) -> None:
     is_faulty = np.isnan(seconds).all(axis=1)
     refuse(is_faulty, lambda row: f"{header} is {str(values[row])!r}, not a time.")
 

@@ -1,7 +1,5 @@
 """Headers that say that their column tells the time, such as "Step No" and "elapsed_ms"."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

@@ -1,27 +1,26 @@
 """A policy's arrays, as nested dicts: in one file of Flax's msgpack, or in an Orbax folder."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from flax import serialization
 
+from jaxrl._core.types import PyTree
+
 _MISMATCH = "its arrays do not match their checksum"
 
 
-def write(file: Path, arrays: dict[str, Any]) -> str:
+def write(file: Path, arrays: dict[str, PyTree]) -> str:
     """Writes `file`, and returns its SHA-256."""
     data = serialization.msgpack_serialize(arrays)
     file.write_bytes(data)
     return hashlib.sha256(data).hexdigest()
 
 
-def read(file: Path, sha256: str) -> dict[str, Any]:
+def read(file: Path, sha256: str) -> dict[str, PyTree]:
     """The arrays that `write` put in `file`. Raises `ValueError` if it has changed since."""
     data = file.read_bytes()
     if hashlib.sha256(data).hexdigest() != sha256:
@@ -29,7 +28,7 @@ def read(file: Path, sha256: str) -> dict[str, Any]:
     return serialization.msgpack_restore(data)
 
 
-def read_orbax(folder: Path, sha256: str, sizes: Mapping[str, int]) -> dict[str, Any]:
+def read_orbax(folder: Path, sha256: str, sizes: Mapping[str, int]) -> dict[str, PyTree]:
     """The arrays of format versions 1 to 3, given their SHA-256 and the size of each file."""
     import orbax.checkpoint as ocp  # takes a second, so only when it is needed
 

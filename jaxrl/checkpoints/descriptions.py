@@ -1,7 +1,5 @@
 """A policy as a description for JSON and nested arrays, and back."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
@@ -9,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl._core import messages
+from jaxrl._core.types import Json, PyTree
 from jaxrl.batch.schema import DEFAULT_POLICY_ID
 from jaxrl.checkpoints import templates
 from jaxrl.multi_agent.policy import JointPolicy, Unsaved
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.policies.normalizer import Normalizer
 
-Description = dict[str, Any]
+Description = dict[str, Json]
 
-_OPTIONS: dict[str, Any] = {"activation": "tanh", "adaptive_scale": False, "num_choices": None}
+_OPTIONS: dict[str, Json] = {"activation": "tanh", "adaptive_scale": False, "num_choices": None}
 """An `MLPPolicy`'s, with what it means if a description lacks them."""
 
 
-def take_apart(policy: Policy) -> tuple[Description, dict[str, Any]]:
+def serialize(policy: Policy) -> tuple[Description, dict[str, PyTree]]:
     if isinstance(policy, MLPPolicy) and policy.normalizer.count.ndim:
         raise ValueError("This is a stack of policies. Save them one at a time.")
     forms: dict[type, Any] = {MLPPolicy: _of_mlp, JointPolicy: _of_joint}
@@ -30,7 +29,7 @@ def take_apart(policy: Policy) -> tuple[Description, dict[str, Any]]:
 
 
 def refusal(description: Description, template: Any, policy_id: str | None = None) -> str | None:
-    """Why `put_together` cannot give that policy, as the rest of a sentence about it."""
+    """Why `deserialize` cannot give that policy, as the rest of a sentence about it."""
     members = description.get("policies")
     if policy_id is not None:
         members = members or {DEFAULT_POLICY_ID: description}
@@ -54,8 +53,8 @@ def refusal(description: Description, template: Any, policy_id: str | None = Non
     return fault and f"does not fit the template: {fault}."
 
 
-def put_together(
-    description: Description, arrays: dict[str, Any], template: Any, policy_id: str | None = None
+def deserialize(
+    description: Description, arrays: dict[str, PyTree], template: Any, policy_id: str | None = None
 ) -> Policy:
     """The whole policy or, if it is a joint one, its member `policy_id`."""
     if "leaves" in description:
@@ -65,7 +64,7 @@ def put_together(
 
     def member(name: str, template: Policy | None) -> Policy:
         part = description["policies"][name]
-        return put_together(part, arrays[part["arrays"]], template)
+        return deserialize(part, arrays[part["arrays"]], template)
 
     if policy_id is not None:
         return member(policy_id, template)
@@ -76,17 +75,17 @@ def put_together(
     return JointPolicy(policies, description["mapping"], observe)
 
 
-def _of_joint(policy: JointPolicy) -> tuple[Description, dict[str, Any]]:
+def _of_joint(policy: JointPolicy) -> tuple[Description, dict[str, PyTree]]:
     members, arrays = {}, {}
     for number, (name, member) in enumerate(policy.policies.items()):
-        details, arrays[f"policy_{number}"] = take_apart(member)
+        details, arrays[f"policy_{number}"] = serialize(member)
         members[name] = details | {"arrays": f"policy_{number}"}
     function: Any = policy.observation_fn
     called = function and getattr(function, "__name__", type(function).__name__)
     return {"mapping": policy.mapping, "observation_fn": called, "policies": members}, arrays
 
 
-def _of_mlp(policy: Any) -> tuple[Description, dict[str, Any]]:
+def _of_mlp(policy: MLPPolicy) -> tuple[Description, dict[str, PyTree]]:
     """Spelled out, so that a change to the class cannot change the format unnoticed."""
     moments = policy.normalizer
     arrays = {
@@ -101,7 +100,7 @@ def _of_mlp(policy: Any) -> tuple[Description, dict[str, Any]]:
     return details, jax.tree.map(np.asarray, arrays)
 
 
-def _to_mlp(description: Description, arrays: dict[str, Any]) -> MLPPolicy:
+def _to_mlp(description: Description, arrays: dict[str, PyTree]) -> MLPPolicy:
     arrays = jax.tree.map(jnp.asarray, arrays)
     return MLPPolicy(
         params=arrays["params"],
@@ -110,5 +109,5 @@ def _to_mlp(description: Description, arrays: dict[str, Any]) -> MLPPolicy:
         bounds=(arrays["low"], arrays["high"]) if "low" in arrays else None,
         hidden_sizes=tuple(description["hidden_sizes"]),
         layout=tuple((part["name"], tuple(part["shape"])) for part in description["observation"]),
-        **{name: description.get(name, absent) for name, absent in _OPTIONS.items()},
+        **{name: (_OPTIONS | description)[name] for name in _OPTIONS},
     )

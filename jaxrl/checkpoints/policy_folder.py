@@ -1,16 +1,14 @@
 """A saved policy's folder: `policy.json` describes it, and names its arrays in `arrays/`."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxrl._core import files
+from jaxrl._core.types import PyTree
 from jaxrl.checkpoints import arrays as stored
 from jaxrl.checkpoints.descriptions import Description
 
@@ -19,7 +17,7 @@ _DESCRIPTION, _ARRAYS = "policy.json", "arrays"
 _TOKEN = re.compile(r"[0-9a-f]{16}(\.msgpack)?")
 
 
-def write(path: Path, description: Description, arrays: dict[str, Any], overwrite: bool) -> None:
+def write(path: Path, description: Description, arrays: dict[str, PyTree], overwrite: bool) -> None:
     """One rename makes the new policy current: the folder's, or else its description's."""
     with files.workspace(path) as scratch:
         is_taken = check_free(path, overwrite)
@@ -40,7 +38,7 @@ def write(path: Path, description: Description, arrays: dict[str, Any], overwrit
                 entry.rename(draft / _ARRAYS / entry.name)
 
 
-def read(path: Path) -> tuple[Description, dict[str, Any]]:
+def read(path: Path) -> tuple[Description, dict[str, PyTree]]:
     """The description and the arrays of one save, even if another replaces it meanwhile."""
     description = _read_description(path)
     while True:
@@ -91,7 +89,7 @@ def _read_description(path: Path) -> Description:
     return description
 
 
-def _read_arrays(folder: Path, description: Description) -> dict[str, Any]:
+def _read_arrays(folder: Path, description: Description) -> dict[str, PyTree]:
     version, sha256 = description["format_version"], description["sha256"]
     if version == 1:
         return stored.read_orbax(folder, sha256, {})

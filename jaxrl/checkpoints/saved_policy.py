@@ -1,10 +1,7 @@
 """Saves a policy with all that decides how it acts, and loads it again."""
 
-from __future__ import annotations
-
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
@@ -12,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 import numpy as np
 
 from jaxrl._core import trees
+from jaxrl._core.types import AgentId, EnvLike, Json, Preprocessor, StrPath
 from jaxrl.checkpoints import descriptions, policy_folder
 from jaxrl.control import wrapper_specs
 from jaxrl.control.wrapper_specs import Wrappers
@@ -33,9 +31,9 @@ class SavedPolicy(NamedTuple):
 
     policy: Any
     task: str | None
-    split: dict[str, Any] | None
-    preprocessor: Any
-    mapping: dict[Any, str]
+    split: dict[str, Json] | None
+    preprocessor: Preprocessor
+    mapping: dict[AgentId, str]
     observation_fn: str | None
 
     def fingerprint(self) -> str:
@@ -49,19 +47,21 @@ class SavedPolicy(NamedTuple):
 
 
 def save_policy(
-    path: str | os.PathLike[str],
+    path: StrPath,
     policy: Policy,
     *,
     task: str | None = None,
-    env: Any = None,
+    env: EnvLike = None,
     action_repeat: int | None = None,
-    split: Mapping[str, Any] | None = None,
-    preprocessor: Any = None,
+    split: Mapping[str, Json] | None = None,
+    preprocessor: Preprocessor = None,
     overwrite: bool = False,
 ) -> None:
     """Writes the folder `path`, whole or not at all, with the policy's `wrappers`.
 
     Args:
+      path: the folder to make.
+      policy: one policy, and not a stack of them.
       task: the task that commands should run the policy on, such as "cartpole-swingup".
       env: an environment whose wrappers are saved in place of the policy's own. It is for a
         policy that jaxrl's learners did not train, and which so knows of none.
@@ -75,7 +75,7 @@ def save_policy(
     if not isinstance(task, str | None):
         raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
     wrappers = _wrappers_to_save(policy, env, action_repeat)
-    details, arrays = descriptions.take_apart(policy)
+    details, arrays = descriptions.serialize(policy)
     description = {"task": task, "wrappers": wrapper_specs.describe(wrappers)} | details
     if "policies" in details:
         description["split"] = _checked_split(split)
@@ -89,20 +89,22 @@ def save_policy(
 
 
 @overload
-def load_policy(path: str | os.PathLike[str], template: None = None) -> Any: ...
+def load_policy(path: StrPath, template: None = None) -> Any: ...
 @overload
-def load_policy(path: str | os.PathLike[str], template: Own) -> Own: ...
-def load_policy(path: str | os.PathLike[str], template: Policy | None = None) -> Policy:
-    """The policy that `save_policy` wrote. Nothing in the folder is run as code.
+def load_policy(path: StrPath, template: Own) -> Own: ...
+def load_policy(path: StrPath, template: Policy | None = None) -> Policy:
+    """Returns the policy that `save_policy` wrote. Nothing in the folder is run as code.
 
-    So a class of your own needs a `template`: a policy of that class, with the same static fields
-    and shapes. The values of its leaves do not matter.
+    Args:
+      path: the policy's folder.
+      template: needed for a class of your own: an instance with the same static fields and
+        shapes. The values of its leaves do not matter.
     """
     return load(path, template).policy
 
 
 def load(
-    path: str | os.PathLike[str], template: Policy | None = None, policy_id: str | None = None
+    path: StrPath, template: Policy | None = None, policy_id: str | None = None
 ) -> SavedPolicy:
     """All that is saved at `path`. With a `policy_id`, `policy` is that member of a joint one."""
     path = Path(path).expanduser().resolve()
@@ -115,7 +117,7 @@ def load(
         raise ValueError(f"The policy at {path} {refusal}")
 
     with policy_folder.reading(path):
-        policy = descriptions.put_together(description, arrays, template, policy_id)
+        policy = descriptions.deserialize(description, arrays, template, policy_id)
         return SavedPolicy(
             policy.with_wrappers(_saved_wrappers(description)),
             description.get("task"),
@@ -126,7 +128,7 @@ def load(
         )
 
 
-def _wrappers_to_save(policy: Policy, env: Any, action_repeat: int | None) -> Wrappers:
+def _wrappers_to_save(policy: Policy, env: EnvLike, action_repeat: int | None) -> Wrappers:
     if env is not None and not hasattr(env, "action_spec"):
         raise TypeError(f"env must be an environment, not {env!r}.")
     wrappers = wrappers_of(policy) if env is None else wrapper_specs.of(env)
@@ -150,7 +152,7 @@ def _saved_wrappers(description: descriptions.Description) -> Wrappers:
     return wrapper_specs.restore(description["wrappers"])
 
 
-def _saved_preprocessor(description: descriptions.Description) -> Any:
+def _saved_preprocessor(description: descriptions.Description) -> Preprocessor:
     if "preprocessor" not in description:
         return None
     from jaxrl.preprocessors import chains
@@ -158,7 +160,7 @@ def _saved_preprocessor(description: descriptions.Description) -> Any:
     return chains.restore(description["preprocessor"])
 
 
-def _checked_split(split: Any) -> dict[str, Any] | None:
+def _checked_split(split: Json) -> dict[str, Json] | None:
     if split is None:
         return None
     if not isinstance(split, Mapping) or split.keys() - {"observation"} != {"agents"}:

@@ -1,27 +1,24 @@
 """Takes any pytree apart for saving, and pours it back into a template of the same make."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
 import hashlib
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import keystr
 
+from jaxrl._core.types import Json, PyTree, Tree
 from jaxrl.policies import Policy
 
-Tree = TypeVar("Tree")
 
-
-def take_apart(tree: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def take_apart(tree: PyTree) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
     """A description for JSON, and the arrays that have any elements."""
-    leaves: dict[str, dict[str, Any]] = {}
+    leaves: dict[str, dict[str, Json]] = {}
     arrays: dict[str, np.ndarray] = {}
     for number, (name, leaf) in enumerate(_leaves(tree).items()):
         if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex):
@@ -39,7 +36,7 @@ def take_apart(tree: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return {"leaves": leaves, "settings": dict(_settings(tree, ""))}, arrays
 
 
-def fault(template: Any, description: Mapping[str, Any]) -> str | None:
+def fault(template: PyTree, description: Mapping[str, Json]) -> str | None:
     """How the template differs from what was saved, in anything but the values of its leaves."""
     saved, given = description["leaves"], _leaves(template)
     for name in sorted(saved.keys() ^ given.keys()):
@@ -53,8 +50,8 @@ def fault(template: Any, description: Mapping[str, Any]) -> str | None:
     return None
 
 
-def fill(template: Tree, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Tree:
-    def restore(entry: Mapping[str, Any]) -> Any:
+def fill(template: Tree, description: Mapping[str, Json], arrays: Mapping[str, np.ndarray]) -> Tree:
+    def restore(entry: Mapping[str, Json]) -> PyTree:
         if 0 in entry["shape"]:
             return jnp.asarray(np.zeros(entry["shape"], entry["dtype"]))
         array = arrays[entry["array"]]
@@ -66,11 +63,11 @@ def fill(template: Tree, description: Mapping[str, Any], arrays: Mapping[str, np
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
-def _leaves(tree: Any) -> dict[str, Any]:
+def _leaves(tree: PyTree) -> dict[str, PyTree]:
     return {keystr(path).removeprefix("."): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def _settings(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
+def _settings(node: PyTree, prefix: str) -> Iterator[tuple[str, str]]:
     """The static fields within a pytree, which decide what it computes as much as its leaves."""
     children = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
     if dataclasses.is_dataclass(node):
@@ -87,7 +84,7 @@ def _settings(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
             yield from _settings(child, prefix + keystr(path))
 
 
-def _setting(value: Any, name: str) -> Iterator[tuple[str, str]]:
+def _setting(value: object, name: str) -> Iterator[tuple[str, str]]:
     """As text that is the same in every process. Of code, that is only its name."""
     yield name, _text(value)
     parts = value
@@ -101,7 +98,7 @@ def _setting(value: Any, name: str) -> Iterator[tuple[str, str]]:
         yield from _setting(part, f"{name}.{key}")
 
 
-def _fields(module: Any) -> Iterator[tuple[str, Any]]:
+def _fields(module: Any) -> Iterator[tuple[str, object]]:
     """Not a Linen module's parent, nor its initialisers, which have had their effect."""
     is_flaxs = type(module).__module__.startswith("flax.")  # whose defaults may be renamed
     for field in dataclasses.fields(module):
@@ -110,7 +107,7 @@ def _fields(module: Any) -> Iterator[tuple[str, Any]]:
             yield field.name, "default" if is_flaxs and value is field.default else value
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_text, value))}]"
     if isinstance(value, Mapping):

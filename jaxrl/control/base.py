@@ -1,16 +1,15 @@
 """The two halves of an environment: what is simulated, and what is asked of the agent."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 from flax import struct
 from jax.typing import ArrayLike
 
 from jaxrl._core import trees
+from jaxrl._core.types import Action, AnyPhysics, Observation, PyTree, Spec
 
 
 class PhysicsError(RuntimeError):
@@ -39,7 +38,7 @@ class Physics(trees.Base, abc.ABC):
     def timestep(self) -> float:
         """The length of a time step in seconds: a Python float, so never from a leaf."""
 
-    def set_control(self, control: Any) -> Self:
+    def set_control(self, control: Action) -> Self:
         """The simulation with `control` as the actuators' input."""
         raise NotImplementedError("set_control is not supported.")
 
@@ -55,7 +54,7 @@ class Physics(trees.Base, abc.ABC):
         """A boolean scalar: whether the simulation has diverged."""
         return False
 
-    def enclose(self, function: Callable[..., Any], *args: Any) -> Any:
+    def enclose(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """`function(*args)`. A simulation with a compiler of its own may apply it to all of it."""
         return function(*args)
 
@@ -71,37 +70,37 @@ class Task(trees.Base, abc.ABC):
     slow_start: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def initialize_episode(self, physics: Any, key: jax.Array) -> tuple[Self, Physics]:
+    def initialize_episode(self, physics: AnyPhysics, key: jax.Array) -> tuple[Self, Physics]:
         """The task and physics at an episode's start. Runs between `reset` and `after_reset`."""
 
     @abc.abstractmethod
-    def before_step(self, action: Any, physics: Any) -> tuple[Self, Physics]:
+    def before_step(self, action: Action, physics: AnyPhysics) -> tuple[Self, Physics]:
         """The task and physics with `action` applied."""
 
-    def after_step(self, physics: Any) -> tuple[Self, Physics]:
+    def after_step(self, physics: AnyPhysics) -> tuple[Self, Physics]:
         """The task and physics after a step, before observation, reward and termination."""
         return self, physics
 
     @abc.abstractmethod
-    def action_spec(self, physics: Any) -> Any:
+    def action_spec(self, physics: AnyPhysics) -> Spec:
         """A `dm_env` spec for the action, or a pytree of them. It must not depend on leaves."""
 
     @abc.abstractmethod
-    def get_observation(self, physics: Any) -> Any:
+    def get_observation(self, physics: AnyPhysics) -> Observation:
         """A pytree of arrays, usually a mapping from names."""
 
     @abc.abstractmethod
-    def get_reward(self, physics: Any) -> ArrayLike:
+    def get_reward(self, physics: AnyPhysics) -> ArrayLike:
         """The reward for the step that led to `physics`."""
 
-    def get_termination(self, physics: Any) -> tuple[ArrayLike, ArrayLike]:
+    def get_termination(self, physics: AnyPhysics) -> tuple[ArrayLike, ArrayLike]:
         """Whether the episode ends here and, if it does, its final discount."""
         return False, 1.0
 
-    def observation_spec(self, physics: Any) -> Any:
+    def observation_spec(self, physics: AnyPhysics) -> Spec:
         """Specs for the observation. If it is not defined, they are inferred."""
         raise NotImplementedError(f"{type(self).__name__} does not define observation_spec.")
 
-    def step_spec(self, physics: Any) -> Any:
+    def step_spec(self, physics: AnyPhysics) -> Spec:
         """Specs for the time step."""
         raise NotImplementedError(f"{type(self).__name__} does not define step_spec.")

@@ -1,21 +1,21 @@
 """Checks at trace time, which turn mistakes of shape and type into errors that name them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.tree_util import keystr
+from jax.typing import DTypeLike
 
-Tree = TypeVar("Tree")
+from jaxrl._core.types import Action, KeyPath, PyTree, Spec, Tree
 
 
-def conform_action(action: Any, spec: Any) -> Any:
+def conform_action(action: Action, spec: Spec) -> Action:
     """`action` with the shapes of `spec`, and with its floating-point types."""
 
-    def conform(path: Any, part: Any, value: Any) -> jax.Array:
+    def conform(path: KeyPath, part: Spec, value: PyTree) -> jax.Array:
         value = jnp.asarray(value)
         if value.shape != part.shape and not (value.ndim == 0 and part.shape == (1,)):
             raise ValueError(
@@ -29,7 +29,7 @@ def conform_action(action: Any, spec: Any) -> Any:
     return jax.tree.map_with_path(conform, spec, _with_mappings_of(spec, action))
 
 
-def _with_mappings_of(spec: Any, action: Any) -> Any:
+def _with_mappings_of(spec: Spec, action: Action) -> Action:
     """To JAX, a `dict` and an `OrderedDict` with the same keys are different structures."""
     if not isinstance(spec, Mapping):
         return action
@@ -50,7 +50,7 @@ def conform_state(name: str, new: Tree, old: Tree) -> Tree:
             f"or on `env.{name}`."
         )
 
-    def conform(path: Any, value: Any, before: jax.Array) -> jax.Array:
+    def conform(path: KeyPath, value: PyTree, before: jax.Array) -> jax.Array:
         value = jnp.asarray(value)
         was_float, is_float = (jnp.issubdtype(x.dtype, jnp.floating) for x in (before, value))
         if value.shape != before.shape or (is_float and not was_float):
@@ -63,14 +63,13 @@ def conform_state(name: str, new: Tree, old: Tree) -> Tree:
     return jax.tree.map_with_path(conform, new, old)
 
 
-def as_pair(method: str, result: Any, meaning: str = "(task, physics)") -> tuple[Any, Any]:
+def as_pair(method: str, result: object, meaning: str = "(task, physics)") -> tuple[PyTree, PyTree]:
     if not isinstance(result, tuple) or len(result) != 2:
         raise TypeError(f"`{method}` must return {meaning}, not {type(result).__name__}.")
     return result
 
 
-def as_scalar(name: str, value: Any, dtype: Any) -> jax.Array:
+def as_scalar(name: str, value: PyTree, dtype: DTypeLike) -> jax.Array:
     array = jnp.asarray(value, dtype)
-    if array.size != 1:
-        raise ValueError(f"{name} must be a scalar, but has shape {array.shape}.")
+    chex.assert_size(array, 1, custom_message=f"{name} must be a scalar", exception_type=ValueError)
     return array.reshape(())

@@ -1,20 +1,21 @@
 """Joins a `Physics` and a `Task` into episodes."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from dm_env import StepType, TimeStep
 from flax import struct
+from jax.typing import ArrayLike
 
 from jaxrl._core import lazy, subclasses, trees
 from jaxrl._core.derivatives import without_derivative_on_failure
+from jaxrl._core.types import Action, AnyPhysics, AnyTask, Flattened, Observation, PyTree, Spec
 from jaxrl.control import wrapper_specs
 from jaxrl.control.base import Physics, PhysicsError, Task
 from jaxrl.control.checks import as_pair, as_scalar, conform_action, conform_state
@@ -27,7 +28,11 @@ _MOST_STEPS = 2**31 - 1
 def compute_n_steps(
     control_timestep: float, physics_timestep: float, tolerance: float = 1e-8
 ) -> int:
-    """The number of physics time steps in one control time step, which must be whole."""
+    """The number of physics steps in a control step, given the lengths of both in seconds.
+
+    Raises:
+      ValueError: if their ratio is below 1, or further than `tolerance` from a whole number.
+    """
     if control_timestep < physics_timestep:
         raise ValueError(
             f"Control timestep ({control_timestep}) cannot be smaller than physics timestep "
@@ -43,22 +48,26 @@ def compute_n_steps(
 
 
 class EnvState(struct.PyTreeNode):
-    """Everything that changes as one environment runs.
+    """Everything that changes as one environment runs. Under `vmap`, leaves gain a leading axis.
 
     Attributes:
-      physics, task: those of this episode. After a divergence, as they were before that step.
-      step_count: the number of steps taken in this episode.
-      diverged: whether a non-finite action or a diverged simulation has ended this episode.
+      physics: this episode's simulation. After a divergence, as it was before that step.
+      task: this episode's task, likewise.
+      step_count: int32 [], the number of steps taken in this episode.
+      diverged: bool [], whether a non-finite action or a diverged simulation ended this episode.
+      next_seed: uint32 [2], which decides how the next episode starts.
     """
 
-    physics: Any
-    task: Any
+    physics: AnyPhysics
+    task: AnyTask
     step_count: jax.Array
     diverged: jax.Array
     _ended: jax.Array
     next_seed: jax.Array
-    _next_start: lazy.Memo | None = None  # only for a task with a slow start
-    stacks: tuple[Any, ...] = ()  # one for each wrapper that stacks observations, innermost first
+    next_start: lazy.Memo | None = None  # only for a task with a slow start
+    stacks: tuple[
+        Observation, ...
+    ] = ()  # one for each wrapper that stacks observations, innermost first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +79,7 @@ class _Settings:
     n_sub_steps: int
     physics_timestep: float
     flat_observation: bool
-    replaced: tuple[tuple[str, Any], ...] = ()  # options that `replace` changed, as first given
+    replaced: tuple[tuple[str, float], ...] = ()  # options that `replace` changed, as first given
 
     @property
     def step_limit(self) -> int:
@@ -124,11 +133,11 @@ class Environment:
         )
 
     @property
-    def physics(self) -> Any:
+    def physics(self) -> AnyPhysics:
         return self._physics
 
     @property
-    def task(self) -> Any:
+    def task(self) -> AnyTask:
         return self._task
 
     @property
@@ -140,7 +149,7 @@ class Environment:
         options = self._options()
         return wrapper_specs.of_options({x: options[x] for x, _ in self._settings.replaced})
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, float]:
         settings = self._settings
         return {
             "time_limit": settings.time_limit,
@@ -170,20 +179,22 @@ class Environment:
 
     @property
     def step_limit(self) -> int:
+        """The number of control steps after which `time_limit` ends an episode."""
         return self._settings.step_limit
 
     def control_timestep(self) -> float:
         """The seconds between actions."""
         return self._settings.physics_timestep * self._settings.n_sub_steps
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
+        """The `dm_env` spec of one action, or a pytree of specs."""
         return self._task.action_spec(self._physics)
 
-    def step_spec(self) -> Any:
+    def step_spec(self) -> Spec:
         return self._task.step_spec(self._physics)
 
-    def observation_spec(self) -> Any:
-        """The task's own spec, unless flattening outdates it, or that of a first observation."""
+    def observation_spec(self) -> Spec:
+        """The specs of one observation: the task's own, or else inferred by tracing `reset`."""
         with contextlib.suppress(NotImplementedError):
             spec = self._task.observation_spec(self._physics)
             if not self._settings.flat_observation or list(spec) == [FLAT_OBSERVATION_KEY]:
@@ -192,21 +203,28 @@ class Environment:
 
     @jax.jit
     def reset(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
-        """A new episode. Its time step is FIRST, with reward 0 and discount 1."""
+        """The state and FIRST time step (reward 0, discount 1) of an episode drawn with `key`."""
         return self.physics.enclose(type(self)._start, self, key)
 
     def _start(self, key: jax.Array) -> tuple[EnvState, TimeStep]:
         state, observation = self.begin_episode(key)
         first = time_step(StepType.FIRST, 0, 1, trees.zero_non_finite(observation))
         if state.task.slow_start:
-            state = state.replace(_next_start=lazy.Memo.empty(like=(state, first)))
+            state = state.replace(next_start=lazy.Memo.empty(like=(state, first)))
         return state, first
 
-    def step(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
-        """One control step or, after LAST, a new episode whatever the action.
+    def step(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
+        """Takes one control step or, after LAST, starts a new episode whatever the action.
 
         The time limit ends an episode with discount 1, even if the task terminates at that step.
         Divergence ends it with reward 0, discount 0 and the observation before the step.
+
+        Args:
+          state: one environment's, from `reset` or `step`. Use `jax.vmap(env.step)` for a batch.
+          action: with the structure and shapes of `action_spec()`.
+
+        Returns:
+          The next state, and a `dm_env.TimeStep` whose type, reward and discount are scalars.
         """
         if state.step_count.ndim:
             raise ValueError("`step` takes one state; use `jax.vmap(env.step)` for a batch.")
@@ -214,7 +232,7 @@ class Environment:
         return self._step(state, action)
 
     @jax.jit
-    def _step(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+    def _step(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
         fresh, _ = jax.eval_shape(_restart, self, state.next_seed)
         state = state.replace(  # the user may have changed these, perhaps to Python numbers
             task=conform_state("task", state.task, fresh.task),
@@ -222,11 +240,11 @@ class Environment:
         )
 
         # The state comes first, as it does in the result, so that a kernel can update it in place.
-        def go_on(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
+        def go_on(state: EnvState, action: Action, env: Environment) -> tuple[EnvState, TimeStep]:
             return env._continue(state, action)
 
-        def step(state: EnvState, action: Any, env: Environment) -> tuple[EnvState, TimeStep]:
-            bare = state.replace(_next_start=None)
+        def step(state: EnvState, action: Action, env: Environment) -> tuple[EnvState, TimeStep]:
+            bare = state.replace(next_start=None)
             continued = env.physics.enclose(go_on, bare, action, env)
             return env.restart_if_ended(state, continued)
 
@@ -238,19 +256,19 @@ class Environment:
         self, state: EnvState, otherwise: tuple[EnvState, TimeStep]
     ) -> tuple[EnvState, TimeStep]:
         """The start of the episode after that of `state` if it has ended, else `otherwise`."""
-        args, memo = (self, state.next_seed), state._next_start
+        args, memo = (self, state.next_seed), state.next_start
         if memo is None:
             return self.physics.enclose(_restart_where, otherwise, state._ended, args)
-        otherwise = otherwise[0].replace(_next_start=None), otherwise[1]
+        otherwise = otherwise[0].replace(next_start=None), otherwise[1]
         (state, timestep), memo = lazy.where_needed_ahead(
             state._ended, _restart, args, otherwise, memo, progress=state.step_count
         )
-        return state.replace(_next_start=memo), timestep
+        return state.replace(next_start=memo), timestep
 
-    def _continue(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+    def _continue(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
         """`advance`, undone if it diverges."""
 
-        def attempt(env: Environment, state: EnvState, action: Any) -> tuple[Any, jax.Array]:
+        def attempt(env: Environment, state: EnvState, action: Action) -> tuple[PyTree, jax.Array]:
             state, timestep = env.advance(state, action)
             return (state.task, state.physics, state.stacks, timestep), state.diverged
 
@@ -263,7 +281,7 @@ class Environment:
 
     # A wrapper overrides the next three, which neither restart nor mask a divergence.
 
-    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Any]:
+    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Observation]:
         """The state and observation at the start of an episode."""
         # Whatever kind of key this is, the task gets the kind that later episodes give it.
         seed, next_seed = jax.random.bits(key, (2, 2), jnp.uint32)
@@ -285,8 +303,8 @@ class Environment:
         )
         return state, observation
 
-    def advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
-        """What the task and physics make of an action, whether or not it is usable."""
+    def advance(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
+        """The next state and time step, before any divergence is masked or an episode restarts."""
         prepared = state.task.before_step(trees.zero_non_finite(action), state.physics)
         task, physics = as_pair("before_step", prepared)
         physics = physics.step(self._settings.n_sub_steps)
@@ -309,11 +327,11 @@ class Environment:
         timestep = time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)
         return _counted(state.replace(task=task, physics=physics), failed, ended), timestep
 
-    def observation_of(self, state: EnvState) -> Any:
+    def observation_of(self, state: EnvState) -> Observation:
         """The observation that came with `state`."""
         return self._observe(state.task, state.physics)
 
-    def _observe(self, task: Task, physics: Physics) -> Any:
+    def _observe(self, task: Task, physics: Physics) -> Observation:
         observation = trees.as_arrays(task.get_observation(physics))
         return flatten_observation(observation) if self._settings.flat_observation else observation
 
@@ -329,24 +347,26 @@ class Environment:
         subclasses.refuse_misspellings(cls)
         jax.tree_util.register_pytree_with_keys_class(cls)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+    def tree_flatten_with_keys(self) -> Flattened:
         key = jax.tree_util.GetAttrKey
         return [(key("physics"), self._physics), (key("task"), self._task)], self._settings
 
     @classmethod
-    def tree_unflatten(cls, settings: Any, children: Any) -> Self:
+    def tree_unflatten(cls, settings: PyTree, children: Sequence[PyTree]) -> Self:
         env = object.__new__(cls)
         (env._physics, env._task), env._settings = children, settings
         return env
 
 
-def _restart_where(otherwise: Any, ended: jax.Array, args: tuple[Environment, jax.Array]) -> Any:
+def _restart_where(
+    otherwise: PyTree, ended: jax.Array, args: tuple[Environment, jax.Array]
+) -> PyTree:
     return lazy.where_needed(ended, _restart, args, otherwise)
 
 
-def _restart(env: Environment, seed: jax.Array) -> Any:
+def _restart(env: Environment, seed: jax.Array) -> PyTree:
     state, first = env.reset(key_from_seed(seed))
-    return state.replace(_next_start=None), first
+    return state.replace(next_start=None), first
 
 
 def _counted(state: EnvState, diverged: jax.Array, ended: jax.Array) -> EnvState:
@@ -362,7 +382,9 @@ def _has_diverged(physics: Physics) -> jax.Array:
     return as_scalar("The result of `check_divergence`", physics.check_divergence(), bool)
 
 
-def time_step(step_type: Any, reward: Any, discount: Any, observation: Any) -> TimeStep:
+def time_step(
+    step_type: ArrayLike, reward: PyTree, discount: ArrayLike, observation: Observation
+) -> TimeStep:
     number = jnp.result_type(float)
     return TimeStep(
         jnp.asarray(step_type, jnp.int32),

@@ -1,7 +1,5 @@
 """Lets rollouts and learners run any object with the `reset` and `step` of an `Environment`."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import types
@@ -14,6 +12,7 @@ from dm_env import StepType, TimeStep
 from flax import struct
 
 from jaxrl._core import lazy, trees
+from jaxrl._core.types import Action, EnvLike, PyTree, Spec
 from jaxrl.control.environment import Environment, time_step
 from jaxrl.control.snapshot import Snapshot
 
@@ -23,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class ForeignState(struct.PyTreeNode):
     """The object's own state, `inner`, and what an `EnvState` tells of an episode."""
 
-    inner: Any
+    inner: PyTree
     step_count: jax.Array
     diverged: jax.Array
     _ended: jax.Array
@@ -33,21 +32,21 @@ class ForeignState(struct.PyTreeNode):
 class Foreign(struct.PyTreeNode):
     """Holds the object as a `tree` or, if it is no pytree, in a `static` snapshot."""
 
-    tree: Any
+    tree: PyTree
     static: Any = struct.field(pytree_node=False)
 
     @property
-    def inner(self) -> Any:
+    def inner(self) -> EnvLike:
         return self.static.subject if self.tree is None else self.tree
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
         return self.inner.action_spec()
 
     def reset(self, key: jax.Array) -> tuple[ForeignState, TimeStep]:
         key, next_key = jax.random.split(key)
         return self.resume(self.inner.reset(key), next_key)
 
-    def resume(self, outcome: Any, key: jax.Array) -> tuple[ForeignState, TimeStep]:
+    def resume(self, outcome: PyTree, key: jax.Array) -> tuple[ForeignState, TimeStep]:
         """From what the object's own `reset` or `step` gave."""
         inner, timestep = outcome
         kind, reward, discount, observation = timestep
@@ -59,7 +58,7 @@ class Foreign(struct.PyTreeNode):
         observation = trees.zero_non_finite(trees.as_arrays(observation))
         return trees.as_arrays(state), time_step(kind, reward, discount, observation)
 
-    def step(self, state: ForeignState, action: Any) -> tuple[ForeignState, TimeStep]:
+    def step(self, state: ForeignState, action: Action) -> tuple[ForeignState, TimeStep]:
         """Within an episode. As in an `Environment`, a result that is not finite ends it."""
         stepped = self.inner.step(state.inner, trees.zero_non_finite(action))
         after, timestep = self.resume(stepped, state._next_key)
@@ -70,7 +69,7 @@ class Foreign(struct.PyTreeNode):
         count = state.step_count + 1
         return after.replace(step_count=count, diverged=failed, _ended=timestep.last()), timestep
 
-    def restart_if_ended(self, state: ForeignState, otherwise: Any) -> Any:
+    def restart_if_ended(self, state: ForeignState, otherwise: PyTree) -> PyTree:
         return lazy.where_needed(state._ended, _restart, (self, state._next_key), otherwise)
 
 
@@ -80,7 +79,7 @@ def jit(*static_argnames: str) -> Callable[[Function], Function]:
 
 
 class _Jitted:
-    def __init__(self, function: Callable[..., Any], static_argnames: tuple[str, ...]) -> None:
+    def __init__(self, function: Callable[..., PyTree], static_argnames: tuple[str, ...]) -> None:
         functools.update_wrapper(self, function)
         self._compiled = jax.jit(function, static_argnames=static_argnames)
         self._signature = inspect.signature(function)
@@ -90,7 +89,7 @@ class _Jitted:
         bound.arguments["env"] = _adopt(bound.arguments["env"])
         return self._compiled(*bound.args, **bound.kwargs)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
@@ -102,7 +101,7 @@ class _Jitted:
         return self.__qualname__
 
 
-def _adopt(env: Any) -> Environment | Foreign:
+def _adopt(env: EnvLike) -> Environment | Foreign:
     if isinstance(env, Environment | Foreign):
         return env
     if getattr(env, "has_agents", False):

@@ -1,7 +1,5 @@
 """Flattens observations, and infers their specs."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import MutableMapping
 from typing import Any
@@ -10,11 +8,15 @@ import jax
 import jax.numpy as jnp
 from dm_env import specs
 
+from jaxrl._core.types import KeyPath, Observation, Spec
+
 FLAT_OBSERVATION_KEY = "observations"
 
 
-def flatten_observation(observation: Any, output_key: str = FLAT_OBSERVATION_KEY) -> Any:
-    """A mapping of the same type, whose one entry is all the arrays ravelled and joined.
+def flatten_observation(
+    observation: Observation, output_key: str = FLAT_OBSERVATION_KEY
+) -> Observation:
+    """Joins a mapping of arrays into `{output_key: vector}`, a mapping of the same type.
 
     An `OrderedDict` is joined in its own order, and any other mapping in that of its sorted keys.
     """
@@ -28,10 +30,10 @@ def flatten_observation(observation: Any, output_key: str = FLAT_OBSERVATION_KEY
     return mapping_type([(output_key, joined)])
 
 
-def infer_spec(observation: Any) -> Any:
+def infer_spec(observation: Observation) -> Spec:
     """An `Array` spec for each leaf, named after its place."""
 
-    def describe(path: Any, leaf: Any) -> specs.Array:
+    def describe(path: KeyPath, leaf: jax.Array) -> specs.Array:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
         return specs.Array(leaf.shape, leaf.dtype, name=name or None)
 

@@ -6,10 +6,11 @@ import dataclasses
 import hashlib
 import types
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
+
+from jaxrl._core.types import EnvLike
 
 _DEPTH = 6  # of objects within objects
 _OPAQUE = type, types.ModuleType, types.FunctionType, types.MethodType
@@ -19,15 +20,15 @@ _OPAQUE = type, types.ModuleType, types.FunctionType, types.MethodType
 class Snapshot:
     """Static data that equals another only if its `subject` is the same, and was in one state."""
 
-    subject: Any
+    subject: EnvLike
     state: Hashable
 
     @classmethod
-    def of(cls, subject: Any) -> Snapshot:
+    def of(cls, subject: EnvLike) -> Snapshot:
         return cls(subject, _freeze(subject, _DEPTH, {}))
 
 
-def _freeze(value: Any, depth: int, seen: dict[int, Any]) -> Hashable:
+def _freeze(value: object, depth: int, seen: dict[int, object]) -> Hashable:
     """What can change in `value`, by value: its numbers, arrays, containers and attributes."""
     if isinstance(value, str | bytes | int | float | complex | np.generic | None):
         return repr(value)  # so that NaN equals itself, and 1 is not 1.0
@@ -49,7 +50,7 @@ def _freeze(value: Any, depth: int, seen: dict[int, Any]) -> Hashable:
     )
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def _attributes(value: object) -> dict[str, object]:
     """Its own, in a dict or in slots, and the plain values of its class."""
     found = {}
     for name, x in (item for base in type(value).__mro__[::-1] for item in vars(base).items()):
@@ -62,7 +63,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 class _Same:
     """Compares by identity, and keeps its object alive so that no other takes its id."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self._value = value
 
     def __hash__(self) -> int:

@@ -1,15 +1,14 @@
 """Wrappers as plain data, which an environment reports and a policy remembers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrl._core import messages
+from jaxrl._core.types import EnvLike, Json
 
 REPEAT, RESCALE, STACK = "repeat_action", "rescale_action", "stack_observations"
 OPTIONS = "replace"
@@ -29,15 +28,15 @@ class WrapperSpec(NamedTuple):
     """
 
     name: str
-    arguments: tuple[Any, ...]
-    action_bounds: tuple[Any, Any] | None = None
+    arguments: tuple[Json, ...]
+    action_bounds: tuple[Json, Json] | None = None
 
 
 Wrappers = tuple[WrapperSpec, ...]
 """Innermost first."""
 
 
-def of(env: Any) -> Wrappers:
+def of(env: EnvLike) -> Wrappers:
     """The wrappers of any environment. Only jaxrl's own have some."""
     wrappers = getattr(env, "wrappers", ())
     is_ours = isinstance(wrappers, tuple) and all(isinstance(x, WrapperSpec) for x in wrappers)
@@ -52,13 +51,13 @@ def without(wrappers: Wrappers, name: str) -> Wrappers:
     return tuple(x for x in wrappers if x.name != name)
 
 
-def of_options(changed: Mapping[str, Any]) -> Wrappers:
+def of_options(changed: Mapping[str, Json]) -> Wrappers:
     """What stands for changing these options of an `Environment`."""
     pairs = tuple((name, None if x == math.inf else x) for name, x in sorted(changed.items()))
     return (WrapperSpec(OPTIONS, pairs),) if pairs else ()
 
 
-def options(wrappers: Wrappers) -> dict[str, Any]:
+def options(wrappers: Wrappers) -> dict[str, Json]:
     """The inverse of `of_options`."""
     pairs = (pair for spec in named(wrappers, OPTIONS) for pair in spec.arguments)
     return {name: math.inf if x is None else x for name, x in pairs}
@@ -106,21 +105,21 @@ def stack_lags(wrappers: Wrappers) -> np.ndarray:
     return lags
 
 
-def as_tuples(array: ArrayLike) -> Any:
+def as_tuples(array: ArrayLike) -> Json:
     """An array as a float or as nested tuples of floats, which hash."""
     array = np.asarray(array, float)
     return tuple(map(as_tuples, array)) if array.ndim else float(array)
 
 
-def describe(wrappers: Wrappers) -> list[dict[str, Any]]:
+def describe(wrappers: Wrappers) -> list[dict[str, Json]]:
     """For JSON."""
     return [{k: x for k, x in spec._asdict().items() if x is not None} for spec in wrappers]
 
 
-def restore(description: Iterable[Mapping[str, Any]]) -> Wrappers:
+def restore(description: Iterable[Mapping[str, Json]]) -> Wrappers:
     """The inverse of `describe`."""
 
-    def frozen(x: Any) -> Any:
+    def frozen(x: Json) -> Json:
         return tuple(map(frozen, x)) if isinstance(x, list | tuple) else x
 
     wrappers = tuple(WrapperSpec(**{k: frozen(x) for k, x in y.items()}) for y in description)

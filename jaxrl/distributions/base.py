@@ -1,22 +1,22 @@
 """What every distribution has, and the product of several."""
 
-from __future__ import annotations
-
 import abc
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl._core import trees
+from jaxrl._core.types import Action, AgentId
 
 
 class Distribution(trees.Base, abc.ABC):
+    """A distribution over one action, as a pytree. Use `jax.vmap` for a batch."""
+
     @abc.abstractmethod
     def log_prob(self, action: ArrayLike) -> jax.Array:
-        """The log of the probability, or of the density, of `action`."""
+        """A scalar: the log of the probability, or of the density, of the whole `action`."""
 
     @abc.abstractmethod
     def sample(self, key: jax.Array) -> jax.Array:
@@ -28,22 +28,22 @@ class Distribution(trees.Base, abc.ABC):
 
     @abc.abstractmethod
     def entropy(self) -> jax.Array:
-        """In nats."""
+        """A scalar: the entropy of the whole action, in nats."""
 
 
 class Joint(Distribution):
-    """A dict of actions by agent, each drawn independently from that agent's part."""
+    """Over a dict of actions by agent, each drawn independently from that agent's in `parts`."""
 
-    parts: dict[Any, Distribution]
+    parts: dict[AgentId, Distribution]
 
-    def log_prob(self, action: Any) -> jax.Array:
+    def log_prob(self, action: Action) -> jax.Array:
         return jnp.stack([x.log_prob(action[agent]) for agent, x in self.parts.items()]).sum()
 
-    def sample(self, key: jax.Array) -> Any:
+    def sample(self, key: jax.Array) -> Action:
         keys = zip(sorted(self.parts), jax.random.split(key, len(self.parts)), strict=True)
         return {agent: self.parts[agent].sample(key) for agent, key in keys}
 
-    def mode(self) -> Any:
+    def mode(self) -> Action:
         return {agent: part.mode() for agent, part in self.parts.items()}
 
     def entropy(self) -> jax.Array:

@@ -1,7 +1,5 @@
 """The distribution over discrete actions."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -13,7 +11,7 @@ from jaxrl.distributions.base import Distribution, as_action
 
 
 class Categorical(Distribution):
-    """An integer below `logits.shape[-1]`. Any leading axes are independent parts of the action."""
+    """Over integers [...] from 0 to n - 1, drawn independently from `logits` [..., n]."""
 
     logits: jax.Array
 
@@ -39,7 +37,7 @@ class Categorical(Distribution):
         return shifted - jnp.log(_over_choices(jnp.add, jnp.exp(shifted)))[..., None]
 
     def expectation(self, values: jax.Array) -> jax.Array:
-        """Of a value for each choice. That of an impossible choice need not be finite."""
+        """The mean [...] of `values` [..., n]. That of an impossible choice need not be finite."""
         chances = jnp.exp(self._log_probs())
         return _over_choices(jnp.add, chances * jnp.where(chances == 0, 0, values))
 

@@ -1,7 +1,5 @@
 """Distributions over continuous actions."""
 
-from __future__ import annotations
-
 import math
 
 import jax
@@ -19,7 +17,7 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
 
 
 class Normal(Distribution):
-    """Independent normal coordinates."""
+    """A diagonal Gaussian. Mean `loc` and standard deviation `scale` broadcast to the action."""
 
     loc: jax.Array
     scale: jax.Array
@@ -92,7 +90,7 @@ class SquashedNormal(Distribution):
 
 
 class Scaled(Distribution):
-    """The actions of `distribution`, which lie in the units of `space`, after it scales them."""
+    """The distribution of `space.scale_action_values(x)`, where `x` is from `distribution`."""
 
     distribution: Distribution
     space: ScalableBoxActionSpace

@@ -1,11 +1,12 @@
 """Named columns, which are read only if they are needed, and the arrays that they spell out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from jax.typing import DTypeLike
+
+from jaxrl._core.types import Array
 from jaxrl.tables import headers
 
 VECTOR = "__value__"
@@ -15,7 +16,7 @@ VECTOR = "__value__"
 class Column(NamedTuple):
     """`read` gives finite numbers [rows, ...]. A role matters where columns go by their order."""
 
-    read: Callable[[], Any]
+    read: Callable[[], Array]
     role: Literal["any", "selected", "spare"] = "any"
 
 
@@ -25,7 +26,7 @@ Columns = dict[str, Column]
 class Found(headers.Found):
     """The headers of an array among some `Columns`."""
 
-    def read(self, columns: Columns, dtype: Any = None) -> Any:
+    def read(self, columns: Columns, dtype: DTypeLike | None = None) -> Array:
         arrays = [columns[header].read() for header in self.headers]
         if self.shape is None:
             return arrays[0]
@@ -35,7 +36,7 @@ class Found(headers.Found):
         return join(arrays, dtype).reshape(len(arrays[0]), *self.shape)
 
 
-def join(arrays: Sequence[Any], dtype: Any = None) -> Any:
+def join(arrays: Sequence[Array], dtype: DTypeLike | None = None) -> Array:
     """[rows, cells]. It is stored a column at a time, as the sources are, which is far faster."""
     planes = [x.reshape(len(x), math.prod(x.shape[1:])).T for x in arrays]
     return arrays[0].__array_namespace__().concatenate(planes, dtype=dtype).T

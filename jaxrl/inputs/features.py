@@ -1,14 +1,11 @@
 """Reads one column of features as finite numbers, or else names the row at fault."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 
+from jaxrl._core.types import Cells
 from jaxrl.inputs.columns import VECTOR
 from jaxrl.tables import cells
 from jaxrl.tables.errors import RowError, refuse
@@ -19,7 +16,7 @@ def describe(header: str) -> str:
     return "the observation" if header == VECTOR else f"column {header!r}"
 
 
-def read(header: str, values: Any, notation: Notation | None = None) -> np.ndarray:
+def read(header: str, values: Cells, notation: Notation | None = None) -> np.ndarray:
     """From a list, or an array of NumPy, pandas or Arrow."""
     name = describe(header)
     if not len(values):

@@ -1,16 +1,15 @@
 """Decides which columns make each part of an observation."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
+from jaxrl._core.types import Array
 from jaxrl.inputs import columns as named
 from jaxrl.inputs.columns import VECTOR, Columns, Found
 from jaxrl.inputs.signature import Part, Signature
@@ -18,14 +17,14 @@ from jaxrl.tables.errors import refuse
 from jaxrl.tables.headers import listed, missing, plain
 
 
-def observe(columns: Columns, signature: Signature) -> list[Any]:
+def observe(columns: Columns, signature: Signature) -> list[Array]:
     """An array [rows, ...] for each part, of the type that the policy takes."""
     is_float = all(part.dtype is float for part in signature.parts)
     arrays = gather(columns, signature, jnp.result_type(float) if is_float else None)
     return [_cast(part, x) for part, x in zip(signature.parts, arrays, strict=True)]
 
 
-def gather(columns: Columns, signature: Signature, dtype: Any = None) -> list[Any]:
+def gather(columns: Columns, signature: Signature, dtype: DTypeLike | None = None) -> list[Array]:
     """By name if that can be done, and by order only where no name says otherwise."""
     headers = tuple(columns)
     is_selected = any(column.role == "selected" for column in columns.values())
@@ -53,7 +52,7 @@ def gather(columns: Columns, signature: Signature, dtype: Any = None) -> list[An
     return _unravel(vector, headers, signature)
 
 
-def split(vector: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+def split(vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
     pairs = zip(edges, shapes, strict=True)
     return [vector[:, start:end].reshape(len(vector), *shape) for (start, end), shape in pairs]
@@ -67,7 +66,7 @@ class _Unmatched(ValueError):
         self.is_partial = is_partial
 
 
-def _by_name(columns: Columns, signature: Signature, dtype: Any) -> list[Any]:
+def _by_name(columns: Columns, signature: Signature, dtype: DTypeLike | None) -> list[Array]:
     headers, found = tuple(columns), {}
     wanted = [part for part in signature.parts if math.prod(part.shape or ())]
     try:
@@ -100,7 +99,7 @@ def _vector(headers: tuple[str, ...]) -> Found | None:
     return Found(numbered, (len(numbered),)) if numbered and set(numbered) <= set(headers) else None
 
 
-def _check_order(headers: Sequence[str], arrays: Sequence[Any], signature: Signature) -> None:
+def _check_order(headers: Sequence[str], arrays: Sequence[Array], signature: Signature) -> None:
     if not signature.is_named or not len(arrays[0]):
         return
     features = [plain(name) for name in signature.features()]
@@ -114,7 +113,7 @@ def _check_order(headers: Sequence[str], arrays: Sequence[Any], signature: Signa
                 )
 
 
-def _unravel(vector: Any, headers: Sequence[str], signature: Signature) -> list[Any]:
+def _unravel(vector: Array, headers: Sequence[str], signature: Signature) -> list[Array]:
     if len(signature.parts) == 1:
         return [_fit(vector, headers, signature.parts[0])]
     if signature.size is None:
@@ -123,7 +122,7 @@ def _unravel(vector: Any, headers: Sequence[str], signature: Signature) -> list[
     return split(flat, [part.shape or () for part in signature.parts])
 
 
-def _fit(array: Any, headers: Sequence[str], part: Part) -> Any:
+def _fit(array: Array, headers: Sequence[str], part: Part) -> Array:
     """In the part's shape, from that shape or a flat one. Axes of length 1 do not matter."""
     if part.shape is None:
         return array
@@ -138,7 +137,7 @@ def _fit(array: Any, headers: Sequence[str], part: Part) -> Any:
     return array.reshape(len(array), *part.shape)
 
 
-def _cast(part: Part, array: Any) -> Any:
+def _cast(part: Part, array: Array) -> Array:
     name, axes = part.name or "the observation", tuple(range(1, array.ndim))
     if isinstance(array, np.ndarray) and part.limits:
         low, high = part.limits

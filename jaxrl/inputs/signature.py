@@ -1,15 +1,15 @@
 """What a policy observes: arrays with names, shapes and types."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
+from jaxrl._core.types import Array, Observation, PyTree, Spec
 from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.tables.headers import cell_names
 
@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
     name: str
     shape: tuple[int, ...] | None = None
-    dtype: Any = None
+    dtype: DTypeLike | None = None
     limits: tuple[int, int] | None = None  # of a discrete one, which may be used as an index
 
 
@@ -28,7 +28,7 @@ class Signature:
     """`parts` are in the order of a flat observation, and the leaves of `tree` are their names."""
 
     parts: tuple[Part, ...]
-    tree: Any
+    tree: PyTree
 
     @classmethod
     def of_layout(cls, layout: Layout) -> Self:
@@ -36,13 +36,13 @@ class Signature:
         return cls(parts, {name: name for name, _ in layout})
 
     @classmethod
-    def of_spec(cls, spec: Any) -> Self:
+    def of_spec(cls, spec: Spec) -> Self:
         named = named_leaves(spec)
         parts = tuple(Part(k, x.shape, x.dtype, _limits(x)) for k, x in named.items())
         return cls(parts, jax.tree.unflatten(jax.tree.structure(spec), (x.name for x in parts)))
 
     @classmethod
-    def of_names(cls, tree: Any) -> Self:
+    def of_names(cls, tree: PyTree) -> Self:
         return cls(tuple(map(Part, jax.tree.leaves(tree))), tree)
 
     @property
@@ -58,7 +58,7 @@ class Signature:
         """A column's name for each number, in order."""
         return [x for part in self.parts for x in cell_names(part.name or "obs", part.shape or ())]
 
-    def assemble(self, arrays: Iterable[Any]) -> Any:
+    def assemble(self, arrays: Iterable[Array]) -> Observation:
         """The observation, from an array for each part."""
         by_name = dict(zip((part.name for part in self.parts), arrays, strict=True))
         return jax.tree.map(by_name.get, self.tree)
@@ -73,6 +73,6 @@ class Signature:
         return ", ".join(f"{name} {x}".strip() for name, x in zip(names, shapes, strict=True))
 
 
-def _limits(spec: Any) -> tuple[int, int] | None:
+def _limits(spec: Spec) -> tuple[int, int] | None:
     is_discrete = hasattr(spec, "minimum") and np.issubdtype(spec.dtype, np.integer)
     return (int(np.min(spec.minimum)), int(np.max(spec.maximum))) if is_discrete else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from jaxrl._core.types import PyTree
 from jaxrl.control import Environment
 from jaxrl.interop.dm import DmEnvironment
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
@@ -27,8 +28,11 @@ def to_dm_env(env: Environment, seed: int | None = None) -> dm_env.Environment:
 
 def to_gymnasium(
     env: Environment, render_mode: str | None = None, **render_options: Any
-) -> gymnasium.Env[Any, Any]:
-    """A `gymnasium.Env`. With `render_mode="rgb_array"`, the options go to `jaxrl.render`."""
+) -> gymnasium.Env[PyTree, PyTree]:
+    """Wraps `env` as a `gymnasium.Env`, which takes and returns NumPy arrays.
+
+    With `render_mode="rgb_array"`, options `camera`, `width` and `height` go to `jaxrl.render`.
+    """
     _require("Gymnasium")
     from jaxrl.interop.gym import GymnasiumEnv
 
@@ -37,8 +41,8 @@ def to_gymnasium(
 
 def to_gymnasium_vector(
     env: Environment, num_envs: int, render_mode: str | None = None, **render_options: Any
-) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
-    """A `VectorEnv` that steps under `vmap`, and acts as a `SyncVectorEnv` of `to_gymnasium`."""
+) -> gymnasium.vector.VectorEnv[PyTree, PyTree, PyTree]:
+    """Like `to_gymnasium`, for a `VectorEnv` of arrays [num_envs, ...], stepped under `vmap`."""
     _require("Gymnasium")
     from jaxrl.interop.gym import GymnasiumVectorEnv
 
@@ -48,7 +52,7 @@ def to_gymnasium_vector(
 def to_pettingzoo(
     env: MultiAgentEnvironment, render_mode: str | None = None, **render_options: Any
 ) -> pettingzoo.ParallelEnv:
-    """A `pettingzoo.ParallelEnv`. A split environment renders as `to_gymnasium`'s does."""
+    """Like `to_gymnasium`, for a `pettingzoo.ParallelEnv` whose values are dicts by agent."""
     _require("PettingZoo")
     from jaxrl.interop.zoo import PettingZooEnv
 

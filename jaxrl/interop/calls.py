@@ -1,14 +1,11 @@
 """The compiled calls that the adapters make, shared by all those of one environment."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import numpy as np
 from dm_env import TimeStep
 
 from jaxrl._core import trees
+from jaxrl._core.types import Action, Array
 from jaxrl.control import Environment, EnvState
 from jaxrl.control.environment import key_from_seed
 
@@ -25,23 +22,23 @@ def draw_seed(generator: np.random.Generator) -> np.ndarray:
 
 
 @jax.jit
-def reset(env: Environment, seed: Any) -> tuple[EnvState, TimeStep]:
+def reset(env: Environment, seed: Array) -> tuple[EnvState, TimeStep]:
     return env.reset(key_from_seed(seed))
 
 
 @jax.jit
-def step(env: Environment, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+def step(env: Environment, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
     return env.step(state, action)
 
 
 @jax.jit
-def reset_batch(env: Environment, seeds: Any) -> tuple[EnvState, TimeStep]:
+def reset_batch(env: Environment, seeds: Array) -> tuple[EnvState, TimeStep]:
     return jax.vmap(reset, (None, 0))(env, seeds)
 
 
 @jax.jit
 def step_batch(
-    env: Environment, states: EnvState, actions: Any, seeds: Any
+    env: Environment, states: EnvState, actions: Action, seeds: Array
 ) -> tuple[EnvState, TimeStep]:
     """A step of each. One whose episode has ended starts the next from its row of `seeds`."""
     return jax.vmap(env.step)(states.replace(next_seed=seeds), actions)

@@ -1,13 +1,10 @@
 """An environment behind dm_env's stateful interface."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import dm_env
 import jax
 import numpy as np
 
+from jaxrl._core.types import Action, Spec
 from jaxrl.control import Environment, EnvState, PhysicsError
 from jaxrl.interop import calls
 
@@ -26,15 +23,15 @@ class DmEnvironment(dm_env.Environment):  # type: ignore[misc]
         first = self._accept(*calls.reset(self._env, calls.draw_seed(self._generator)))
         return dm_env.restart(first.observation)
 
-    def step(self, action: Any) -> dm_env.TimeStep:
+    def step(self, action: Action) -> dm_env.TimeStep:
         if self._needs_reset:
             return self.reset()
         return self._accept(*calls.step(self._env, self.state, action))
 
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
         return self._observation_spec
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
         return self._env.action_spec()
 
     def control_timestep(self) -> float:

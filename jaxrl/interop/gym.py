@@ -1,7 +1,5 @@
 """An environment, or a batch of them, behind Gymnasium's interfaces."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +12,10 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from jax.typing import ArrayLike
 
 from jaxrl._core import messages
+from jaxrl._core.types import Action, Array, Observation
 from jaxrl.control import Environment, EnvState
 from jaxrl.interop import calls, reports
 from jaxrl.interop.reports import Info
@@ -34,7 +34,9 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self._needs_reset = True
         self.state: EnvState | None = None
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[Observation, Info]:
         _check_options(options)
         super().reset(seed=seed)
         observation, *_, info = self._accept(
@@ -42,16 +44,18 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         )
         return observation, info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+    def step(self, action: Action) -> tuple[Observation, float, bool, bool, Info]:
         if self._needs_reset:
             raise ResetNeeded("No episode is under way. Call `reset` before `step`.")
         action = to_action(self._action_spec, action)
         return self._accept(*calls.step(self._env, self.state, action))
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return reports.render(self.state, self._render_options) if self.render_mode else None
 
-    def _accept(self, state: EnvState, timestep: TimeStep) -> tuple[Any, float, bool, bool, Info]:
+    def _accept(
+        self, state: EnvState, timestep: TimeStep
+    ) -> tuple[Observation, float, bool, bool, Info]:
         self.state, self._needs_reset = state, int(timestep.step_type) == StepType.LAST
         reward, terminated, truncated, info = reports.outcome(state, timestep)
         observation = to_element(self.observation_space, timestep.observation)
@@ -85,7 +89,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
-    ) -> tuple[Any, Info]:
+    ) -> tuple[Observation, Info]:
         _check_options(options, "reset_mask")
         mask = self._mask((options or {}).get("reset_mask"))
         self._seed(seed, mask)
@@ -96,7 +100,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         observations, *_, info = self._accept(state, timestep, reported=mask)
         return observations, info
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+    def step(self, actions: Action) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, Info]:
         if self._timestep is None:
             raise ResetNeeded("Call `reset` before `step`.")
         actions = to_action(self._action_spec, actions)
@@ -110,10 +114,10 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self._take_seeds(ended)
         return self._accept(state, timestep, reported=np.ones(self.num_envs, bool))
 
-    def render(self) -> tuple[Any, ...] | None:
+    def render(self) -> tuple[Array, ...] | None:
         return tuple(reports.render(self.state, self._render_options)) if self.render_mode else None
 
-    def _mask(self, given: Any) -> np.ndarray:
+    def _mask(self, given: ArrayLike | None) -> np.ndarray:
         mask = np.ones(self.num_envs, bool) if given is None else np.asarray(given)
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise ValueError(
@@ -148,7 +152,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def _accept(
         self, state: EnvState, timestep: TimeStep, reported: np.ndarray
-    ) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+    ) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, Info]:
         self.state, self._timestep = state, timestep
         rewards, terminated, truncated, info = reports.outcome(state, timestep)
         info |= {f"_{name}": reported.copy() for name in info}

@@ -1,7 +1,5 @@
 """What Gymnasium's and PettingZoo's environments tell of a step, and of themselves."""
 
-from __future__ import annotations
-
 import importlib
 import warnings
 from typing import Any
@@ -11,6 +9,7 @@ from dm_env import StepType, TimeStep
 from gymnasium.error import ResetNeeded
 
 from jaxrl._core import messages
+from jaxrl._core.types import EnvLike
 from jaxrl.control import Environment, EnvState
 
 Info = dict[str, Any]
@@ -34,7 +33,7 @@ def outcome(state: EnvState, timestep: TimeStep) -> tuple[np.ndarray, np.ndarray
     return reward, is_last & (discount == 0), is_last & (discount != 0), info
 
 
-def metadata(env: Any, render_mode: str | None, render_options: Info) -> Info:
+def metadata(env: EnvLike, render_mode: str | None, render_options: Info) -> Info:
     subject = env.physics if isinstance(env, Environment) else env
     modes = ["rgb_array"] if hasattr(subject, "model") else []  # only MuJoCo can be drawn
     if render_mode is not None and render_mode not in modes:
@@ -52,4 +51,5 @@ def metadata(env: Any, render_mode: str | None, render_options: Info) -> Info:
 def render(state: EnvState | None, options: Info) -> np.ndarray:
     if state is None:
         raise ResetNeeded("Call `reset` before `render`.")
-    return np.asarray(importlib.import_module("jaxrl").render(state, **options))
+    rendering = importlib.import_module("jaxrl.physics.rendering")  # which imports MuJoCo
+    return rendering.render(state, **options)

@@ -1,18 +1,16 @@
 """Converts dm_env's specs to Gymnasium's spaces, and values between the two."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from dm_env import specs
 from gymnasium import spaces
 
+from jaxrl._core.types import Action, PyTree, Spec
 from jaxrl.spaces.bounds import bounds_of
 
 
-def to_space(spec: Any) -> spaces.Space[Any]:
+def to_space(spec: Spec) -> spaces.Space[PyTree]:
     if isinstance(spec, specs.DiscreteArray):
         return spaces.Discrete(spec.num_values)
     if isinstance(spec, specs.Array):
@@ -24,7 +22,7 @@ def to_space(spec: Any) -> spaces.Space[Any]:
     raise TypeError(f"Gymnasium has no space for a spec of type {type(spec).__name__}.")
 
 
-def to_element(space: spaces.Space[Any], value: Any) -> Any:
+def to_element(space: spaces.Space[PyTree], value: PyTree) -> PyTree:
     """A writable NumPy copy of `value`, with the containers and types of `space`."""
     if isinstance(space, spaces.Dict):
         return {key: to_element(part, value[key]) for key, part in space.items()}
@@ -34,7 +32,7 @@ def to_element(space: spaces.Space[Any], value: Any) -> Any:
     return array[()] if isinstance(space, spaces.Discrete) else array
 
 
-def to_action(spec: Any, element: Any) -> Any:
+def to_action(spec: Spec, element: PyTree) -> Action:
     """An element of `to_space(spec)`, or a batch of them, with the containers of `spec`."""
     if isinstance(spec, Mapping) and isinstance(element, Mapping):
         return {key: to_action(spec.get(key), part) for key, part in element.items()}

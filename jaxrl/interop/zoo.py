@@ -1,7 +1,5 @@
 """A multi-agent environment behind PettingZoo's parallel interface."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
@@ -11,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from pettingzoo import ParallelEnv
 
+from jaxrl._core.types import Action, AgentId, Array, PyTree
 from jaxrl.interop import calls, reports
 from jaxrl.interop.reports import Info
 from jaxrl.interop.spaces import to_action, to_element, to_space
@@ -35,12 +34,12 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
         self.metadata = found | {"name": type(env).__name__}
         self.render_mode, self._render_options = render_mode, render_options
         self._generator = np.random.default_rng()
-        self.env_state: Any = None
+        self.env_state: PyTree = None
 
-    def observation_space(self, agent: Any) -> spaces.Space[Any]:
+    def observation_space(self, agent: AgentId) -> spaces.Space[PyTree]:
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: Any) -> spaces.Space[Any]:
+    def action_space(self, agent: AgentId) -> spaces.Space[PyTree]:
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Info | None = None) -> tuple[ByAgent, ...]:
@@ -62,10 +61,10 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
             raise ResetNeeded("Call `reset` before `state`.")
         return np.array(self._global_state)
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return reports.render(self.env_state, self._render_options) if self.render_mode else None
 
-    def _accept(self, state: Any, timestep: TimeStep, whole: jax.Array) -> tuple[ByAgent, ...]:
+    def _accept(self, state: PyTree, timestep: TimeStep, whole: jax.Array) -> tuple[ByAgent, ...]:
         self.env_state, self._global_state, agents = state, whole, self.possible_agents
         _, terminated, truncated, info = reports.outcome(state, timestep._replace(reward=0))
         self.agents = [] if terminated or truncated else list(agents)
@@ -79,17 +78,19 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
 
 
 @jax.jit
-def _reset(env: MultiAgentEnvironment, seed: Any) -> tuple[Any, TimeStep, jax.Array]:
+def _reset(env: MultiAgentEnvironment, seed: Array) -> tuple[PyTree, TimeStep, jax.Array]:
     return _by_agent(env, *calls.reset(env.as_single_agent(), seed))
 
 
 @jax.jit
-def _step(env: MultiAgentEnvironment, state: Any, actions: Any) -> tuple[Any, TimeStep, jax.Array]:
+def _step(
+    env: MultiAgentEnvironment, state: PyTree, actions: Action
+) -> tuple[PyTree, TimeStep, jax.Array]:
     return _by_agent(env, *env.as_single_agent().step(state, env.join_actions(actions)))
 
 
 def _by_agent(
-    env: MultiAgentEnvironment, state: Any, timestep: TimeStep
-) -> tuple[Any, TimeStep, jax.Array]:
+    env: MultiAgentEnvironment, state: PyTree, timestep: TimeStep
+) -> tuple[PyTree, TimeStep, jax.Array]:
     timestep, whole = env.agent_timestep(state, timestep)
     return state, timestep, as_vector(whole)

@@ -1,15 +1,13 @@
 """Checks the chunks of some files, and joins them into one batch."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.batch import SampleBatch, chronology, concat, conversion, episodes, labels, schema
 from jaxrl.logs import checks
 from jaxrl.logs.chunks import Chunk, LogError, end_to_end, located
@@ -95,7 +93,7 @@ def _concatenated(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(columns, first.where, end_to_end(chunks), steps, first.policy, labels=words)
 
 
-def _relabelled(chunks: Sequence[Chunk]) -> tuple[list[dict[str, Any]], labels.Labels]:
+def _relabelled(chunks: Sequence[Chunk]) -> tuple[list[dict[str, PyTree]], labels.Labels]:
     """The chunks' columns, in which a label has one number throughout, and those labels."""
     odd = next((x for x in chunks if x.labels.keys() != chunks[0].labels.keys()), chunks[-1])
     with located(odd.where):
@@ -103,7 +101,7 @@ def _relabelled(chunks: Sequence[Chunk]) -> tuple[list[dict[str, Any]], labels.L
     return [labels.renumber(chunk.columns, chunk.labels, words) for chunk in chunks], words
 
 
-def _essence(chunk: Chunk, more: Sequence[str] = ()) -> dict[str, Any]:
+def _essence(chunk: Chunk, more: Sequence[str] = ()) -> dict[str, PyTree]:
     """The columns that no estimate can do without in some rows only."""
     columns = chunk.columns
     probability = columns.get("action_logp", columns.get("action_prob"))
@@ -147,7 +145,7 @@ def _refuse_copies(chunks: Sequence[Chunk], index: episodes.Index, ends: np.ndar
         rows.update(digests.tolist())
 
 
-def _implied(columns: dict[str, Any]) -> dict[str, Any]:
+def _implied(columns: dict[str, PyTree]) -> dict[str, PyTree]:
     def flag(name: str) -> np.ndarray:
         return columns.get(name, np.zeros(len(columns["rewards"]), bool)) != 0
 
@@ -172,7 +170,7 @@ def _join(chunks: Sequence[Chunk]) -> SampleBatch:
     for chunk in chunks:
         if found := concat.difference(_essence(chunks[0]), _essence(chunk)):
             raise LogError(f"{chunk.where}: It {found} {chunks[0].where}.")
-    columns: dict[str, Any] = {}
+    columns: dict[str, PyTree] = {}
     (tables, words), left_out = _relabelled(chunks), set()
     names = sorted({name for table in tables for name in table})
     if "diverged" in names:  # estimates depend on it

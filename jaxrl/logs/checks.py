@@ -1,13 +1,11 @@
 """What a log's values must be, for any estimate from it to mean something."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.batch import conversion, episodes, runs, schema
 from jaxrl.tables import choices
 from jaxrl.tables.errors import RowError, refuse
@@ -15,7 +13,7 @@ from jaxrl.tables.errors import RowError, refuse
 _RELATIVE, _ABSOLUTE = schema.PROBABILITY_TOLERANCES
 
 
-def check_values(columns: Mapping[str, Any]) -> None:
+def check_values(columns: Mapping[str, PyTree]) -> None:
     """Raises `RowError` for the first fault in a known column."""
     skipped = ("eps_id", "agent_index", "action_prob")
     known = {k: x for k, x in columns.items() if k in schema.KNOWN and k not in skipped}
@@ -40,7 +38,7 @@ def check_order(index: episodes.Index) -> None:
     refuse(resumes, lambda _: "Its eps_id is that of an episode which ended in another file.")
 
 
-def check_spelling(columns: Mapping[str, Any]) -> None:
+def check_spelling(columns: Mapping[str, PyTree]) -> None:
     """Raises `RowError` where one episode seems to have its id typed in two ways."""
     if (ids := columns.get("eps_id")) is None or ids.dtype != object:
         return
@@ -84,7 +82,7 @@ def _check_numbers(name: str, values: np.ndarray) -> None:
         raise RowError(row, f"{name}{place or ''} is {fault}.")
 
 
-def _check_probabilities(columns: Mapping[str, Any]) -> None:
+def _check_probabilities(columns: Mapping[str, PyTree]) -> None:
     if "action_logp" in columns:
         with np.errstate(over="ignore"):
             prob = np.exp(columns["action_logp"].astype(np.float64))
@@ -114,5 +112,5 @@ def _require(name: str, values: np.ndarray, is_sound: np.ndarray, expected: str)
     refuse(~is_sound, lambda row: f"{name} is {_show(values[row])}, not {expected}.")
 
 
-def _show(value: Any) -> str:
+def _show(value: PyTree) -> str:
     return "NaN or empty" if np.isnan(value) else f"{value:.6g}"

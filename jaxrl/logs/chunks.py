@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pyarrow as pa
 
+from jaxrl._core.types import Cells, PyTree
 from jaxrl.batch import gathering, labels, plans, schema, steps
 from jaxrl.batch.chronology import Timing
 from jaxrl.tables import cells, headers
@@ -40,7 +41,7 @@ class Chunk:
       timing: what a table said about the order of these rows.
     """
 
-    columns: dict[str, Any]
+    columns: dict[str, PyTree]
     where: str
     locate: Locate
     env_steps: int
@@ -54,10 +55,10 @@ class Chunk:
         return len(self.columns["rewards"])
 
 
-class Rows(NamedTuple):
+class RawTable(NamedTuple):
     """Some of a table's rows: its columns by header, their places, and their block if any."""
 
-    raw: Mapping[str, Any]
+    raw: Mapping[str, Cells]
     locate: Locate
     block: Block | None = None
 
@@ -83,7 +84,7 @@ class Source:
                 "file, raise max_bytes."
             )
 
-    def chunk(self, raw: Mapping[str, Any], where: str, locate: Locate | None = None) -> Chunk:
+    def chunk(self, raw: Mapping[str, Cells], where: str, locate: Locate | None = None) -> Chunk:
         """From a batch's columns of lists, Arrow arrays or NumPy arrays, by their headers."""
         locate = locate or numbered(f"{where}, row")
         with located(where, locate):
@@ -93,7 +94,7 @@ class Source:
             self.left_out.update(gatherer.left_out, _drop_misfits(columns))
         return Chunk(columns, where, locate, len(columns["rewards"]), labels=words)
 
-    def table(self, parts: Iterable[Rows], where: str) -> Iterator[Chunk]:
+    def table(self, parts: Iterable[RawTable], where: str) -> Iterator[Chunk]:
         """One chunk, in order of time, from a table with a row for each step, if it has any."""
         reader, locates, sizes = None, [], []
         for raw, locate, block in parts:
@@ -115,7 +116,7 @@ class Source:
 
     def own_chunk(
         self,
-        raw: Mapping[str, Any],
+        raw: Mapping[str, Cells],
         where: str,
         policy: str | None,
         env_steps: int,
@@ -181,7 +182,7 @@ def end_to_end(chunks: Sequence[Chunk]) -> Locate:
     return _in_turn([chunk.locate for chunk in chunks], [chunk.size for chunk in chunks])
 
 
-def _as_block(raw: Mapping[str, Any], locate: Locate, where: str) -> Block:
+def _as_block(raw: Mapping[str, Cells], locate: Locate, where: str) -> Block:
     """The columns of text, where the label of a row of totals would be, and blanks for the rest."""
     blank = pa.nulls(max(map(len, raw.values())))
     table = pa.table({name: x if isinstance(x, pa.Array) else blank for name, x in raw.items()})
@@ -204,7 +205,7 @@ def _with_agents(plan: plans.Plan) -> plans.Plan:
     return plan
 
 
-def _drop_misfits(columns: dict[str, Any]) -> list[str]:
+def _drop_misfits(columns: dict[str, PyTree]) -> list[str]:
     """Removes the unknown columns that have another length, and returns their names."""
     size, misfits = len(columns["rewards"]), []
     for name, column in list(columns.items()):

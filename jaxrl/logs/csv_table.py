@@ -1,11 +1,9 @@
 """A CSV table with a header, and a row for each step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import IO
 
-from jaxrl.logs.chunks import Chunk, Rows, Source
+from jaxrl.logs.chunks import Chunk, RawTable, Source
 from jaxrl.tables import arrow, csv_reader
 from jaxrl.tables.blocks import Block
 
@@ -15,6 +13,6 @@ def read(stream: IO[bytes], name: str, source: Source) -> Iterator[Chunk]:
     return source.table(blocks, name)
 
 
-def _rows(block: Block, name: str) -> Rows:
+def _rows(block: Block, name: str) -> RawTable:
     place = block.place  # and not the block, whose text would stay in memory
-    return Rows(arrow.columns_of(block.table), lambda row: f"{name}, {place(row)}", block)
+    return RawTable(arrow.columns_of(block.table), lambda row: f"{name}, {place(row)}", block)

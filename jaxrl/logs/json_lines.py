@@ -1,17 +1,16 @@
 """RLlib's JSON files, which hold a record on each line."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import jax
 import numpy as np
 
+from jaxrl._core.types import Json, PyTree
 from jaxrl.batch import episodes, runs
 from jaxrl.logs import chunks, packed, records, tuples
 from jaxrl.logs.chunks import Chunk, Source, located
@@ -79,7 +78,7 @@ def _cut(table: Chunk) -> Iterator[slice]:
         yield slice(start, start := min(int(edge), start + most))
 
 
-def _as_json(columns: dict[str, Any], rows: slice) -> dict[str, Any]:
+def _as_json(columns: dict[str, PyTree], rows: slice) -> dict[str, Json]:
     """Lists where they are enough, and otherwise compressed columns.
 
     RLlib makes no arrays of the lists in an object, and as many actions as each has numbers would

@@ -1,18 +1,16 @@
 """A Minari data set, stored as HDF5, Arrow or Parquet. An episode has T + 1 observations."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from jaxrl._core.types import Json, PyTree
 from jaxrl.logs import hdf5
 from jaxrl.logs.chunks import Chunk, Source, located, numbered
 from jaxrl.tables import arrow, binary, cells
@@ -47,8 +45,8 @@ def read(folder: Path, source: Source) -> Iterator[Chunk]:
 
 
 def _columns(
-    number: int, episode: Mapping[str, Any], spaces: Mapping[str, Any], source: Source
-) -> dict[str, Any]:
+    number: int, episode: Mapping[str, PyTree], spaces: Mapping[str, Json], source: Source
+) -> dict[str, PyTree]:
     observations, actions = (_decode(x, episode[x], spaces[x], source) for x in spaces)
     size = len(jax.tree.leaves(observations)[0]) - 1
     columns = {ours: cells.numbers(theirs, episode[theirs]) for ours, theirs in _OUTCOMES.items()}
@@ -63,7 +61,7 @@ def _columns(
     }
 
 
-def _decode(name: str, stored: Any, space: Mapping[str, Any], source: Source) -> Any:
+def _decode(name: str, stored: PyTree, space: Mapping[str, Json], source: Source) -> PyTree:
     if space["type"] in ("Dict", "Tuple"):
         if isinstance(stored, pa.StructArray):
             stored = arrow.fields_of(stored)
@@ -88,12 +86,12 @@ def _images(frames: list[bytes], shape: tuple[int, ...], source: Source) -> np.n
     return np.stack([np.asarray(image).reshape(shape) for image in images])
 
 
-def _hdf5(folder: Path, count: int, source: Source) -> Iterator[dict[str, Any]]:
+def _hdf5(folder: Path, count: int, source: Source) -> Iterator[dict[str, PyTree]]:
     names = "observations", "actions", *_OUTCOMES.values()
     return hdf5.read(folder / HDF5, (f"episode_{i}" for i in range(count)), names, source.spend)
 
 
-def _tables(folder: Path, count: int, source: Source) -> Iterator[dict[str, Any]]:
+def _tables(folder: Path, count: int, source: Source) -> Iterator[dict[str, PyTree]]:
     for number in range(count):
         parts = []
         for path in sorted((folder / str(number)).glob("part-*")):

@@ -4,8 +4,6 @@ The pickle gets no name from NumPy, whose own constructors will make objects out
 It gets the stand-ins here, which only record their arguments.
 """
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import io
@@ -17,21 +15,22 @@ from typing import Any
 import lz4.frame
 import numpy as np
 
+from jaxrl._core.types import PyTree
 from jaxrl.logs.chunks import Source
 
 _MAGIC = "BCJNG"  # an LZ4 frame's first bytes, in base64
 _LARGEST = 2**30
 
 
-def is_packed(value: Any) -> bool:
+def is_packed(value: object) -> bool:
     return isinstance(value, str) and value.startswith(_MAGIC)
 
 
-def pack(value: Any) -> str:
+def pack(value: PyTree) -> str:
     return base64.b64encode(lz4.frame.compress(pickle.dumps(value, 5))).decode()
 
 
-def unpack(name: str, text: str, source: Source) -> Any:
+def unpack(name: str, text: str, source: Source) -> PyTree:
     """Arrays and numbers, in lists and dicts. A tuple of arrays gets the keys "0", "1", ..."""
     try:
         data = _decompress(base64.b64decode(text, validate=True), source)
@@ -44,7 +43,7 @@ def unpack(name: str, text: str, source: Source) -> Any:
         raise ValueError(f"The compressed {name} cannot be read. {error}") from error
 
 
-def number_type(code: Any) -> np.dtype[Any]:
+def number_type(code: Any) -> np.dtype:
     if not isinstance(code, str) or not re.fullmatch(r"[<>|=]?[biuf]\d+", code):
         raise ValueError(f"It holds an array of {code!r}, not of numbers.")
     return np.dtype(code)
@@ -67,7 +66,7 @@ def _decompress(frame: bytes, source: Source) -> bytes:
 
 
 class _Type:
-    def __init__(self, code: str, *_: Any) -> None:
+    def __init__(self, code: str, *_: object) -> None:
         self.order, self.code = "=", code
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -115,7 +114,7 @@ def _to_numpy(array: _Array) -> np.ndarray:
     return shaped if array.axes is None else shaped.transpose(array.axes)
 
 
-def _plain(value: Any, source: Source, seen: set[int]) -> Any:
+def _plain(value: PyTree, source: Source, seen: set[int]) -> PyTree:
     """A pickle may name one object many times over, so repeats count as more data."""
     if isinstance(value, _Array) and value.kind.code.startswith("O"):
         return _plain(value.data, source, seen)

@@ -1,18 +1,17 @@
 """Parquet files: jaxrl's own, RLlib's rows and episodes, and plain tables."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jaxrl._core.types import Json
 from jaxrl.batch import conversion
 from jaxrl.logs import packed, records, rllib_episodes
-from jaxrl.logs.chunks import Chunk, Rows, Source, numbered
+from jaxrl.logs.chunks import Chunk, RawTable, Source, numbered
 from jaxrl.tables import arrow, binary
 from jaxrl.tables.blocks import Block
 
@@ -41,12 +40,12 @@ def read(stream: IO[bytes], name: str, source: Source) -> Iterator[Chunk]:
             if not header.startswith("__index_level_")  # pandas'
         }
         raw = records.unpack_rows(columns, name, places, source)
-        yield from source.table([Rows(raw, places, Block(table, numbered("row")))], name)
+        yield from source.table([RawTable(raw, places, Block(table, numbered("row")))], name)
 
 
 def write(path: Path, chunks: Sequence[Chunk]) -> None:
     """Each policy of a multi-agent batch is a struct column, which is null in the others' rows."""
-    description: dict[str, Any] = {"format_version": 1}
+    description: dict[str, Json] = {"format_version": 1}
     if words := {chunk.policy or "": dict(chunk.labels) for chunk in chunks if chunk.labels}:
         description = {"format_version": 2, "labels": words}
     if chunks[0].policy is None:
@@ -59,7 +58,7 @@ def write(path: Path, chunks: Sequence[Chunk]) -> None:
     pq.write_table(table, path, compression="zstd", write_page_checksum=True)
 
 
-def _read_own(table: pa.Table, description: Any, name: str, source: Source) -> Iterator[Chunk]:
+def _read_own(table: pa.Table, description: Json, name: str, source: Source) -> Iterator[Chunk]:
     if (version := dict(description).get("format_version")) not in FORMAT_VERSIONS:
         raise ValueError(
             f"It has format version {version!r}, and this jaxrl reads up to version "

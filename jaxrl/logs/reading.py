@@ -1,12 +1,9 @@
 """`read_batch`: finds the files, and gives each to the reader of its format."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import glob
 import gzip
-import os
 import re
 import warnings
 import zipfile
@@ -17,6 +14,7 @@ from typing import IO, Any, cast
 
 import pyarrow as pa
 
+from jaxrl._core.types import Json, StrPath
 from jaxrl.batch import SampleBatch, conversion
 from jaxrl.logs import assembly, csv_table, json_lines, minari, parquet
 from jaxrl.logs.chunks import Chunk, LogError, Source, located
@@ -33,24 +31,17 @@ _READERS = {
 _SUFFIXES = (*_READERS, ".zip", *(f"{suffix}.gz" for suffix in _READERS))
 _PACKED = re.compile(rf"({'|'.join(_READERS)})\.(gz|bz2|xz|zst|lz4|snappy)$|\.zip$", re.IGNORECASE)
 _NOT_LOGS = ("__MACOSX", "_SUCCESS", "_metadata", "_common_metadata", "namespace_metadata.json")
-_DAMAGE = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    pa.ArrowException,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (OSError, EOFError, RuntimeError, pa.ArrowException, zipfile.BadZipFile, zlib.error)
 
 
 def read_batch(
-    path: str | os.PathLike[str],
-    columns: Mapping[str, Any] | None = None,
+    path: StrPath,
+    columns: Mapping[str, Json] | None = None,
     *,
     labels: Mapping[str, Sequence[str]] | None = None,
     max_bytes: int = 2**32,
 ) -> SampleBatch | MultiAgentBatch:
-    """Every row of a file, a folder or a glob, or else an error that names the place and cause.
+    """Reads a file, a folder or a glob as one batch [rows]. A fault raises, naming its place.
 
     Args:
       path: Parquet, CSV, RLlib's JSON lines, zips or gzips of those, or Minari data sets.

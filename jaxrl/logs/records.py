@@ -1,22 +1,20 @@
 """RLlib's records. One is a batch, a multi-agent batch or a single row."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
+from jaxrl._core.types import Cells, Json, PyTree
 from jaxrl.batch import schema
 from jaxrl.logs import packed, tuples
-from jaxrl.logs.chunks import Chunk, Locate, LogError, Rows, Source, located, numbered
+from jaxrl.logs.chunks import Chunk, Locate, LogError, RawTable, Source, located, numbered
 from jaxrl.tables import cells
 from jaxrl.tables.errors import RowError
 
-Record = tuple[str, dict[str, Any]]
+Record = tuple[str, dict[str, Json]]
 """A record's place, and its contents."""
 
 _NOT_DATA = ("type", "infos")
@@ -51,7 +49,7 @@ def read(records: Iterable[Record], name: str, source: Source) -> list[Chunk]:
     ]
 
 
-def unwrap(record: dict[str, Any]) -> dict[str, Any]:
+def unwrap(record: dict[str, Json]) -> dict[str, Json]:
     """Ray Data puts each record that is no table's row in a column called `value`."""
     inner = record.get("value")
     if isinstance(inner, str) and len(record) == 1 and inner.startswith("{"):
@@ -60,8 +58,8 @@ def unwrap(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def unpack_rows(
-    columns: Mapping[str, Any], where: str, locate: Locate, source: Source
-) -> dict[str, Any]:
+    columns: Mapping[str, PyTree], where: str, locate: Locate, source: Source
+) -> dict[str, PyTree]:
     """The columns that are data. Those that are lists may have compressed items."""
     raw = {}
     with located(where, locate):
@@ -75,7 +73,7 @@ def unpack_rows(
     return raw
 
 
-def is_batch(record: Mapping[str, Any]) -> bool:
+def is_batch(record: Mapping[str, Json]) -> bool:
     """A row that was cut from a batch may still have its type."""
     has_type = record.get("type") in ("SampleBatch", "MultiAgentBatch")
     return has_type and not isinstance(record.get("rewards"), int | float)
@@ -87,7 +85,7 @@ def _keys_of_a_row(record: Record, source: Source) -> frozenset[str] | None:
     return None if is_batch(contents) else source.known_headers(tuple(contents), where)
 
 
-def _as_columns(records: Iterator[Record], source: Source) -> Iterator[Rows]:
+def _as_columns(records: Iterator[Record], source: Source) -> Iterator[RawTable]:
     """From records that are rows. A key that only some have is left out."""
     names = None
     while rows := list(itertools.islice(records, _ROWS_AT_ONCE)):
@@ -98,11 +96,11 @@ def _as_columns(records: Iterator[Record], source: Source) -> Iterator[Rows]:
         source.left_out |= {name for name in raw if name not in names}
         raw = {name: raw.get(name, [None] * len(rows)) for name in names}
         words = {k: cells.as_arrow(x) for k, x in raw.items() if isinstance(x[0], str)}
-        yield Rows(raw | words, places.__getitem__)
+        yield RawTable(raw | words, places.__getitem__)
 
 
 def _read_batch(
-    record: dict[str, Any],
+    record: dict[str, Json],
     where: str,
     source: Source,
     layouts: Mapping[str | None, tuples.Layouts],
@@ -124,7 +122,7 @@ def _read_batch(
 
 
 def _read_columns(
-    record: Mapping[str, Any], where: str, source: Source, layouts: tuples.Layouts, is_final: bool
+    record: Mapping[str, Json], where: str, source: Source, layouts: tuples.Layouts, is_final: bool
 ) -> Chunk:
     """Lists that nothing explains by the end of a file are steps, unless they are actions."""
     columns = {name: values for name, values in record.items() if name not in _NOT_DATA}
@@ -141,17 +139,17 @@ def _read_columns(
     return source.chunk(unpack_rows(columns, where, locate, source), where, locate)
 
 
-def _unpack_row(name: str, row: int, value: Any, source: Source) -> Any:
+def _unpack_row(name: str, row: int, value: Json, source: Source) -> PyTree:
     try:
         return packed.unpack(name, value, source) if packed.is_packed(value) else value
     except ValueError as error:
         raise RowError(row, str(error)) from error
 
 
-def _is_note(name: str, values: Any) -> bool:
+def _is_note(name: str, values: Cells) -> bool:
     """Whether RLlib's rows have the column, and it is not data."""
     return name == "infos" or (name == "type" and str(values[0]) == "SampleBatch")
 
 
-def _is_blank(name: str, values: list[Any]) -> bool:
+def _is_blank(name: str, values: list[Json]) -> bool:
     return name not in schema.KNOWN and all(value is None for value in values)

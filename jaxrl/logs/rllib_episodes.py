@@ -1,13 +1,10 @@
 """An episode as current RLlib records it: msgpack of its state, with arrays in msgpack-numpy."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import msgpack
 import numpy as np
 
+from jaxrl._core.types import Json, PyTree
 from jaxrl.logs import packed
 from jaxrl.logs.chunks import Chunk, Source, located, numbered
 from jaxrl.tables import cells
@@ -25,7 +22,7 @@ def read(item: bytes, where: str, source: Source) -> Chunk:
     return source.chunk(raw, where, locate)
 
 
-def _columns(state: dict[str, Any]) -> dict[str, Any]:
+def _columns(state: dict[str, Json]) -> dict[str, PyTree]:
     rewards = _buffer(state["rewards"])
     observations = cells.numbers("observations", _buffer(state["observations"]))
     steps = np.arange(len(rewards))
@@ -46,7 +43,7 @@ def _columns(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _buffer(buffer: dict[str, Any]) -> Any:
+def _buffer(buffer: dict[str, Json]) -> PyTree:
     """Its steps, without the lookback, which repeats the end of the fragment before."""
     data, start = buffer["data"], buffer["lookback"]
     if not buffer["finalized"]:
@@ -54,14 +51,14 @@ def _buffer(buffer: dict[str, Any]) -> Any:
     return jax.tree.map(lambda x: x[start:], _with_keys(data))
 
 
-def _with_keys(value: Any) -> Any:
+def _with_keys(value: Json) -> PyTree:
     """msgpack has made a list of any tuple of arrays."""
     if isinstance(value, list) and any(isinstance(x, np.ndarray | dict) for x in value):
         value = dict(enumerate(value))
     return {str(k): _with_keys(x) for k, x in value.items()} if isinstance(value, dict) else value
 
 
-def _decode(node: dict[Any, Any]) -> Any:
+def _decode(node: dict[Json, Json]) -> PyTree:
     if b"nd" not in node:
         return node
     if node.get(b"kind") in (b"O", b"V"):  # a pickle, or records: never numbers

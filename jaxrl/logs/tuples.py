@@ -1,10 +1,8 @@
 """RLlib's JSON spells a tuple of arrays as it spells rows: as a list of lists."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
+
+from jaxrl._core.types import Cells, PyTree
 
 
 class Undecided(ValueError):
@@ -17,7 +15,7 @@ class Layouts:
     def __init__(self) -> None:
         self._has_parts: dict[str, bool] = {}
 
-    def split(self, name: str, values: Any, rows: int, assumes_rows: bool) -> Any:
+    def split(self, name: str, values: Cells, rows: int, assumes_rows: bool) -> PyTree:
         """The column of a batch of `rows`, with each tuple as a dict with the keys "0", "1", ...
 
         Raises `Undecided` if it could be either, unless it `assumes_rows`.
@@ -42,7 +40,7 @@ class Layouts:
         return values
 
 
-def restore(column: Any) -> Any:
+def restore(column: PyTree) -> PyTree:
     """The column with a tuple wherever a dict has the keys "0", "1", ..."""
     if not isinstance(column, dict):
         return column
@@ -51,7 +49,7 @@ def restore(column: Any) -> Any:
     return {key: restore(part) for key, part in column.items()}
 
 
-def _has_rows(part: Any, rows: int) -> bool:
+def _has_rows(part: PyTree, rows: int) -> bool:
     """Whether it is a list of `rows`, or a container of such lists."""
     if isinstance(part, dict):
         return bool(part) and all(_has_rows(x, rows) for x in part.values())
@@ -61,7 +59,7 @@ def _has_rows(part: Any, rows: int) -> bool:
     return (len(part) == rows and is_array) or all(_has_rows(x, rows) for x in part)
 
 
-def _differ(parts: list[Any]) -> bool:
+def _differ(parts: list[PyTree]) -> bool:
     """Whether each is of one type and shape, as an array is, and they are not all of the same."""
     kinds = set()
     for part in parts:

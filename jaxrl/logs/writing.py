@@ -1,14 +1,12 @@
 """`write_batch`: a file that `read_batch` is sure to accept, written whole or not at all."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from jaxrl._core import files
+from jaxrl._core.types import StrPath
 from jaxrl.batch import SampleBatch, conversion, episodes, schema
 from jaxrl.logs import assembly, json_lines, parquet
 from jaxrl.logs.chunks import Chunk
@@ -18,9 +16,15 @@ _WRITERS = {".parquet": parquet.write, ".json": json_lines.write, ".jsonl": json
 
 
 def write_batch(
-    path: str | os.PathLike[str], batch: SampleBatch | MultiAgentBatch, *, overwrite: bool = False
+    path: StrPath, batch: SampleBatch | MultiAgentBatch, *, overwrite: bool = False
 ) -> None:
-    """Writes jaxrl's Parquet or, for a name that ends in .json or .jsonl, RLlib's JSON lines."""
+    """Writes a batch to one file, whole or not at all.
+
+    Args:
+      path: ends in .parquet for jaxrl's Parquet, or in .json or .jsonl for RLlib's JSON lines.
+      batch: a table or a rollout, with at least one row.
+      overwrite: whether to replace a file, which otherwise raises `FileExistsError`.
+    """
     path = Path(path).expanduser()
     write = writer_of(path)
     if path.is_file() and not overwrite:

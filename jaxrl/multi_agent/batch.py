@@ -136,7 +136,7 @@ class _Steps:
     """A batch's steps of the environment, numbered episode by episode and in order of `t`."""
 
     def __init__(self, batch: MultiAgentBatch) -> None:
-        self._rows = {k: jax.device_get(x._reshaped()) for k, x in batch.policy_batches.items()}
+        self._rows = {k: jax.device_get(x.merge_axes()) for k, x in batch.policy_batches.items()}
         ids, t = (
             np.concatenate([np.zeros(0, int), *(rows[name] for rows in self._rows.values())])
             for name in ("eps_id", "t")

@@ -1,14 +1,13 @@
 """What every policy has."""
 
-from __future__ import annotations
-
 import abc
-from typing import Any, Self
+from typing import Self
 
 import jax
 from flax import struct
 
 from jaxrl._core import trees
+from jaxrl._core.types import Observation
 from jaxrl.control.wrapper_specs import Wrappers
 from jaxrl.distributions import Distribution
 
@@ -24,7 +23,7 @@ class Policy(trees.Base, abc.ABC):
     wrappers: Wrappers = struct.field(pytree_node=False, default=(), kw_only=True, repr=False)
 
     @abc.abstractmethod
-    def distribution(self, observation: Any) -> Distribution:
+    def distribution(self, observation: Observation) -> Distribution:
         """The distribution of actions, in the environment's units, for one observation."""
 
     def with_wrappers(self, wrappers: Wrappers) -> Self:

@@ -1,17 +1,15 @@
 """The order of an observation's arrays in a network's input."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+
+from jaxrl._core.types import Observation, PyTree
 
 Layout = tuple[tuple[str, tuple[int, ...]], ...]
 """The name and shape of each array in an observation, in the order of the network's inputs."""
 
 
-def flatten(layout: Layout, observation: Any) -> jax.Array:
+def flatten(layout: Layout, observation: Observation) -> jax.Array:
     """One observation as a vector. Arrays are matched by name, so their order does not matter."""
     parts = named_leaves(observation)
     shapes = {name: jnp.shape(part) for name, part in parts.items()}
@@ -22,6 +20,6 @@ def flatten(layout: Layout, observation: Any) -> jax.Array:
     return jnp.concatenate([jnp.ravel(parts[name]) for name, _ in layout], dtype=float)
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: PyTree) -> dict[str, PyTree]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}

@@ -1,7 +1,5 @@
 """The policy that jaxrl's learners train: a dense network."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -13,6 +11,7 @@ from dm_env import specs
 from flax import linen, struct
 
 from jaxrl._core import messages
+from jaxrl._core.types import Observation, Params, Spec
 from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
 from jaxrl.policies.base import Policy
 from jaxrl.policies.layout import Layout, flatten, named_leaves
@@ -59,7 +58,7 @@ class MLPPolicy(Policy):
       num_choices: for each coordinate of a discrete action, or None.
     """
 
-    params: Any
+    params: Params
     log_scale: jax.Array
     normalizer: Normalizer
     bounds: tuple[jax.Array, jax.Array] | None
@@ -72,7 +71,7 @@ class MLPPolicy(Policy):
     @classmethod
     def create(
         cls,
-        observation_spec: Any,
+        observation_spec: Spec,
         action_spec: specs.Array,
         key: jax.Array,
         hidden_sizes: Sequence[int] = (64, 64),
@@ -80,7 +79,10 @@ class MLPPolicy(Policy):
         activation: str = "tanh",
         adaptive_scale: bool = False,
     ) -> Self:
-        """An untrained policy, whose actions are spread about the middle of their range."""
+        """An untrained policy, whose actions are spread about the middle of their range.
+
+        The specs are the environment's, and the action must be one array. `key` draws the weights.
+        """
         if not isinstance(action_spec, specs.Array):
             raise ValueError(f"MLPPolicy needs one array of actions, not {action_spec}.")
         is_continuous = jnp.issubdtype(action_spec.dtype, jnp.floating)
@@ -99,7 +101,7 @@ class MLPPolicy(Policy):
         )
         return policy.replace(params=policy.actor_network().init(key, jnp.zeros(size))["params"])
 
-    def distribution(self, observation: Any) -> Distribution:
+    def distribution(self, observation: Observation) -> Distribution:
         raw = self.raw_distribution(network_input(self, observation))
         return raw if self.bounds is None else SquashedNormal(raw.loc, raw.scale, *self.bounds)
 
@@ -125,7 +127,7 @@ def critic_network(policy: MLPPolicy) -> MLP:
     return MLP(policy.hidden_sizes, 1, activation=policy.activation)
 
 
-def network_input(policy: MLPPolicy, observation: Any) -> jax.Array:
+def network_input(policy: MLPPolicy, observation: Observation) -> jax.Array:
     return policy.normalizer.standardize(flatten(policy.layout, observation))
 
 

@@ -1,7 +1,5 @@
 """Running means and variances."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import jax
@@ -14,7 +12,13 @@ _ROUNDING = 4  # the error of a mean that was summed in floating point, in units
 
 
 class Normalizer(struct.PyTreeNode):
-    """The moments of everything that it has been shown. Before that, it changes nothing."""
+    """A running mean and variance. It starts at 0 and 1, and `update` returns a new one.
+
+    Attributes:
+      mean: [*shape], of the rows so far.
+      variance: [*shape], of the rows so far.
+      count: a float [], the number of those rows.
+    """
 
     mean: jax.Array
     variance: jax.Array
@@ -22,10 +26,11 @@ class Normalizer(struct.PyTreeNode):
 
     @classmethod
     def create(cls, shape: tuple[int, ...]) -> Self:
+        """A normalizer for rows of `shape`, which has seen none."""
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
 
     def update(self, rows: jax.Array, valid: jax.Array) -> Self:
-        """Takes in those of `rows` [n, *shape] for which `valid` [n] holds."""
+        """The moments after adding the `rows` [n, *shape] at which the mask `valid` [n] is true."""
         mask = valid.reshape(-1, *[1] * self.mean.ndim)
         added = valid.sum(dtype=self.count.dtype)
         mean = jnp.where(mask, rows, 0).sum(axis=0) / jnp.maximum(added, 1)
@@ -43,13 +48,14 @@ class Normalizer(struct.PyTreeNode):
         )
 
     def normalize(self, x: jax.Array) -> jax.Array:
+        """`(x - mean) / std`, for `x` [*shape]."""
         return (x - self.mean) / self._deviation()
 
     def standardize(self, x: jax.Array) -> jax.Array:
-        """A network's input: `normalize(x)`, with `x` clipped to ten standard deviations.
+        """A network's input: `normalize(x)`, clipped to ten standard deviations.
 
-        So an element that never varied gives the same whatever its value, as the network has
-        learned nothing about it. Nor has it about a spread that is only rounding.
+        An element that never varied gives 0, since the network has learned nothing about it. One
+        that varied only by rounding is clipped to one standard deviation.
         """
         spread = jnp.sqrt(jax.lax.stop_gradient(self.variance))
         is_rounding = spread <= _ROUNDING * jnp.finfo(spread.dtype).eps * jnp.abs(self.mean)
@@ -57,6 +63,7 @@ class Normalizer(struct.PyTreeNode):
         return jnp.clip(x - self.mean, -limit, limit) / self._deviation()
 
     def denormalize(self, x: jax.Array) -> jax.Array:
+        """The inverse of `normalize`."""
         return self.mean + x * self._deviation()
 
     def _deviation(self) -> jax.Array:

@@ -1,11 +1,9 @@
 """Chains of preprocessors, and how a checkpoint stores them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
+from jaxrl._core.types import Json, Preprocessor
 from jaxrl.preprocessors.select import SelectColumns
 from jaxrl.preprocessors.standardize import Standardize
 
@@ -13,7 +11,7 @@ Step = SelectColumns | Standardize
 _KINDS: dict[str, type[Step]] = {"SelectColumns": SelectColumns, "Standardize": Standardize}
 
 
-def steps_of(preprocessor: Any) -> list[Step]:
+def steps_of(preprocessor: Preprocessor) -> list[Step]:
     """Those of None, one of this module's preprocessors, or a list of them."""
     steps = preprocessor if isinstance(preprocessor, list | tuple) else [preprocessor]
     if preprocessor is not None and not all(type(step) in _KINDS.values() for step in steps):
@@ -24,11 +22,11 @@ def steps_of(preprocessor: Any) -> list[Step]:
     return [] if preprocessor is None else list(steps)
 
 
-def describe(preprocessor: Any) -> list[dict[str, Any]]:
+def describe(preprocessor: Preprocessor) -> list[dict[str, Json]]:
     """As a checkpoint stores it."""
     return [{"class": type(x).__name__} | dataclasses.asdict(x) for x in steps_of(preprocessor)]
 
 
-def restore(description: Sequence[dict[str, Any]]) -> Step | list[Step] | None:
+def restore(description: Sequence[dict[str, Json]]) -> Step | list[Step] | None:
     steps = [_KINDS[x.pop("class")](**x) for x in map(dict, description)]
     return steps[0] if len(steps) == 1 else steps or None

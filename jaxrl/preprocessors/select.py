@@ -1,12 +1,11 @@
 """The preprocessor that chooses columns."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from jaxrl._core.types import Array, PyTree
 from jaxrl.inputs import columns as named
 from jaxrl.inputs.columns import Column, Columns
 from jaxrl.inputs.signature import Signature
@@ -35,7 +34,7 @@ class SelectColumns:
             raise ValueError("SelectColumns needs at least one column.")
 
     def apply(self, columns: Columns, signature: Signature) -> Columns:
-        def read(source: str | list[str]) -> Any:
+        def read(source: str | list[str]) -> Array:
             if isinstance(source, str):
                 return named.require(source, columns).read(columns)
             return named.join([read(name) for name in source])
@@ -45,11 +44,11 @@ class SelectColumns:
         headers = [x for name in self.columns for x in named.require(name, columns).headers]
         return {header: columns[header]._replace(role="selected") for header in headers}
 
-    def names(self) -> Any:
+    def names(self) -> PyTree:
         return {name: name for name in self.columns} if isinstance(self.columns, dict) else ""
 
 
-def as_headers(names: Iterable[Any]) -> list[str]:
+def as_headers(names: Iterable[Hashable]) -> list[str]:
     if isinstance(names, str | set | frozenset):
         raise TypeError(f"Columns must be given as a list, in order, and not as {names!r}.")
     headers = [str(name) for name in names]

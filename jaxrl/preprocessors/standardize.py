@@ -1,15 +1,14 @@
 """The preprocessor that centres and scales columns."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Hashable, Iterable
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from jaxrl._core.types import Array, Tabular
 from jaxrl.inputs import columns as named
 from jaxrl.inputs import containers, matching
 from jaxrl.inputs.columns import VECTOR, Column, Columns
@@ -17,20 +16,22 @@ from jaxrl.inputs.signature import Signature
 from jaxrl.preprocessors.select import as_headers
 from jaxrl.tables.errors import RowError
 
+Moments: TypeAlias = Any  # an array, or a mapping from columns to arrays
+
 
 @dataclasses.dataclass(init=False)
 class Standardize:
-    """Gives `(x - mean) / std`, computed in float64.
+    """Replaces features by `(x - mean) / std`, computed in float64.
 
     Args:
-      mean, std: dicts by column, which leave other columns as they are. Or arrays, for the whole
-        flat observation.
+      mean: a dict by column, which leaves others alone, or an array for the flat observation.
+      std: the standard deviations, which must be positive, in the same form.
     """
 
-    mean: Any
-    std: Any
+    mean: Moments
+    std: Moments
 
-    def __init__(self, mean: Any, std: Any) -> None:
+    def __init__(self, mean: Moments, std: Moments) -> None:
         means, stds = _by_column(mean), _by_column(std)
         if means.keys() != stds.keys():
             raise ValueError(
@@ -46,8 +47,8 @@ class Standardize:
         self.mean, self.std = (x[VECTOR] if list(x) == [VECTOR] else x for x in plain)
 
     @classmethod
-    def fit(cls, data: Any, columns: Iterable[Any] | None = None) -> Self:
-        """With the moments of `columns` in `data`, or of all. A constant is only centred."""
+    def fit(cls, data: Tabular, columns: Iterable[Hashable] | None = None) -> Self:
+        """Measures `columns` of `data`, or all of them. A constant column is only centred."""
         rows = containers.wrap(data)
         if not rows.size:
             raise ValueError("Standardize cannot be fitted to no rows.")
@@ -67,7 +68,7 @@ class Standardize:
         if not isinstance(self.mean, dict):
             return self._apply_to_all(columns, signature)
 
-        def read(name: str, found: named.Found) -> Any:
+        def read(name: str, found: named.Found) -> Array:
             return _standardize(name, found.read(columns), self.mean[name], self.std[name])
 
         replaced: dict[str, tuple[str, Column]] = {}
@@ -87,12 +88,12 @@ class Standardize:
         return {x: Column(y.copy) for x, y in zip(names, parts, strict=True)}
 
 
-def _by_column(moments: Any) -> dict[str, np.ndarray]:
+def _by_column(moments: Moments) -> dict[str, np.ndarray]:
     items = moments.items() if hasattr(moments, "items") else [(VECTOR, moments)]  # a Series too
     return {str(name): np.asarray(x, float) for name, x in items}
 
 
-def _standardize(name: str, x: Any, mean: Any, std: Any) -> Any:
+def _standardize(name: str, x: Array, mean: Moments, std: Moments) -> Array:
     shape = x.shape[1:]
 
     def fit(moment: np.ndarray) -> np.ndarray:

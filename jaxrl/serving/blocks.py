@@ -1,18 +1,15 @@
 """Runs a policy on any number of rows, in blocks of a few fixed sizes."""
 
-from __future__ import annotations
-
-import collections
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._core.types import Observation, PyTree
 from jaxrl.inputs.containers import Outputs
 from jaxrl.policies import Policy
 from jaxrl.tables.errors import RowError, refuse
@@ -21,12 +18,11 @@ _SIZES = (1, 16, 256, 4096, 65536)
 """Rows in a compiled call. The last takes only full blocks; the others take padded ones."""
 _MOST_NUMBERS = 2**23  # in a block, which limits the rows of large observations
 _TILE = 8192  # rows whose hidden layers stay in a CPU's cache
-_AHEAD = 1  # blocks that the device may work on while the host reads the next
 
 
 def run(
     policy: Policy,
-    observe: Callable[[int, int], Any],
+    observe: Callable[[int, int], PyTree],
     rows: int,
     width: int,
     key: jax.Array | None,
@@ -40,9 +36,9 @@ def run(
         row = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), observe(0, 0))
         return _finish(_allocate(jax.eval_shape(act, row, np.uint32(0)), 0), with_log_prob)
 
-    stages = itertools.cycle([_Stage() for _ in range(_AHEAD + 1)])
+    buffers = itertools.cycle([_StagingBuffer(), _StagingBuffer()])
 
-    def launch(start: int, stop: int, size: int) -> tuple[int, int, Any]:
+    def launch(start: int, stop: int, size: int) -> tuple[int, int, PyTree]:
         try:
             observation = observe(start, stop)
         except RowError as error:
@@ -51,17 +47,19 @@ def run(
             picks = np.minimum(np.arange(size), stop - start - 1)
             observation = jax.tree.map(lambda x: x[picks], observation)
         elif size < rows:
-            observation = next(stages).hold(observation)
+            observation = next(buffers).hold(observation)
         return start, stop, act(observation, np.uint32((first_row + start) % 2**32))
 
-    for start, stop, block in _ahead(launch(*span) for span in _spans(rows, width)):
+    # Each block is launched before the last is fetched, so the device works while the host reads.
+    launched = itertools.starmap(launch, _spans(rows, width))
+    for (start, stop, block), _ in itertools.pairwise(itertools.chain(launched, [(0, 0, {})])):
         outputs = outputs or _allocate(block, rows)
         for name, array in block.items():
             outputs[name][start:stop] = np.asarray(array)[: stop - start]
     return _finish(outputs, with_log_prob)
 
 
-class _Stage:
+class _StagingBuffer:
     """Arrays that carry one block after another to the device.
 
     JAX frees an argument some time after the call has finished. With new arrays for each block, how
@@ -71,7 +69,7 @@ class _Stage:
     def __init__(self) -> None:
         self._arrays: list[np.ndarray] = []
 
-    def hold(self, observation: Any) -> Any:
+    def hold(self, observation: Observation) -> Observation:
         """A copy of `observation`, which the next call overwrites."""
         leaves, structure = jax.tree.flatten(observation)
         if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in self._arrays]:
@@ -83,9 +81,13 @@ class _Stage:
 
 @jax.jit(static_argnames="with_log_prob")
 def _act(
-    policy: Policy, key: jax.Array | None, observations: Any, first_row: Any, with_log_prob: bool
+    policy: Policy,
+    key: jax.Array | None,
+    observations: Observation,
+    first_row: np.uint32,
+    with_log_prob: bool,
 ) -> dict[str, jax.Array]:
-    def one(row: tuple[Any, jax.Array]) -> dict[str, jax.Array]:
+    def one(row: tuple[PyTree, jax.Array]) -> dict[str, jax.Array]:
         observation, number = row
         distribution = policy.distribution(observation)
         if key is None:
@@ -116,16 +118,7 @@ def _spans(rows: int, width: int) -> Iterator[tuple[int, int, int]]:
         start += min(size, left)
 
 
-def _ahead(blocks: Iterator[Any]) -> Iterator[Any]:
-    queue: collections.deque[Any] = collections.deque()
-    for block in blocks:
-        queue.append(block)
-        if len(queue) > _AHEAD:
-            yield queue.popleft()
-    yield from queue
-
-
-def _allocate(block: dict[str, Any], rows: int) -> Outputs:
+def _allocate(block: dict[str, PyTree], rows: int) -> Outputs:
     return {name: np.empty((rows, *x.shape[1:]), x.dtype) for name, x in block.items()}
 
 

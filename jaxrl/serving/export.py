@@ -1,67 +1,63 @@
 """Writes a predictor as an ONNX model, with its preprocessor."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import json
 import math
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl._core import files
+from jaxrl._core.types import StrPath
+from jaxrl.control import wrapper_specs
 from jaxrl.inputs import columns as named
 from jaxrl.inputs.columns import VECTOR, Column, Columns
 from jaxrl.inputs.signature import Signature
 from jaxrl.preprocessors import SelectColumns, chains
 from jaxrl.preprocessors.chains import Step
+from jaxrl.serving.pipeline import Pipeline
 from jaxrl.tables import headers
 
-if TYPE_CHECKING:
-    from jaxrl.serving.predictor import RLPredictor
 
-
-def write(predictor: RLPredictor, path: str | os.PathLike[str], overwrite: bool) -> list[str]:
-    path, steps = Path(path).expanduser(), chains.steps_of(predictor.preprocessor)
+def write(pipeline: Pipeline, path: StrPath, overwrite: bool) -> list[str]:
+    path, steps = Path(path).expanduser(), chains.steps_of(pipeline.preprocessor)
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("Exporting needs ONNX. Install it with: pip install onnx")
     if path.is_file() and not overwrite:
         raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
-    if (signature := predictor._known()) is None:
+    if (signature := pipeline.signature) is None:
         raise ValueError("To export this policy, give the predictor an `env`, for its shapes.")
     from jaxrl.serving import onnx
 
     features, unread = (
-        _features(predictor, signature, steps) if steps else (signature.features(), {})
+        _features(pipeline, signature, steps) if steps else (signature.features(), {})
     )
     is_whole = not steps and len(signature.parts) == 1
     example = signature.zeros(1)[0][0] if is_whole else jnp.zeros(len(features))
-
-    actor = predictor._actor
 
     def mode(row: jax.Array) -> jax.Array:
         columns = {VECTOR: Column(lambda: row[None])}
         if steps:
             columns = {x: Column(row[None, i].copy) for i, x in enumerate(features)} | unread
-        observation = jax.tree.map(lambda x: x[0], predictor._observe(columns, signature))
-        return actor.distribution(observation).mode()
+        observation = jax.tree.map(lambda x: x[0], pipeline.observe(columns, signature))
+        return pipeline.policy.distribution(observation).mode()
 
     kind = jax.ShapeDtypeStruct(example.shape, example.dtype)
     model = onnx.convert(mode, kind, ("obs", "action"))
     model.metadata_props.add(key="features", value=json.dumps(features))
-    model.metadata_props.add(key="action_repeat", value=str(predictor.action_repeat))
+    repeat = wrapper_specs.action_repeat(pipeline.policy.wrappers)
+    model.metadata_props.add(key="action_repeat", value=str(repeat))
     with files.drafting(path, overwrite) as draft:
         draft.write_bytes(model.SerializeToString())
     return features
 
 
 def _features(
-    predictor: RLPredictor, signature: Signature, steps: list[Step]
+    pipeline: Pipeline, signature: Signature, steps: list[Step]
 ) -> tuple[list[str], Columns]:
     """The columns, of one number each, that the preprocessor reads, and those it only names."""
     selection = next((step for step in steps if isinstance(step, SelectColumns)), None)
@@ -90,7 +86,7 @@ def _features(
 
     trial = {name: Column(functools.partial(read, name)) for name in offered}
     try:
-        predictor._observe(trial, signature)
+        pipeline.observe(trial, signature)
     except ValueError as error:
         raise ValueError(
             f"To export a preprocessor, each column that it lists must be one number. {error}"

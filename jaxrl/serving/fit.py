@@ -101,7 +101,7 @@ def _range(distribution: Distribution) -> tuple[Any, Any] | None:
         case SquashedNormal():
             return distribution.low, distribution.high
         case Scaled() if distribution.space.scale_action_space:
-            return distribution.space._target()
+            return distribution.space.scaled_bounds()
         case Categorical():
             return 0, np.shape(distribution.logits)[-1] - 1
     return None

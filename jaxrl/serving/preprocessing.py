@@ -1,7 +1,5 @@
 """Applies a saved preprocessor to one observation of an environment or a log, under `jit`."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -12,6 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl import preprocessors
+from jaxrl._core.types import Observation, Preprocessor, Spec
 from jaxrl.distributions import Distribution
 from jaxrl.inputs import matching
 from jaxrl.inputs.columns import VECTOR, Column, Columns
@@ -41,7 +40,11 @@ class Preprocess:
 
     @classmethod
     def create(
-        cls, preprocessor: Any, layout: Layout, like: Any, headers: Sequence[str] = ()
+        cls,
+        preprocessor: Preprocessor,
+        layout: Layout,
+        like: Observation,
+        headers: Sequence[str] = (),
     ) -> Self | None:
         """For observations with the shapes of `like`, or None if those need no preprocessor.
 
@@ -61,14 +64,14 @@ class Preprocess:
             ) from error
         return function
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Observation) -> Observation:
         signature = Signature.of_layout(self.layout)
         columns = self._columns(named_leaves(observation), signature)
         for step in chains.steps_of(chains.restore(json.loads(self.steps))):
             columns = step.apply(columns, signature)
         return signature.assemble(x[0] for x in matching.observe(columns, signature))
 
-    def _columns(self, parts: dict[str, Any], signature: Signature) -> Columns:
+    def _columns(self, parts: dict[str, Observation], signature: Signature) -> Columns:
         cells = jnp.concatenate([jnp.ravel(x) for x in parts.values()], dtype=float)
         names = [cell for k, x in parts.items() for cell in cell_names(k or "obs", jnp.shape(x))]
         if len(self.headers) == len(cells):
@@ -84,11 +87,11 @@ class Preprocessed(Policy):
     policy: MLPPolicy
     preprocess: Preprocess = struct.field(pytree_node=False)
 
-    def distribution(self, observation: Any) -> Distribution:
+    def distribution(self, observation: Observation) -> Distribution:
         return self.policy.distribution(self.preprocess(observation))
 
 
-def attach(policy: Any, preprocessor: Any, observation_spec: Any) -> Any:
+def attach(policy: Any, preprocessor: Preprocessor, observation_spec: Spec) -> Any:
     """An `MLPPolicy`, or a joint one of them, which applies `preprocessor` to what it observes."""
     if isinstance(policy, JointPolicy):
         members = {

@@ -1,7 +1,5 @@
 """Puts the actions of a policy that was trained under `rescale_action` in the task's units."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
@@ -9,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxrl._core.types import Json, Observation
 from jaxrl.control import wrapper_specs
 from jaxrl.control.wrapper_specs import RESCALE, Wrappers
 from jaxrl.distributions import Distribution, Scaled
@@ -16,7 +15,7 @@ from jaxrl.multi_agent.policy import JointPolicy
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.spaces import ScalableBoxActionSpace
 
-Range = tuple[Any, Any]
+Range = tuple[Json, Json]
 
 
 def ranges(wrappers: Wrappers) -> tuple[Range, Range] | None:
@@ -65,7 +64,7 @@ class _Rescaled(Policy):
     source: Range = struct.field(pytree_node=False)
     target: Range = struct.field(pytree_node=False)
 
-    def distribution(self, observation: Any) -> Distribution:
+    def distribution(self, observation: Observation) -> Distribution:
         inner = self.policy.distribution(observation)
         like = jax.eval_shape(inner.mode)
         target: Any = tuple(np.full(like.shape, x, like.dtype) for x in self.target)

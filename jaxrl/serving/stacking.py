@@ -1,18 +1,16 @@
 """Does for rows of single observations what `stack_observations` does in an environment."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl._core.types import Observation
 from jaxrl.inputs.signature import Signature
 from jaxrl.tables.errors import refuse
 
 
-def stack(frames: Any, steps: np.ndarray, lags: np.ndarray) -> Any:
+def stack(frames: Observation, steps: np.ndarray, lags: np.ndarray) -> Observation:
     """Arrays [rows, *lags.shape, ...], from `frames` [rows, ...] that are in the order of time.
 
     Args:
@@ -34,10 +32,10 @@ class History:
     """The latest rows of a table that is read in consecutive blocks."""
 
     def __init__(self) -> None:
-        self._frames: Any = None
+        self._frames: Observation = None
         self._t = np.zeros(0, int)
 
-    def push(self, frames: Any, t: np.ndarray, lags: np.ndarray) -> Any:
+    def push(self, frames: Observation, t: np.ndarray, lags: np.ndarray) -> Observation:
         """The stacks of the next rows, whose steps within their episodes are `t` [rows]."""
         before = np.concatenate([self._t[-1:] if len(self._t) else [-1], t])[:-1]
         refuse(

@@ -1,16 +1,14 @@
 """Predicts from one file into another."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
 
 from jaxrl._core import files
+from jaxrl._core.types import Cells, Json
 from jaxrl.inputs import containers, features
 from jaxrl.serving import stacking
 from jaxrl.serving.predictor import RLPredictor
@@ -29,22 +27,22 @@ def predict(
     on_progress: Callable[[float], None],
     labels: Mapping[str, Sequence[str]],
     overwrite: bool,
-) -> dict[str, Any]:
+) -> dict[str, Json]:
     """Writes `out` whole or not at all, and returns a summary of it.
 
     `labels` has, for each feature that is text, the words that stand for 0, 1 and so on.
     """
     read, done, watch = reading.reader_of(source), 0, totals.Watch()
-    history = stacking.History()
+    pipeline, history = predictor.pipeline, stacking.History()
     labels = {name: choices.check(name, own) for name, own in labels.items()}
     writing.Sink.check(out)
     with files.drafting(out, overwrite) as draft, writing.Sink(draft) as sink:
         try:
             for block, share in read(source):
-                rows = _Rows(block, labels)
+                rows = _FileBlock(block, labels)
                 names = rows.data.column_names
                 kept = [x for name in keep for x in ([name] if name in names else name.split(","))]
-                table = predictor._predict(rows, key, with_log_prob, kept, done, history)
+                table = pipeline.predict(rows, key, with_log_prob, kept, done, history)
                 watch.see(block, rows.numbers())
                 sink.write(table)
                 done += rows.size
@@ -57,13 +55,13 @@ def predict(
     return summary | {"action_repeat": predictor.action_repeat}
 
 
-class _Rows(containers.Table):
+class _FileBlock(containers.Table):
     """A block of a file. Its cells stay as they are, apart from those that are read as features."""
 
     def __init__(self, block: Block, labels: Mapping[str, Sequence[str]]) -> None:
         super().__init__(block.named)
         self._block, self._parts = block, dict[str, dict[int, np.ndarray]]()
-        names = tuple(name for name, _ in self._fields)
+        names = tuple(name for name, _ in self.fields)
         self._labels = {_header(name, names): own for name, own in labels.items()}
 
     def place(self, row: int) -> str:
@@ -74,7 +72,7 @@ class _Rows(containers.Table):
         columns = {name: np.concatenate(list(x.values())) for name, x in self._parts.items()}
         return {name: x for name, x in columns.items() if len(x) == self.size}
 
-    def _read(self, name: str, column: Any, rows: slice) -> np.ndarray:
+    def read(self, name: str, column: Cells, rows: slice) -> np.ndarray:
         values = cells.as_arrow(column[rows])
         try:
             if name in self._labels:

@@ -1,16 +1,14 @@
 """The affine map from one range onto another, with care for rounding."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
-from jaxrl.spaces.base import is_traced
+from jaxrl._core.trees import is_traced
+from jaxrl._core.types import Array
 
-Range = tuple[Any, Any]
+Range = tuple[Array, Array]
 
 
 def rescale(value: jax.Array, source: Range, target: Range) -> jax.Array:
@@ -27,23 +25,23 @@ def rescale(value: jax.Array, source: Range, target: Range) -> jax.Array:
     return jnp.where(is_inside, kept + (mapped - fixed), mapped)
 
 
-def middle(low: Any, high: Any) -> Any:
+def middle(low: Array, high: Array) -> Array:
     return low / 2 + high / 2
 
 
-def radius(low: Any, high: Any) -> Any:
+def radius(low: Array, high: Array) -> Array:
     return high / 2 - low / 2
 
 
-def nearest(bound: Any, dtype: Any) -> Any:
+def nearest(bound: Array, dtype: DTypeLike) -> Array:
     with np.errstate(over="ignore"):
         return bound.astype(dtype) if is_traced(bound) else np.asarray(bound).astype(dtype)
 
 
-def inward(bounds: Range, dtype: Any) -> Range:
+def inward(bounds: Range, dtype: DTypeLike) -> Range:
     """The widest range of `dtype` within `bounds`. In float32, 0.1 is more than a tenth."""
 
-    def round_towards(bound: Any, side: int) -> Any:
+    def round_towards(bound: Array, side: int) -> Array:
         rounded = nearest(bound, dtype)
         if is_traced(bound):
             return rounded

@@ -1,20 +1,18 @@
 """Reads the bounds of specs."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
+
+from jaxrl._core.types import Array
 
 UNBOUNDED = 1e10  # what MuJoCo reports for an actuator with no control range
 
 
 def bounds_of(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
     """`(low, high)` with the spec's shape and type. Floats are infinite where it has no bound."""
-    low: Any
-    high: Any
+    low: Array
+    high: Array
     is_float = jnp.issubdtype(spec.dtype, jnp.floating)
     if isinstance(spec, specs.BoundedArray):
         low, high = spec.minimum, spec.maximum

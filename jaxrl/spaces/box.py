@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,9 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
+from jax.typing import ArrayLike
 
+from jaxrl._core.trees import is_traced
+from jaxrl._core.types import Array, StrPath
 from jaxrl.spaces import affine, deepracer
-from jaxrl.spaces.base import Descriptions, Space, floats, is_traced
+from jaxrl.spaces.base import NO_DESCRIPTIONS, Descriptions, Space, floats
 from jaxrl.spaces.bounds import bounds_of
 from jaxrl.spaces.discrete import DiscreteActionSpace
 
@@ -30,29 +32,31 @@ class ScalableBoxActionSpace(Space):
     checked when the space is built.
 
     Args:
-      low, high: what broadcasts to `shape`. None is no bound.
-      descriptions: of the coordinates.
+      shape: of one action.
+      low: the lower bounds, which broadcast to `shape`. None is no bound.
+      high: the upper bounds, likewise.
+      descriptions: what each coordinate means, as a list or a dict.
       default_action: by default the middle or, where a bound is infinite, the point nearest 0.
       scale_action_space: whether to scale. If not, scaling leaves actions as they are.
       scaled_up_action_space_bounds: `{"low": ..., "high": ...}`, in the environment's units.
     """
 
-    _leaves = ("low", "high", "default_action", _TARGET)
-    _statics = ("shape", "scale_action_space", "_descriptions")
+    leaf_names = ("low", "high", "default_action", _TARGET)
+    static_names = ("shape", "scale_action_space")
 
     def __init__(
         self,
         shape: int | Sequence[int] | np.ndarray,
-        low: Any = -np.inf,
-        high: Any = np.inf,
+        low: ArrayLike | None = -np.inf,
+        high: ArrayLike | None = np.inf,
         descriptions: Descriptions = None,
-        default_action: Any = None,
+        default_action: ArrayLike | None = None,
         scale_action_space: bool = False,
-        scaled_up_action_space_bounds: Mapping[str, Any] | None = None,
+        scaled_up_action_space_bounds: Mapping[str, ArrayLike | None] | None = None,
     ) -> None:
         self.shape = _as_shape(shape)
         self.scale_action_space = bool(scale_action_space)
-        self._describe(descriptions)
+        super().__init__(descriptions)
         target = scaled_up_action_space_bounds or {"low": None, "high": None}
         if not isinstance(target, Mapping) or target.keys() != {"low", "high"}:
             raise ValueError(f"{_TARGET} must be a dict of 'low' and 'high', not {target!r}.")
@@ -85,7 +89,7 @@ class ScalableBoxActionSpace(Space):
         return cls._onto(box.low, box.high, scale_action_space)
 
     @classmethod
-    def from_model_metadata(cls, path: str | os.PathLike[str]) -> Self | DiscreteActionSpace:
+    def from_model_metadata(cls, path: StrPath) -> Self | DiscreteActionSpace:
         """The space of a DeepRacer `model_metadata.json`, which scales to [steering, speed]."""
         metadata = deepracer.read(path)
         if metadata.is_discrete:
@@ -97,7 +101,7 @@ class ScalableBoxActionSpace(Space):
 
     def to_spec(self, scaled: bool = False) -> specs.BoundedArray:
         """The spec of the space's actions or, if `scaled`, of those that scaling gives."""
-        low, high = map(np.asarray, self._target() if scaled else (self.low, self.high))
+        low, high = map(np.asarray, self.scaled_bounds() if scaled else (self.low, self.high))
         return specs.BoundedArray(self.shape, low.dtype, low, high)
 
     def to_gymnasium(self, scaled: bool = False) -> gymnasium.spaces.Box:
@@ -107,21 +111,23 @@ class ScalableBoxActionSpace(Space):
         spec = self.to_spec(scaled)
         return Box(spec.minimum, spec.maximum, spec.shape, spec.dtype)
 
-    def scale_action_values(self, actions: Any) -> jax.Array:
-        """In the environment's units. The map is affine, also outside the space's bounds."""
-        return self._map(actions, (self.low, self.high), self._target())
+    def scale_action_values(self, actions: ArrayLike) -> jax.Array:
+        """The actions in the environment's units. The map is affine, also outside the bounds."""
+        return self._map(actions, (self.low, self.high), self.scaled_bounds())
 
-    def unscale_action_values(self, actions: Any) -> jax.Array:
+    def unscale_action_values(self, actions: ArrayLike) -> jax.Array:
         """The inverse of `scale_action_values`."""
-        return self._map(actions, self._target(), (self.low, self.high))
+        return self._map(actions, self.scaled_bounds(), (self.low, self.high))
 
     def log_jacobian(self) -> jax.Array:
         """The log of how much scaling stretches a volume. A log-density falls by this."""
         if not self.scale_action_space:
             return jnp.zeros(())
-        return jnp.log(affine.radius(*self._target()) / affine.radius(self.low, self.high)).sum()
+        return jnp.log(
+            affine.radius(*self.scaled_bounds()) / affine.radius(self.low, self.high)
+        ).sum()
 
-    def contains(self, actions: Any) -> jax.Array:
+    def contains(self, actions: ArrayLike) -> jax.Array:
         """Whether each action lies within the space's bounds. One of another shape does not."""
         try:
             actions = self._actions(actions)
@@ -130,7 +136,7 @@ class ScalableBoxActionSpace(Space):
         low, high = (jnp.broadcast_to(x, actions.shape) for x in (self.low, self.high))
         return jnp.all((low <= actions) & (actions <= high), tuple(range(-len(self.shape), 0)))
 
-    def clip_action_to_space(self, action: Any) -> jax.Array:
+    def clip_action_to_space(self, action: ArrayLike) -> jax.Array:
         action = self._actions(action)
         return jnp.clip(action, *(jnp.broadcast_to(x, action.shape) for x in (self.low, self.high)))
 
@@ -146,7 +152,9 @@ class ScalableBoxActionSpace(Space):
         return jnp.select([has_low & has_high, has_low, has_high], choices, normal)
 
     def __repr__(self) -> str:
-        target = ", scaled to low={}, high={}".format(*self._target()) * self.scale_action_space
+        target = (
+            ", scaled to low={}, high={}".format(*self.scaled_bounds()) * self.scale_action_space
+        )
         return f"{type(self).__name__}({self.shape}, low={self.low}, high={self.high}{target})"
 
     @classmethod
@@ -162,19 +170,20 @@ class ScalableBoxActionSpace(Space):
         """For actions of the shape and type of `like`. The caller answers for the bounds."""
         source = tuple(np.full(like.shape, x, like.dtype) for x in source)  # type: ignore[assignment]
         low, high = affine.inward(target, like.dtype)
-        statics = like.shape, True, (dict, ())
+        statics = (like.shape, True), NO_DESCRIPTIONS
         return cls.tree_unflatten(statics, (*source, None, {"low": low, "high": high}))
 
-    def _target(self) -> affine.Range:
+    def scaled_bounds(self) -> affine.Range:
+        """`(low, high)` in the environment's units, each with the space's shape."""
         if not self.scale_action_space:
             return self.low, self.high
         return self.scaled_up_action_space_bounds["low"], self.scaled_up_action_space_bounds["high"]
 
-    def _map(self, actions: Any, source: affine.Range, target: affine.Range) -> jax.Array:
+    def _map(self, actions: ArrayLike, source: affine.Range, target: affine.Range) -> jax.Array:
         actions = self._actions(actions)
         return affine.rescale(actions, source, target) if self.scale_action_space else actions
 
-    def _actions(self, actions: Any) -> jax.Array:
+    def _actions(self, actions: ArrayLike) -> jax.Array:
         array = jnp.asarray(actions)
         array = array[None] if self.shape == (1,) and not array.ndim else array
         if array.shape[array.ndim - len(self.shape) :] != self.shape:
@@ -184,13 +193,13 @@ class ScalableBoxActionSpace(Space):
             )
         return array
 
-    def _range(self, prefix: str, low: Any, high: Any) -> affine.Range:
+    def _range(self, prefix: str, low: ArrayLike | None, high: ArrayLike | None) -> affine.Range:
         return (
             self._fill(f"{prefix}low", -np.inf if low is None else low),
             self._fill(f"{prefix}high", np.inf if high is None else high),
         )
 
-    def _fill(self, name: str, value: Any) -> Any:
+    def _fill(self, name: str, value: Array) -> Array:
         array = floats(name, value)
         try:
             return array.__array_namespace__().broadcast_to(array, self.shape)
@@ -210,7 +219,7 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
     return sizes
 
 
-def _check_range(name: str, low: Any, high: Any, is_scaled: bool) -> None:
+def _check_range(name: str, low: Array, high: Array, is_scaled: bool) -> None:
     if is_traced((low, high)):
         return
     faults = {"are NaN": np.isnan([low, high]).any(axis=0)}
@@ -227,7 +236,7 @@ def _check_range(name: str, low: Any, high: Any, is_scaled: bool) -> None:
             )
 
 
-def _centre(low: Any, high: Any) -> Any:
+def _centre(low: Array, high: Array) -> Array:
     xp: Any = jnp if is_traced((low, high)) else np
     is_bounded = xp.isfinite(low) & xp.isfinite(high)
     return xp.clip(affine.middle(*(xp.where(is_bounded, x, 0) for x in (low, high))), low, high)

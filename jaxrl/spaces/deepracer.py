@@ -1,18 +1,16 @@
 """Reads the action space in a DeepRacer `model_metadata.json`."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math
-import os
 import reprlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxrl._core import messages
+from jaxrl._core.types import Json, StrPath
 
 COORDINATES = ("steering_angle", "speed")
 """The order of an action, whatever that of the file."""
@@ -24,7 +22,7 @@ class Metadata(NamedTuple):
     is_scaled: bool
 
 
-def read(path: str | os.PathLike[str]) -> Metadata:
+def read(path: StrPath) -> Metadata:
     try:
         return _parse(json.loads(Path(path).expanduser().read_bytes()))
     except json.JSONDecodeError as error:
@@ -33,7 +31,7 @@ def read(path: str | os.PathLike[str]) -> Metadata:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _parse(file: Any) -> Metadata:
+def _parse(file: Json) -> Metadata:
     space = _get(file, "action_space", "The file")
     kind = _choice(file, "action_space_type", "discrete", "continuous")
     algorithm = _choice(file, "training_algorithm", "clipped_ppo", "sac")
@@ -54,7 +52,7 @@ def _parse(file: Any) -> Metadata:
     return Metadata(np.array(actions), is_discrete=True, is_scaled=True)
 
 
-def _bounds(space: Any, name: str) -> tuple[float, float]:
+def _bounds(space: Json, name: str) -> tuple[float, float]:
     part, where = _get(space, name, "A continuous action_space"), f"action_space.{name}"
     low, high = _number(part, "low", where), _number(part, "high", where)
     if low >= high:
@@ -62,13 +60,13 @@ def _bounds(space: Any, name: str) -> tuple[float, float]:
     return low, high
 
 
-def _choice(file: dict[str, Any], key: str, default: str, other: str) -> str:
+def _choice(file: dict[str, Json], key: str, default: str, other: str) -> str:
     if (value := file.get(key, default)) not in (default, other):
         raise ValueError(messages.unknown(key, value, (default, other)))
     return value
 
 
-def _number(record: Any, key: str, where: str) -> float:
+def _number(record: Json, key: str, where: str) -> float:
     value = _get(record, key, where)
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
@@ -76,7 +74,7 @@ def _number(record: Any, key: str, where: str) -> float:
     raise ValueError(f"{where}.{key} is {reprlib.repr(value)}, not a finite number.")
 
 
-def _get(record: Any, key: str, where: str) -> Any:
+def _get(record: Json, key: str, where: str) -> Json:
     if not isinstance(record, dict) or key not in record:
         raise ValueError(f"{where} must be an object with {key!r}, and is {reprlib.repr(record)}.")
     return record[key]

@@ -1,7 +1,5 @@
 """Arrow tables from other people's files, made safe to look into."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Loads a whole Parquet or Arrow file, and reports each size before it is decompressed."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator
 from typing import IO

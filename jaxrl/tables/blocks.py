@@ -1,7 +1,5 @@
 """What every reader gives: some consecutive rows of a table."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 

@@ -1,19 +1,17 @@
 """Turns a column of Python, NumPy, pandas or Arrow values into NumPy arrays."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import reprlib
 import unicodedata
 from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxrl._core.types import Cells, Json, PyTree
 from jaxrl.tables import arrow
 from jaxrl.tables.errors import RowError, refuse
 from jaxrl.tables.notation import Notation
@@ -22,7 +20,7 @@ _WHOLE = re.compile(r"(0|-?[1-9]\d{0,18})(\.0+)?", re.ASCII)
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 
 
-def numbers(name: str, values: Any, notation: Notation | None = None) -> Any:
+def numbers(name: str, values: Cells, notation: Notation | None = None) -> PyTree:
     """An array [rows, ...], or a dict of them. An empty Arrow or text cell becomes NaN."""
     if isinstance(values, Mapping):
         return {str(key): numbers(f"{name}/{key}", x, notation) for key, x in values.items()}
@@ -39,7 +37,7 @@ def numbers(name: str, values: Any, notation: Notation | None = None) -> Any:
     return _from_rows(name, _rows(name, values))
 
 
-def ids(name: str, values: Any) -> np.ndarray:
+def ids(name: str, values: Cells) -> np.ndarray:
     """Ids, exactly: as int64 if they all fit, and otherwise as strings."""
     if isinstance(values, pa.Array) and pa.types.is_integer(values.type) and not values.null_count:
         values = values.to_numpy()
@@ -67,7 +65,7 @@ def ids(name: str, values: Any) -> np.ndarray:
     return np.array([str(known[value]) for value in rows], object)
 
 
-def as_arrow(values: Any) -> Any:
+def as_arrow(values: Cells) -> Cells:
     """An Arrow array that is safe to read, if the column fits one, and otherwise the column."""
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return values
@@ -80,14 +78,14 @@ def as_arrow(values: Any) -> Any:
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
 
 
-def _rows(name: str, values: Any) -> list[Any]:
+def _rows(name: str, values: Cells) -> list[Json]:
     rows = values.tolist() if isinstance(values, np.ndarray) else values
     if not isinstance(rows, list):
         raise ValueError(f"{name} is {_describe(rows)}, not a list with an item for each row.")
     return rows
 
 
-def _from_rows(name: str, rows: list[Any]) -> Any:
+def _from_rows(name: str, rows: list[Json]) -> PyTree:
     if rows and isinstance(rows[0], Mapping):
         keys = rows[0].keys()
         odd = np.array([not isinstance(row, Mapping) or row.keys() != keys for row in rows])
@@ -105,21 +103,21 @@ def _from_rows(name: str, rows: list[Any]) -> Any:
     raise ValueError(f"{name} is not an array of numbers.")
 
 
-def _is_tuple(cell: Any) -> bool:
+def _is_tuple(cell: object) -> bool:
     """Whether the cell has parts of different shapes, such as [1, [0.5, 0.5]]."""
     containers = list, tuple, np.ndarray, Mapping
     has_parts = isinstance(cell, list | tuple) and any(isinstance(x, containers) for x in cell)
     return has_parts and _array(cell) is None
 
 
-def _array(value: Any) -> np.ndarray | None:
+def _array(value: object) -> np.ndarray | None:
     with contextlib.suppress(ValueError):
         if (array := np.asarray(value)).dtype.kind in "biuf":
             return array
     return None
 
 
-def _from_arrow(name: str, array: pa.Array, notation: Notation) -> Any:
+def _from_arrow(name: str, array: pa.Array, notation: Notation) -> PyTree:
     if isinstance(array, pa.ExtensionArray):
         values = _from_arrow(name, array.storage, notation)
         return values.reshape(len(array), *getattr(array.type, "shape", values.shape[1:]))
@@ -164,5 +162,5 @@ def _id(name: str, row: int, value: str | float) -> str | int:
     return int(whole[1]) if (whole := _WHOLE.fullmatch(text)) else text
 
 
-def _describe(value: Any) -> str:
+def _describe(value: object) -> str:
     return "empty" if value is None else reprlib.repr(value)

@@ -1,7 +1,5 @@
 """Columns of words, such as "low" and "high", which are read as the numbers of their labels."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """Reads CSV as people export it, a block at a time, with every cell as text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from typing import IO

@@ -1,7 +1,5 @@
 """Finds, from the start of a CSV file, its delimiter and the row that is its header."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import csv

@@ -1,7 +1,5 @@
 """Faults that belong to one row of a table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

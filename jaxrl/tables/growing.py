@@ -1,7 +1,5 @@
 """An array that grows by a block at a time, and never holds its rows twice."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

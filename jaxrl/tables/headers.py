@@ -5,16 +5,16 @@ An array called `joint_angle` is one column of that name, or a column for each c
 A slash leads into a mapping: `obs/joint_angle_0`.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from jaxrl._core.types import Json
 
 _BRACKETS = re.compile(r"(?:\[[\d, ]*\])+$")
 _SUFFIXES = re.compile(r"(?<=[^\s_.-])(?:[\s_.-]\d+)+$")
@@ -62,7 +62,7 @@ def find(name: str, headers: tuple[str, ...]) -> Found | None:
     return _grid(name, {place: x for place, x in cells.items() if len(place) == rank})
 
 
-def tree(name: str, headers: Sequence[str], suffixes: bool = True) -> Any:
+def tree(name: str, headers: Sequence[str], suffixes: bool = True) -> Json:
     """What `headers` hold under `name`: a `Found`, nested dicts of them, or None.
 
     Unlike `find`, it leaves no header of that name unexplained.
@@ -76,7 +76,7 @@ def tree(name: str, headers: Sequence[str], suffixes: bool = True) -> Any:
             last, place = parse(parts[-1], suffixes)
             arrays.setdefault((*parts[depth:-1], last), {}).setdefault(place, []).append(header)
 
-    top: dict[str, Any] = {}
+    top: dict[str, Json] = {}
     for keys, own in sorted(arrays.items()):
         *parents, key = name, *keys
         node, full_name = top, "/".join([name, *keys])

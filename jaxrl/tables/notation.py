@@ -1,7 +1,5 @@
 """Numbers as people write them: 1.234,5 or (3.5) or 25% or $12 or yes."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import reprlib

@@ -1,7 +1,5 @@
 """Reads a CSV or Parquet file in blocks, so that its size does not matter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from pathlib import Path
 

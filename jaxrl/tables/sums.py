@@ -1,7 +1,5 @@
 """Whether a row's numbers are the sums or the means of other rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

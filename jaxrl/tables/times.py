@@ -1,11 +1,8 @@
 """Columns of dates and times, which are read only to put rows in order."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
+from jaxrl._core.types import Cells
 from jaxrl.tables import arrow, notation
 
 _DATE_OR_TIME = (
@@ -45,7 +43,7 @@ READINGS = 3
 """A date such as 01-02-03 may start with its day, its month or its year."""
 
 
-def are_times(values: Any) -> bool:
+def are_times(values: Cells) -> bool:
     """Whether the column has a type for time, or its first cell that is not empty is one."""
     if not isinstance(values, pa.Array):
         return False

@@ -1,7 +1,5 @@
 """Notices a row that sums up the others, which would otherwise pass for data."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 

@@ -1,10 +1,8 @@
 """Writes a table in blocks, as CSV or Parquet."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,7 +40,7 @@ class Sink:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if self._waiting and not kind:
                 self._flush()
@@ -72,13 +70,13 @@ class Sink:
         return column
 
 
-def _guard(text: Any) -> tuple[Any, int]:
+def _guard(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
     is_formula = pc.and_not(*(pc.match_substring_regex(text, x) for x in (_FORMULA, _NUMBER)))
     guarded = pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
     return guarded, pc.sum(is_formula, min_count=0).as_py()
 
 
-def _delimited(delimiter: str) -> Callable[[str, pa.Schema], Any]:
+def _delimited(delimiter: str) -> Callable[[str, pa.Schema], pyarrow.csv.CSVWriter]:
     options = pyarrow.csv.WriteOptions(delimiter=delimiter)
     return lambda path, schema: pyarrow.csv.CSVWriter(path, schema, write_options=options)
 

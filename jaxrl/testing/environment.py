@@ -1,11 +1,8 @@
 """Runs an environment, and reports the first kind of fault that it shows."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +10,7 @@ import numpy as np
 from dm_env import StepType, TimeStep, specs
 
 from jaxrl._core import trees
+from jaxrl._core.types import Action, EnvLike, PyTree, Spec
 from jaxrl.control import Environment
 from jaxrl.control.environment import key_from_seed
 from jaxrl.spaces.bounds import bounds_of
@@ -23,7 +21,7 @@ _OUTPUTS = ("observation", "reward", "discount")
 
 
 def check_environment(
-    env: Any, *, key: jax.Array | None = None, num_steps: int = 1024, fixed_start: bool = False
+    env: EnvLike, *, key: jax.Array | None = None, num_steps: int = 1024, fixed_start: bool = False
 ) -> None:
     """Raises `AssertionError`, naming the cause and the leaf, if `env` has a usual fault.
 
@@ -52,7 +50,7 @@ def check_environment(
 class _Subject:
     """An environment under test, with its specs and its compiled methods."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: EnvLike) -> None:
         self.env = env
         with _blaming("A spec cannot be built"):
             self.action_spec = env.action_spec()
@@ -61,10 +59,10 @@ class _Subject:
             _report("A spec is malformed", leaves.spec_faults(name, spec))
         self.reset, self.step = _compiled(env, "reset"), _compiled(env, "step")
 
-    def random_action(self, generator: np.random.Generator) -> Any:
+    def random_action(self, generator: np.random.Generator) -> Action:
         return jax.tree.map(functools.partial(_draw, generator), self.action_spec)
 
-    def check_types(self, key: jax.Array, action: Any) -> None:
+    def check_types(self, key: jax.Array, action: Action) -> None:
         """Everything that tracing shows."""
         with _blaming("`reset` fails under `jit`"):
             start = jax.eval_shape(self.reset, key)
@@ -107,7 +105,7 @@ class _Subject:
                 "`jit` would compile a second time. Give each leaf a fixed shape and a `dtype`.",
             )
 
-        def both(key: jax.Array) -> Any:
+        def both(key: jax.Array) -> PyTree:
             return self.step(self.reset(key)[0], action)
 
         with _blaming("The environment fails under `vmap`"):
@@ -127,7 +125,7 @@ class _Subject:
                 "or pass `fixed_start=True` if it is meant to be fixed."
             )
 
-    def check_steps(self, key: jax.Array, actions: Iterable[Any]) -> None:
+    def check_steps(self, key: jax.Array, actions: Iterable[Action]) -> None:
         state, timestep = self.reset(key)
         for number, action in enumerate(actions, 1):
             before, ended = state, int(timestep.step_type) == StepType.LAST
@@ -135,7 +133,12 @@ class _Subject:
             self._check_values(f"at step {number}", state, timestep, ended, (before, action))
 
     def _check_values(
-        self, when: str, state: Any, timestep: TimeStep, is_start: bool, origin: tuple[Any, ...]
+        self,
+        when: str,
+        state: PyTree,
+        timestep: TimeStep,
+        is_start: bool,
+        origin: tuple[PyTree, ...],
     ) -> None:
         """`origin` is the arguments of the `reset` or `step` that gave `state` and `timestep`."""
         timestep = jax.device_get(timestep)
@@ -156,7 +159,7 @@ class _Subject:
             _report(f"A spec is not met {when}", faults)
 
 
-def _causes(env: Any, is_start: bool, origin: tuple[Any, ...]) -> list[str]:
+def _causes(env: EnvLike, is_start: bool, origin: tuple[PyTree, ...]) -> list[str]:
     """Why an episode diverged, from the values that `Environment` masks."""
     if not isinstance(env, Environment):
         return ["state.diverged is set"]
@@ -165,7 +168,7 @@ def _causes(env: Any, is_start: bool, origin: tuple[Any, ...]) -> list[str]:
         before, (state, observation) = env, jax.jit(env.begin_episode)(key)
         outputs = {"observation": observation}
     else:
-        before = origin[0].replace(_next_start=None)
+        before = origin[0].replace(next_start=None)
         state, timestep = jax.jit(env.advance)(before, origin[1])
         outputs = {name: getattr(timestep, name) for name in _OUTPUTS}
 
@@ -178,12 +181,12 @@ def _causes(env: Any, is_start: bool, origin: tuple[Any, ...]) -> list[str]:
     return causes or ["the discount from `get_termination` is NaN or infinite"]
 
 
-def _non_finite(parts: dict[str, Any]) -> list[str]:
+def _non_finite(parts: dict[str, PyTree]) -> list[str]:
     places = (place for name, tree in parts.items() for place in leaves.non_finite(name, tree))
     return [f"{place} is NaN or infinite" for place in places]
 
 
-def _compiled(env: Any, method: str) -> Any:
+def _compiled(env: EnvLike, method: str) -> Callable[..., PyTree]:
     """A method under `jit`. If `env` is a pytree of arrays, they are traced, as in `rollout`."""
     if all(
         isinstance(x, jax.Array | np.ndarray | np.generic | int | float)
@@ -193,7 +196,7 @@ def _compiled(env: Any, method: str) -> Any:
     return jax.jit(lambda *args: getattr(env, method)(*args))
 
 
-def _scalar_specs(env: Any) -> dict[str, Any]:
+def _scalar_specs(env: EnvLike) -> dict[str, Spec]:
     """Those in `step_spec()` if that is a `TimeStep`, and otherwise dm_env's defaults."""
     found = {"reward": specs.Array((), float), "discount": specs.BoundedArray((), float, 0, 1)}
     with contextlib.suppress(NotImplementedError):
@@ -215,7 +218,7 @@ def _draw(generator: np.random.Generator, spec: specs.Array) -> np.ndarray:
     return np.asarray(value, jax.dtypes.canonicalize_dtype(spec.dtype))
 
 
-def _as_result(method: str, result: Any) -> tuple[Any, TimeStep]:
+def _as_result(method: str, result: object) -> tuple[PyTree, TimeStep]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
         raise AssertionError(f"`{method}` must return (state, dm_env.TimeStep), not {result}.")
     return result

@@ -1,7 +1,5 @@
 """Functions from an `Environment` to another, with the same leaves and the same kind of state."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from jaxrl.control import Environment, wrapper_specs

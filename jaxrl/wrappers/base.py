@@ -1,14 +1,14 @@
 """What every wrapper has."""
 
-from __future__ import annotations
-
 import operator
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 from dm_env import TimeStep
 from jax.tree_util import GetAttrKey
 
+from jaxrl._core.types import AnyPhysics, AnyTask, Flattened, Observation, PyTree, Spec
 from jaxrl.control import Environment, EnvState
 from jaxrl.control.wrapper_specs import Wrappers, WrapperSpec
 
@@ -22,7 +22,7 @@ class Wrapper(Environment):
 
     name: str
 
-    def __init__(self, env: Environment, *arguments: Any) -> None:
+    def __init__(self, env: Environment, *arguments: PyTree) -> None:
         if not isinstance(env, Environment):
             raise TypeError(f"`{self.name}` takes an Environment, not {type(env).__name__}.")
         for method in ("reset", "step"):
@@ -34,11 +34,11 @@ class Wrapper(Environment):
         self.inner, self.arguments = env, arguments
 
     @property
-    def physics(self) -> Any:
+    def physics(self) -> AnyPhysics:
         return self.inner.physics
 
     @property
-    def task(self) -> Any:
+    def task(self) -> AnyTask:
         return self.inner.task
 
     @property
@@ -59,13 +59,13 @@ class Wrapper(Environment):
     def control_timestep(self) -> float:
         return self.inner.control_timestep()
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
         return self.inner.action_spec()
 
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
         return self.inner.observation_spec()
 
-    def step_spec(self) -> Any:
+    def step_spec(self) -> Spec:
         spec = self.inner.step_spec()
         if not isinstance(spec, TimeStep):
             raise NotImplementedError(
@@ -73,20 +73,20 @@ class Wrapper(Environment):
             )
         return spec
 
-    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Any]:
+    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Observation]:
         return self.inner.begin_episode(key)
 
-    def observation_of(self, state: EnvState) -> Any:
+    def observation_of(self, state: EnvState) -> Observation:
         return self.inner.observation_of(state)
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(repr, (self.inner, *self.arguments)))})"
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+    def tree_flatten_with_keys(self) -> Flattened:
         return [(GetAttrKey("inner"), self.inner)], self.arguments
 
     @classmethod
-    def tree_unflatten(cls, settings: Any, children: Any) -> Self:
+    def tree_unflatten(cls, settings: PyTree, children: Sequence[PyTree]) -> Self:
         wrapper = object.__new__(cls)
         (wrapper.inner,), wrapper.arguments = children, settings
         return wrapper

@@ -1,14 +1,11 @@
 """Holds each action for several steps."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from dm_env import TimeStep, specs
 
 from jaxrl._core import trees
+from jaxrl._core.types import Action, Spec
 from jaxrl.control import Environment, EnvState, wrapper_specs
 from jaxrl.wrappers.base import Wrapper, as_count
 
@@ -35,7 +32,7 @@ class Repeat(Wrapper):
     def control_timestep(self) -> float:
         return self._times * self.inner.control_timestep()
 
-    def step_spec(self) -> Any:
+    def step_spec(self) -> Spec:
         spec = super().step_spec()
         if not isinstance(spec.reward, specs.BoundedArray):
             return spec
@@ -44,7 +41,7 @@ class Repeat(Wrapper):
         low, high = min(low, sum([low] * self._times)), max(high, sum([high] * self._times))
         return spec._replace(reward=spec.reward.replace(minimum=low, maximum=high))
 
-    def advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+    def advance(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
         def once(_: jax.Array, carry: tuple[EnvState, TimeStep]) -> tuple[EnvState, TimeStep]:
             state, so_far = carry
             # A step past the end is discarded, and its derivative may not be finite.

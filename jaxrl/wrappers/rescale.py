@@ -1,9 +1,5 @@
 """Gives an environment's actions another range."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +7,7 @@ from dm_env import TimeStep, specs
 from jax.tree_util import keystr
 from numpy.typing import ArrayLike
 
+from jaxrl._core.types import Action, Json, Spec
 from jaxrl.control import Environment, EnvState, wrapper_specs
 from jaxrl.control.wrapper_specs import WrapperSpec, as_tuples
 from jaxrl.spaces import ScalableBoxActionSpace
@@ -31,7 +28,7 @@ def rescale_action(
 class Rescale(Wrapper):
     name = wrapper_specs.RESCALE
 
-    def __init__(self, env: Environment, minimum: Any, maximum: Any) -> None:
+    def __init__(self, env: Environment, minimum: Json, maximum: Json) -> None:
         super().__init__(env, minimum, maximum)
         for path, spec in jax.tree.leaves_with_path(env.action_spec()):
             _check_rescalable(f"action{keystr(path)}", spec, minimum, maximum)
@@ -42,7 +39,7 @@ class Rescale(Wrapper):
         low, high = (x.flat[0] if np.unique(x).size == 1 else x for x in bounds_of(inner))
         return super().wrapper_spec()._replace(action_bounds=(as_tuples(low), as_tuples(high)))
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
         low, high = self.arguments
 
         def rescaled(spec: specs.BoundedArray) -> specs.BoundedArray:
@@ -50,7 +47,7 @@ class Rescale(Wrapper):
 
         return jax.tree.map(rescaled, self.inner.action_spec())
 
-    def advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+    def advance(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
         def convert(value: jax.Array, outer: specs.Array, inner: specs.Array) -> jax.Array:
             space = ScalableBoxActionSpace.between(bounds_of(outer), bounds_of(inner), value)
             return space.scale_action_values(value)
@@ -59,7 +56,7 @@ class Rescale(Wrapper):
         return self.inner.advance(state, action)
 
 
-def _check_rescalable(name: str, spec: specs.Array, minimum: Any, maximum: Any) -> None:
+def _check_rescalable(name: str, spec: specs.Array, minimum: Json, maximum: Json) -> None:
     if not jnp.issubdtype(spec.dtype, jnp.floating):
         raise ValueError(f"Cannot rescale {name}: its type is {spec.dtype}, not floating-point.")
     if not np.isfinite(bounds_of(spec)).all():

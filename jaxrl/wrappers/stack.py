@@ -1,13 +1,10 @@
 """Shows the last few observations at once."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from dm_env import TimeStep, specs
 
+from jaxrl._core.types import Action, Observation, Spec
 from jaxrl.control import Environment, EnvState, wrapper_specs
 from jaxrl.wrappers.base import Wrapper, as_count
 
@@ -27,10 +24,10 @@ class Stack(Wrapper):
     def _depth(self) -> int:
         return self.arguments[0]
 
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
         return jax.tree.map(self._stacked, self.inner.observation_spec())
 
-    def step_spec(self) -> Any:
+    def step_spec(self) -> Spec:
         spec = super().step_spec()
         return spec._replace(observation=jax.tree.map(self._stacked, spec.observation))
 
@@ -40,12 +37,12 @@ class Stack(Wrapper):
             return specs.BoundedArray(shape, spec.dtype, spec.minimum, spec.maximum, spec.name)
         return specs.Array(shape, spec.dtype, spec.name)
 
-    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Any]:
+    def begin_episode(self, key: jax.Array) -> tuple[EnvState, Observation]:
         state, observation = self.inner.begin_episode(key)
         stack = jax.tree.map(lambda x: jnp.broadcast_to(x, (self._depth, *x.shape)), observation)
         return state.replace(stacks=(*state.stacks, stack)), stack
 
-    def advance(self, state: EnvState, action: Any) -> tuple[EnvState, TimeStep]:
+    def advance(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
         def push(stack: jax.Array, newest: jax.Array) -> jax.Array:
             return jnp.concatenate([stack[1:], newest[None]])
 
@@ -53,7 +50,7 @@ class Stack(Wrapper):
         stack = jax.tree.map(push, self.observation_of(state), timestep.observation)
         return inner.replace(stacks=(*inner.stacks, stack)), timestep._replace(observation=stack)
 
-    def observation_of(self, state: EnvState) -> Any:
+    def observation_of(self, state: EnvState) -> Observation:
         if not state.stacks:
             raise ValueError("This state has no stacked observations. Reset the wrapped `env`.")
         return state.stacks[-1]

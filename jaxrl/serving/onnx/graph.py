@@ -1,17 +1,16 @@
 """An ONNX graph under construction."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
+from jax.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 _OPSET, _IR_VERSION = 18, 8  # those of ONNX 1.13, so that old runtimes can load the model
 
 
-class Rows(NamedTuple):
+class Tensor(NamedTuple):
     """A tensor [rows, *shape]. Every other value is a constant, which all rows share."""
 
     name: str
@@ -19,35 +18,39 @@ class Rows(NamedTuple):
     dtype: np.dtype
 
 
+Value: TypeAlias = Any
+"""A `Tensor`, the name of one, or a constant array."""
+
+
 class Graph:
-    def __init__(self, source: Rows) -> None:
+    def __init__(self, source: Tensor) -> None:
         self._source = source
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
-    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
+    def __call__(self, op: str, *inputs: Value, **attributes: Any) -> str:
         """Adds a node, and returns the name of its result."""
         name = f"{op}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(op, [*map(self._name, inputs)], [name], **attributes))
         return name
 
-    def reshape(self, x: Any, shape: tuple[int, ...]) -> str:
-        if isinstance(x, Rows) and x.shape == shape:
+    def reshape(self, x: Value, shape: tuple[int, ...]) -> str:
+        if isinstance(x, Tensor) and x.shape == shape:
             return x.name
         return self("Reshape", x, integers(0, *shape))  # 0 keeps the number of rows
 
-    def cast(self, x: Any, dtype: Any) -> str:
+    def cast(self, x: Value, dtype: DTypeLike) -> str:
         return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def rows(self, x: Any) -> Rows:
+    def rows(self, x: Value) -> Tensor:
         """A constant, repeated for each row."""
-        if isinstance(x, Rows):
+        if isinstance(x, Tensor):
             return x
         x, count = np.asarray(x), self("Shape", self._source, end=1)
         shape = self("Concat", count, integers(*x.shape), axis=0) if x.ndim else count
-        return Rows(self("Expand", x[None], shape), x.shape, x.dtype)
+        return Tensor(self("Expand", x[None], shape), x.shape, x.dtype)
 
-    def model(self, result: Any, name: str) -> onnx.ModelProto:
+    def model(self, result: Value, name: str) -> onnx.ModelProto:
         result = self.rows(result)
         nodes = [*self._nodes, helper.make_node("Identity", [result.name], [name])]
         source, result = (
@@ -63,8 +66,8 @@ class Graph:
             producer_name="jaxrl",
         )
 
-    def _name(self, value: Any) -> str:
-        if isinstance(value, str | Rows):
+    def _name(self, value: Value) -> str:
+        if isinstance(value, str | Tensor):
             return value if isinstance(value, str) else value.name
         name = f"constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))

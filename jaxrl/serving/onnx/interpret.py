@@ -1,7 +1,5 @@
 """Walks a jaxpr. JAX computes whatever does not depend on the input, and the rest becomes nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +8,9 @@ import numpy as np
 import onnx
 from jax.extend import core
 
+from jaxrl._core.types import Atom, Equation, Jaxpr
 from jaxrl.serving.onnx import rules
-from jaxrl.serving.onnx.graph import Graph, Rows
+from jaxrl.serving.onnx.graph import Graph, Tensor, Value
 
 _CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"}
 
@@ -20,7 +19,7 @@ def convert(
     function: Callable[[jax.Array], jax.Array], example: jax.ShapeDtypeStruct, names: Sequence[str]
 ) -> onnx.ModelProto:
     """`names` are those of the model's input and output."""
-    source = Rows(names[0], example.shape, np.dtype(example.dtype))
+    source = Tensor(names[0], example.shape, np.dtype(example.dtype))
     graph = Graph(source)
     (result,) = _interpret(graph, jax.make_jaxpr(function)(example), source)
     model = graph.model(result, names[1])
@@ -31,11 +30,11 @@ def convert(
     return model
 
 
-def _interpret(graph: Graph, closed: Any, *args: Any) -> list[Any]:
+def _interpret(graph: Graph, closed: Any, *args: Value) -> list[Value]:
     jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
-    def read(atom: Any) -> Any:
+    def read(atom: Atom) -> Value:
         return values[atom] if isinstance(atom, core.Var) else np.asarray(atom.val, atom.aval.dtype)
 
     for eqn in _needed(jaxpr):
@@ -44,20 +43,20 @@ def _interpret(graph: Graph, closed: Any, *args: Any) -> list[Any]:
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(graph: Graph, eqn: Any, inputs: list[Any]) -> Sequence[Any]:
+def _apply(graph: Graph, eqn: Equation, inputs: list[Value]) -> Sequence[Value]:
     if eqn.primitive.name in _CALLS:
         return _interpret(graph, eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], *inputs)
-    if not any(isinstance(x, Rows) for x in inputs):
+    if not any(isinstance(x, Tensor) for x in inputs):
         return rules.evaluate(eqn, inputs)
     if not any(var.aval.size for var in eqn.outvars):
         return [np.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
     names = rules.translate(graph, eqn, inputs)
     return [
-        Rows(x, var.aval.shape, var.aval.dtype) for x, var in zip(names, eqn.outvars, strict=True)
+        Tensor(x, var.aval.shape, var.aval.dtype) for x, var in zip(names, eqn.outvars, strict=True)
     ]
 
 
-def _needed(jaxpr: Any) -> list[Any]:
+def _needed(jaxpr: Jaxpr) -> list[Equation]:
     """The equations that lead to a result. A policy computes more than its mode."""
     live, needed = {id(atom) for atom in jaxpr.outvars}, []
     for eqn in reversed(jaxpr.eqns):

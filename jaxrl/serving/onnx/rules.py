@@ -1,15 +1,15 @@
 """ONNX nodes for each JAX primitive of a dense network."""
 
-from __future__ import annotations
-
 import math
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxrl.serving.onnx.graph import Graph, Rows, integers
+from jaxrl._core.types import Equation
+from jaxrl.serving.onnx.graph import Graph, Tensor, Value, integers
 
 _SAME = {
     "abs": "Abs", "add": "Add", "and": "And", "ceil": "Ceil", "cos": "Cos", "div": "Div",
@@ -42,15 +42,17 @@ _MOVES |= dict.fromkeys(
 """Primitives that only move elements, and the operands whose elements they move."""
 
 
-def evaluate(eqn: Any, inputs: Sequence[Any], **changes: Any) -> list[Any]:
+def evaluate(eqn: Equation, inputs: Sequence[Value], **changes: Any) -> list[Value]:
     results = eqn.primitive.bind(*inputs, **eqn.params | changes)
     return results if eqn.primitive.multiple_results else [results]
 
 
-def translate(g: Graph, eqn: Any, inputs: list[Any]) -> list[str]:
+def translate(g: Graph, eqn: Equation, inputs: list[Value]) -> list[str]:
     """The names of the equation's results. At least one of its inputs varies by row."""
     name = eqn.primitive.name
-    if name in _MOVES and not any(isinstance(x, Rows) for x in inputs[len(inputs[_MOVES[name]]) :]):
+    if name in _MOVES and not any(
+        isinstance(x, Tensor) for x in inputs[len(inputs[_MOVES[name]]) :]
+    ):
         return _move(g, eqn, inputs)
     if (result := _compute(g, name, eqn.outvars[0].aval, inputs, eqn.params)) is None:
         raise NotImplementedError(
@@ -60,11 +62,13 @@ def translate(g: Graph, eqn: Any, inputs: list[Any]) -> list[str]:
     return [result]
 
 
-def _compute(g: Graph, name: str, result: Any, inputs: list[Any], params: Any) -> str | None:
-    def aligned() -> list[Any]:
+def _compute(
+    g: Graph, name: str, result: jax.core.ShapedArray, inputs: list[Value], params: Any
+) -> str | None:
+    def aligned() -> list[Value]:
         """JAX broadcasts a scalar, which here has the axis of rows in the way."""
         ones = (1,) * result.ndim
-        return [g.reshape(x, x.shape or ones) if isinstance(x, Rows) else x for x in inputs]
+        return [g.reshape(x, x.shape or ones) if isinstance(x, Tensor) else x for x in inputs]
 
     first = inputs[0]
     if name in _SAME:
@@ -82,7 +86,7 @@ def _compute(g: Graph, name: str, result: Any, inputs: list[Any], params: Any) -
             return g.cast(first, result.dtype)
         case "dot_general" if first.dtype == inputs[1].dtype == result.dtype:
             return _dot(g, first, inputs[1], params["dimension_numbers"])
-        case "dynamic_slice" if not isinstance(first, Rows):
+        case "dynamic_slice" if not isinstance(first, Tensor):
             return _look_up(g, np.asarray(first), inputs[1:], result.shape)
         case "integer_pow":
             return g("Pow", first, np.asarray(params["y"], result.dtype))
@@ -92,7 +96,7 @@ def _compute(g: Graph, name: str, result: Any, inputs: list[Any], params: Any) -
     return None
 
 
-def _move(g: Graph, eqn: Any, inputs: list[Any]) -> list[str]:
+def _move(g: Graph, eqn: Equation, inputs: list[Value]) -> list[str]:
     """Runs the primitive on the positions of the elements, and gathers by what comes out."""
     sources = inputs[_MOVES[eqn.primitive.name]]
     sizes = [math.prod(x.shape) for x in sources]
@@ -114,9 +118,9 @@ def _move(g: Graph, eqn: Any, inputs: list[Any]) -> list[str]:
     return [gather(np.asarray(picks)) for picks in results]
 
 
-def _dot(g: Graph, left: Any, right: Any, dimensions: Any) -> str:
+def _dot(g: Graph, left: Value, right: Value, dimensions: jax.lax.DotDimensionNumbers) -> str:
     is_layer = dimensions == (((len(left.shape) - 1,), (0,)), ((), ())) and len(right.shape) <= 2
-    if is_layer and not isinstance(right, Rows):
+    if is_layer and not isinstance(right, Tensor):
         return g("MatMul", left, right)
     contracted, batched = dimensions
     lefts = list(string.ascii_lowercase[: len(left.shape)])
@@ -127,11 +131,11 @@ def _dot(g: Graph, left: Any, right: Any, dimensions: Any) -> str:
     free = [x for x in lefts + rights if (x in lefts) != (x in rights)]
     kept = "".join(["z", *(lefts[i] for i in batched[0]), *free])
     pairs = (left, lefts), (right, rights)
-    operands = ",".join("z" * isinstance(x, Rows) + "".join(axes) for x, axes in pairs)
+    operands = ",".join("z" * isinstance(x, Tensor) + "".join(axes) for x, axes in pairs)
     return g("Einsum", left, right, equation=f"{operands}->{kept}")
 
 
-def _look_up(g: Graph, table: np.ndarray, starts: list[Any], shape: tuple[int, ...]) -> str:
+def _look_up(g: Graph, table: np.ndarray, starts: list[Value], shape: tuple[int, ...]) -> str:
     """A slice of a constant, at a place that JAX would clamp."""
     picks: Any = np.ravel_multi_index(tuple(np.indices(shape)), table.shape)
     for axis, start in enumerate(starts):
