@@ -172,7 +172,7 @@ def test_frames_come_from_the_renderer(monkeypatch):
     def render(state, *, width):
         return np.multiply.outer(100 + 400 * state.physics.x, np.ones((1, width, 3))).astype("u1")
 
-    monkeypatch.setattr(jaxrl, "render", render, raising=False)
+    monkeypatch.setattr("jaxrl.physics.rendering.render", render)
     env = ENV.replace(physics=Drawn())
     one, many = (
         to_gymnasium(env, "rgb_array", width=2),

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxrl
+from jaxrl._core import trees
 from jaxrl.policies.normalizer import Normalizer
 from jaxrl.preprocessors import Standardize
 from tests.test_checkpoint import make_policy
@@ -46,7 +46,7 @@ def test_a_stored_variance_that_is_only_rounding_changes_nothing_that_was_traine
 
 def test_a_constant_has_a_finite_gradient():
     gradient = jax.grad(lambda x: x.standardize(jnp.ones(1)).sum())(shown(np.zeros((5, 1))))
-    assert jaxrl.trees.all_finite(gradient)
+    assert trees.all_finite(gradient)
 
 
 def test_standardize_only_centres_a_column_that_differs_by_rounding():

@@ -149,7 +149,7 @@ class Driver(jaxrl.Policy):
     space: Box
 
     def distribution(self, observation):
-        return SquashedNormal(self.loc + observation, 0.5, *self.space._target())
+        return SquashedNormal(self.loc + observation, 0.5, *self.space.scaled_bounds())
 
 
 class ScaledDriver(Driver):

@@ -52,4 +52,4 @@ def render(state: EnvState | None, options: Info) -> np.ndarray:
     if state is None:
         raise ResetNeeded("Call `reset` before `render`.")
     rendering = importlib.import_module("jaxrl.physics.rendering")  # which imports MuJoCo
-    return rendering.render(state, **options)
+    return np.asarray(rendering.render(state, **options))
