@@ -51,8 +51,8 @@ def run(
         return start, stop, act(observation, np.uint32((first_row + start) % 2**32))
 
     # Each block is launched before the last is fetched, so the device works while the host reads.
-    launched = itertools.starmap(launch, _spans(rows, width))
-    for (start, stop, block), _ in itertools.pairwise(itertools.chain(launched, [(0, 0, {})])):
+    launched: PyTree = itertools.chain(itertools.starmap(launch, _spans(rows, width)), [None])
+    for (start, stop, block), _ in itertools.pairwise(launched):
         outputs = outputs or _allocate(block, rows)
         for name, array in block.items():
             outputs[name][start:stop] = np.asarray(array)[: stop - start]
