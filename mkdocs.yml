@@ -25,7 +25,7 @@ plugins:
           paths: [.]
           options:
             docstring_options: {warnings: false}
-            filters: ["!^_", "!^tree_"]
+            filters: ["!^_", "!^tree_", "!^pipeline$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -56,11 +56,13 @@ def sequential_vmap(function: Callable[..., Result]) -> Callable[..., Result]:
     return parted
 
 
-def _moving(tangents: Any) -> dict[int, jax.Array]:
+def _moving(tangents: PyTree) -> dict[int, jax.Array]:
     return {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not _is_zero(t)}
 
 
-def _push_forward(function: Callable[..., Any], primals: Any, moving: dict[int, jax.Array]) -> Any:
+def _push_forward(
+    function: Callable[..., PyTree], primals: PyTree, moving: dict[int, jax.Array]
+) -> PyTree:
     leaves, tree = jax.tree.flatten(primals)
 
     def of_moving(values: dict[int, PyTree]) -> PyTree:

@@ -26,10 +26,11 @@ _RENAMED_IN_2 = {
     "_optimizer": "opt_state",
     "_slow_critics": "target_critic_params",
     "_targets": "value_normalizer",
-} | {
-    f"_{name}": name
-    for name in ("carry", "key", "learners", "log_temperature", "next_seed", "overrides", "returns")
 }
+_PUBLIC_IN_2 = (
+    "carry key kinematics learners log_temperature next_seed next_start overrides returns"
+)
+_RENAMED_IN_2 |= {f"_{name}": name for name in _PUBLIC_IN_2.split()}
 
 Row = dict[str, float]
 

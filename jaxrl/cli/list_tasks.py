@@ -18,14 +18,14 @@ _ENGINES = ("native", "fused", "mjx")
 
 def command(as_json: AsJson = False) -> None:
     """List the Control Suite's tasks, and the engines that run each."""
-    from jaxrl.suite import ALL_TASKS, catalogue
+    from jaxrl.suite import ALL_TASKS, describe
 
     errors = Console(stderr=True)
     tasks = progress.track(
         ALL_TASKS, "Reading models", console=errors, transient=True, disable=not errors.is_terminal
     )
     with reporting(OSError):
-        rows = [catalogue.describe(domain, task) for domain, task in tasks]
+        rows = [describe(domain, task) for domain, task in tasks]
     if as_json:
         typer.echo(json.dumps(rows, indent=2))
     else:

@@ -40,24 +40,22 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a policy's action for each row of a file, of any size."""
-    from jaxrl.serving import RLPredictor, streaming
+    from jaxrl.serving import RLPredictor
 
     with common.reporting(OSError, ValueError), common.progress_bar("Predicting") as progress:
-        if out.exists() and source.exists() and out.samefile(source):
-            raise ValueError(f"{out} is the input. Write the actions to another file.")
-        common.refuse_to_replace(out, overwrite)
-        summary = streaming.predict(
-            RLPredictor.from_checkpoint(policy, policy_id=policy_id),
+        predictor = RLPredictor.from_checkpoint(policy, policy_id=policy_id)
+        summary = predictor.predict_file(
             source,
             out,
             jax.random.key(seed) if sample else None,
-            log_prob,
-            keep or (),
-            progress,
-            parse(labels),
-            overwrite,
+            return_log_prob=log_prob,
+            keep=keep or (),
+            labels=parse(labels),
+            overwrite=overwrite,
+            progress=progress,
         )
     summary = {"policy": str(policy), "input": str(source), "out": str(out)} | summary
+    summary["action_repeat"] = predictor.action_repeat
     text = f"Wrote {summary['rows']:,} rows of {', '.join(summary['columns'])} to {out}"
     if summary["guarded_cells"]:
         text += "\nCells that a spreadsheet would run as formulas now start with an apostrophe: "

@@ -26,7 +26,7 @@ class Algebra(Graph):
 
     def __init__(self) -> None:
         super().__init__()
-        self._are_real = False
+        self.are_real = False
         self._random = random.Random(0)
         self._samples: dict[Node, Sample] = {}
         self._equals: dict[tuple[np.dtype, int, int], Node] = {}
@@ -34,16 +34,16 @@ class Algebra(Graph):
     @contextmanager
     def real_numbers(self, on: bool) -> Iterator[None]:
         """Turn them off for code that may depend on rounding, on NaN or on the sign of zero."""
-        were_real, self._are_real = self._are_real, on
+        were_real, self.are_real = self.are_real, on
         yield
-        self._are_real = were_real
+        self.are_real = were_real
 
     def is_exact(self, x: Node) -> bool:
         """Whether the laws of arithmetic hold for values like `x`."""
-        return self._are_real or x.dtype.kind != "f"
+        return self.are_real or x.dtype.kind != "f"
 
     def node(self, op: str, dtype: np.dtype, *args: Node) -> Node:
-        if not (self._are_real and op in ("add", "mul", "neg") and dtype.kind == "f"):
+        if not (self.are_real and op in ("add", "mul", "neg") and dtype.kind == "f"):
             return super().node(op, dtype, *args)
         (a, b, x), (c, d, y) = self._sample(args[0]), self._sample(args[-1])
         if op == "add":

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,16 +9,9 @@ from pathlib import Path
 
 import jax
 
-from jaxrl._core import files
+from jaxrl._core import caches, files
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
-
-
-def directory() -> Path:
-    """`JAXRL_CACHE_DIR` if it is set, and otherwise `jaxrl` in the user's cache."""
-    if chosen := os.environ.get("JAXRL_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxrl")
 
 
 def digest(*parts: object) -> str:
@@ -37,7 +29,7 @@ def sources(folder: Path) -> str:
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     """The entry for `key`, from `build` if it is missing or damaged."""
-    path = directory() / f"{key}.kernel"
+    path = caches.directory() / f"{key}.kernel"
     with suppress(OSError):
         stored = path.read_bytes()
         checksum, content = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]

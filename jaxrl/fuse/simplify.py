@@ -56,7 +56,18 @@ _FOLD: dict[str, Callable[..., Array]] = LIBM | {
 class Builder(Algebra):
     """A graph that is simplified as it is built: `g("add", x, y)` is a node equal to x + y."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._results: dict[tuple[str, tuple[Node, ...], bool], Node] = {}
+
     def __call__(self, op: str, *args: Node) -> Node:
+        key = op, args, self.are_real  # most operations of a sparse model are repeats, on zeros
+        node = self._results.get(key)
+        if node is None or not node.region.is_open:
+            node = self._results[key] = self._simplify(op, args)
+        return node
+
+    def _simplify(self, op: str, args: tuple[Node, ...]) -> Node:
         dtype = BOOL if op in COMPARISONS else args[0].dtype
         if args[0].is_const and args[-1].is_const:
             return self.const(_FOLD[op](*(arg.value for arg in args)).astype(dtype), dtype)

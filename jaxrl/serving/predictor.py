@@ -1,11 +1,12 @@
 """Ray's `RLPredictor`."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 import jax
 
-from jaxrl._core.types import EnvLike, Preprocessor, StrPath, Tabular
+from jaxrl._core.types import EnvLike, Json, Preprocessor, StrPath, Tabular
 from jaxrl.checkpoints import saved_policy
 from jaxrl.control import wrapper_specs
 from jaxrl.inputs import containers
@@ -14,7 +15,7 @@ from jaxrl.multi_agent.environment import MultiAgentEnvironment
 from jaxrl.multi_agent.policy import JointPolicy
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.policies.base import wrappers_of
-from jaxrl.serving import export, fit, rescaling
+from jaxrl.serving import export, fit, rescaling, streaming
 from jaxrl.serving.pipeline import Pipeline, steps_of
 
 
@@ -115,6 +116,41 @@ class RLPredictor:
         )
 
     __call__ = predict
+
+    def predict_file(
+        self,
+        source: StrPath,
+        out: StrPath,
+        key: jax.Array | None = None,
+        *,
+        return_log_prob: bool = False,
+        keep: Sequence[str] = (),
+        labels: Mapping[str, Sequence[str]] | None = None,
+        overwrite: bool = False,
+        progress: Callable[[float], object] = lambda share: None,
+    ) -> dict[str, Json]:
+        """`predict`, from one `.csv`, `.tsv` or `.parquet` file of any size into another.
+
+        `labels` has, for each feature that is text, the words that stand for 0, 1 and so on.
+        `progress` is told the share that is done. `out` appears whole or not at all.
+
+        Returns:
+          The number of `rows`, the `columns`, and the `guarded_cells`: how many got an apostrophe
+          so that no spreadsheet runs them.
+        """
+        source, out = Path(source).expanduser(), Path(out).expanduser()
+        keep = [keep] if isinstance(keep, str) else keep
+        return streaming.predict(
+            self.pipeline,
+            source,
+            out,
+            key,
+            return_log_prob,
+            keep,
+            progress,
+            labels or {},
+            overwrite,
+        )
 
     def export_onnx(self, path: StrPath, *, overwrite: bool = False) -> list[str]:
         """Writes a model from `obs` to the mode, `action`. Returns the names of its features."""

@@ -11,29 +11,28 @@ from jaxrl._core import files
 from jaxrl._core.types import Cells, Json
 from jaxrl.inputs import containers, features
 from jaxrl.serving import stacking
-from jaxrl.serving.predictor import RLPredictor
+from jaxrl.serving.pipeline import Pipeline
 from jaxrl.tables import arrow, cells, choices, headers, reading, totals, writing
 from jaxrl.tables.blocks import Block
 from jaxrl.tables.errors import RowError
 
 
 def predict(
-    predictor: RLPredictor,
+    pipeline: Pipeline,
     source: Path,
     out: Path,
     key: jax.Array | None,
     with_log_prob: bool,
     keep: Sequence[str],
-    on_progress: Callable[[float], None],
+    on_progress: Callable[[float], object],
     labels: Mapping[str, Sequence[str]],
     overwrite: bool,
 ) -> dict[str, Json]:
-    """Writes `out` whole or not at all, and returns a summary of it.
-
-    `labels` has, for each feature that is text, the words that stand for 0, 1 and so on.
-    """
+    """Does the work of `RLPredictor.predict_file`."""
+    if out.exists() and source.exists() and out.samefile(source):
+        raise ValueError(f"{out} is the input. Write the actions to another file.")
     read, done, watch = reading.reader_of(source), 0, totals.Watch()
-    pipeline, history = predictor.pipeline, stacking.History()
+    history = stacking.History()
     labels = {name: choices.check(name, own) for name, own in labels.items()}
     writing.Sink.check(out)
     with files.drafting(out, overwrite) as draft, writing.Sink(draft) as sink:
@@ -51,8 +50,7 @@ def predict(
         except (ValueError, pa.ArrowException) as error:
             is_placed = str(error).startswith(("line ", "row "))
             raise ValueError(f"{source}{',' if is_placed else ':'} {error}") from error
-    summary = {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
-    return summary | {"action_repeat": predictor.action_repeat}
+    return {"rows": done, "columns": table.column_names, "guarded_cells": sink.guarded}
 
 
 class _FileBlock(containers.Table):

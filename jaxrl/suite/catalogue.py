@@ -5,16 +5,21 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl import suite
 from jaxrl._core import devices
 from jaxrl._core.types import Json
 from jaxrl.physics import selection
 from jaxrl.suite import domains
+from jaxrl.suite.loading import load
 
 
 def describe(domain: str, task: str) -> dict[str, Json]:
-    """`steps` is None without a time limit. `refusals` maps engines to their reasons."""
-    entry, env = domains.find(domain, task), suite.load(domain, task, "native")
+    """A task's row of `jaxrl list`.
+
+    Returns:
+      Its name as `task`, the sizes of its `observations` and `actions`, its `steps` (None without
+      a time limit), the engine that `auto` takes here, and `refusals`: other engines' reasons.
+    """
+    entry, env = domains.find(domain, task), load(domain, task, "native")
     model, verdict = env.physics.backend.model.mj, selection.Verdict(entry.unfaithful)
     refusals = {}
     for engine in ("fused", "mjx"):

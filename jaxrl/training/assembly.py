@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl import multi_agent, wrappers
-from jaxrl._core.types import Json
+from jaxrl._core.types import EnvLike, Json
 from jaxrl.checkpoints import templates
 from jaxrl.control import Environment, wrapper_specs
 from jaxrl.multi_agent import MAPPO, IndependentPPO, IndependentSAC
@@ -16,7 +16,6 @@ from jaxrl.multi_agent.config import MultiAgentConfig
 from jaxrl.training import settings as resolving
 from jaxrl.training import tasks
 from jaxrl.training.settings import AnyAgent, Settings
-from jaxrl.training.tasks import AnyEnvironment
 
 _TEAMS: dict[str, Callable[..., AnyAgent]] = {
     "ppo": IndependentPPO,
@@ -26,8 +25,8 @@ _TEAMS: dict[str, Callable[..., AnyAgent]] = {
 
 
 def assemble(
-    settings: Settings, env: AnyEnvironment | None, agent: AnyAgent | type[AnyAgent] | None
-) -> tuple[Settings, AnyEnvironment, AnyAgent]:
+    settings: Settings, env: EnvLike | None, agent: AnyAgent | type[AnyAgent] | None
+) -> tuple[Settings, EnvLike, AnyAgent]:
     """From the user's own `env` and `agent`, if any. The settings gain what was left open."""
     specs = wrapper_specs.with_action_repeat((), settings["action_repeat"])
     if env is not None:
@@ -79,7 +78,7 @@ def describe(name: str, own: object) -> dict[str, str]:
     return found
 
 
-def _with_ids(block: Json, env: AnyEnvironment) -> Json:
+def _with_ids(block: Json, env: EnvLike) -> Json:
     """JSON's keys are text, and an environment's agents may be numbers."""
     if not isinstance(block, dict) or not isinstance(table := block.get("policy_mapping_fn"), dict):
         return block

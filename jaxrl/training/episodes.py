@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import multi_agent
+from jaxrl._core.types import EnvLike
 from jaxrl.agents.hyperparameters import check_count
 from jaxrl.batch import SampleBatch, rollouts
 from jaxrl.control import Environment, wrapper_specs
@@ -17,7 +18,6 @@ from jaxrl.control.environment import MOST_STEPS
 from jaxrl.multi_agent import JointPolicy, MultiAgentEnvironment
 from jaxrl.policies import Policy
 from jaxrl.training import tasks
-from jaxrl.training.tasks import AnyEnvironment
 
 AT_ONCE = 256  # episodes
 _ENDLESS = 1000  # of the task's steps, at which an episode without a time limit is cut
@@ -39,7 +39,7 @@ def parts(key: jax.Array, episodes: int) -> Iterator[Part]:
         yield Part(jax.random.fold_in(key, done), size, min(size, episodes - done), done)
 
 
-def horizon(env: AnyEnvironment, steps: int | None) -> int:
+def horizon(env: EnvLike, steps: int | None) -> int:
     """The most steps of `env` in an episode, if it is cut after `steps`."""
     simulated = tasks.unsplit(env)
     limit = simulated.step_limit if isinstance(simulated, Environment) else MOST_STEPS
@@ -51,7 +51,7 @@ def horizon(env: AnyEnvironment, steps: int | None) -> int:
 
 
 def rollout(
-    env: AnyEnvironment,
+    env: EnvLike,
     policy: Policy,
     key: jax.Array,
     num_envs: int,

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrl import wrappers
 from jaxrl._core import memory
-from jaxrl._core.types import Json, StrPath
+from jaxrl._core.types import EnvLike, Json, StrPath
 from jaxrl.agents.hyperparameters import check_count
 from jaxrl.control import Environment, foreign, wrapper_specs
 from jaxrl.multi_agent import MultiAgentEnvironment
@@ -21,7 +21,7 @@ from jaxrl.policies import Policy
 from jaxrl.policies.base import wrappers_of
 from jaxrl.training import episodes as planning
 from jaxrl.training import tasks
-from jaxrl.training.tasks import AnyEnvironment, Progress
+from jaxrl.training.tasks import Progress
 
 Scores = dict[str, jax.Array]
 
@@ -29,7 +29,7 @@ _STEP_BYTES, _EPISODE_BYTES = 16, 64  # what is kept of each, with its copies
 
 
 def evaluate(
-    env: AnyEnvironment,
+    env: EnvLike,
     policy: Policy,
     key: jax.Array,
     episodes: int = 100,
@@ -61,7 +61,7 @@ def evaluate(
 
 
 def simulate(
-    env: AnyEnvironment,
+    env: EnvLike,
     policy: Policy,
     key: jax.Array,
     episodes: int,
@@ -146,12 +146,12 @@ def mean_and_error(values: ArrayLike) -> tuple[float, float]:
     return float(sample.mean()), float(sample.std(ddof=1) / math.sqrt(sample.size))
 
 
-def adopt(env: AnyEnvironment) -> AnyEnvironment:
+def adopt(env: EnvLike) -> EnvLike:
     """`env` as a pytree, which `jit` can take."""
     return env if isinstance(env, MultiAgentEnvironment) else foreign.adopt(env)
 
 
-def _as_trained(env: AnyEnvironment, policy: Policy) -> AnyEnvironment:
+def _as_trained(env: EnvLike, policy: Policy) -> EnvLike:
     if isinstance(env, Split):
         return env.replace(unsplit=_as_trained(env.unsplit, policy))
     own, given = (
@@ -163,7 +163,7 @@ def _as_trained(env: AnyEnvironment, policy: Policy) -> AnyEnvironment:
 
 @jax.jit(static_argnames=("num_envs", "num_steps", "deterministic"))
 def _score(
-    env: AnyEnvironment,
+    env: EnvLike,
     policy: Policy,
     key: jax.Array,
     gamma: ArrayLike,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxrl._core import signals
-from jaxrl._core.types import StrPath
+from jaxrl._core.types import EnvLike, StrPath
 from jaxrl.agents import Agent
 from jaxrl.checkpoints import saved_run
 from jaxrl.checkpoints.saved_run import SavedRun
@@ -19,11 +19,10 @@ from jaxrl.training import settings as resolving
 from jaxrl.training.overrides import Override, Overrides
 from jaxrl.training.run import Run
 from jaxrl.training.settings import AnyAgent
-from jaxrl.training.tasks import AnyEnvironment
 
 
 def train(
-    task: str | AnyEnvironment | None = None,
+    task: str | EnvLike | None = None,
     out: StrPath | None = None,
     agent: str | AnyAgent | type[AnyAgent] | None = None,
     steps: float | None = None,
@@ -105,7 +104,7 @@ def train(
         return _keep_going(run, recorder, callback or (lambda run: None), begun)
 
 
-def _check_own(env: AnyEnvironment | None, agent: object) -> None:
+def _check_own(env: EnvLike | None, agent: object) -> None:
     if env is not None:
         evaluation.adopt(env)
     if agent is not None and not issubclass(
@@ -116,7 +115,7 @@ def _check_own(env: AnyEnvironment | None, agent: object) -> None:
 
 def _describe(
     settings: resolving.Settings,
-    env: AnyEnvironment | None,
+    env: EnvLike | None,
     agent: AnyAgent | type[AnyAgent] | None,
 ) -> dict[str, str]:
     learner = agent and resolving.configure(resolving.instance(agent), settings)
@@ -124,7 +123,7 @@ def _describe(
 
 
 def _reopen(
-    out: Path, given: Overrides, env: AnyEnvironment | None, agent: AnyAgent | type[AnyAgent] | None
+    out: Path, given: Overrides, env: EnvLike | None, agent: AnyAgent | type[AnyAgent] | None
 ) -> SavedRun:
     saved = saved_run.read(out / folder.CHECKPOINT)
     if env is not None and (task := saved.settings["task"]):

@@ -12,7 +12,7 @@ import optax
 from jax.typing import ArrayLike
 
 from jaxrl._core import trees
-from jaxrl._core.types import PyTree
+from jaxrl._core.types import EnvLike, PyTree
 from jaxrl.agents import Replay
 from jaxrl.agents.base import Metrics
 from jaxrl.checkpoints.saved_run import Row, SavedRun
@@ -20,7 +20,6 @@ from jaxrl.control import foreign, wrapper_specs
 from jaxrl.policies import Policy
 from jaxrl.training import episodes, evaluation
 from jaxrl.training.settings import AnyAgent, Settings
-from jaxrl.training.tasks import AnyEnvironment
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +42,7 @@ class Run:
 
     policy: Policy = dataclasses.field(repr=False)
     settings: Settings
-    env: AnyEnvironment = dataclasses.field(repr=False)
+    env: EnvLike = dataclasses.field(repr=False)
     agent: AnyAgent = dataclasses.field(repr=False)
     state: PyTree = dataclasses.field(repr=False)
     history: list[Row] = dataclasses.field(repr=False)
@@ -69,7 +68,7 @@ class Run:
         return math.ceil(self.settings["steps"] / _stride(self)) * _stride(self)
 
 
-def start(saved: SavedRun, env: AnyEnvironment, agent: AnyAgent) -> Run:
+def start(saved: SavedRun, env: EnvLike, agent: AnyAgent) -> Run:
     """The run where `saved` left it, which may be before its first iteration."""
     evaluation.check_memory(saved.settings["eval_episodes"], episodes.horizon(env, None))
     key, _ = _keys(saved.settings)
@@ -144,7 +143,7 @@ def _copy(state: PyTree) -> PyTree:
 
 @jax.jit(donate_argnames="state")  # so that a replay buffer is updated in place
 def _step(
-    agent: AnyAgent, env: AnyEnvironment, state: PyTree, done: ArrayLike | None
+    agent: AnyAgent, env: EnvLike, state: PyTree, done: ArrayLike | None
 ) -> tuple[PyTree, Policy, Metrics, jax.Array]:
     """The state, a copy of its policy, the metrics, and whether losses and weights are finite."""
     agent = agent if done is None else agent.scale_learning_rate(_ANNEALING(done))

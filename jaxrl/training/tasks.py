@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from jaxrl import multi_agent, wrappers
 from jaxrl._core import messages
-from jaxrl._core.types import Json, StrPath
+from jaxrl._core.types import EnvLike, Json, StrPath
 from jaxrl.checkpoints import saved_policy
 from jaxrl.control import Environment, wrapper_specs
 from jaxrl.control.wrapper_specs import Wrappers
@@ -15,9 +15,6 @@ from jaxrl.multi_agent import JointPolicy, rollouts
 from jaxrl.multi_agent.splitting import Split
 from jaxrl.policies import Policy
 from jaxrl.serving import fit, preprocessing
-
-AnyEnvironment: TypeAlias = Any
-"""An `Environment`, a `MultiAgentEnvironment`, or an object with the same methods as the first."""
 
 Progress = Callable[[float], object]
 """Is told what share of some work is done."""
@@ -76,5 +73,5 @@ def open_policy(path: StrPath, task: str | None, action_repeat: int | None) -> O
     return Opened(policy, env, task, saved.fingerprint())
 
 
-def unsplit(env: AnyEnvironment) -> AnyEnvironment:
+def unsplit(env: EnvLike) -> EnvLike:
     return env.unsplit if isinstance(env, Split) else env

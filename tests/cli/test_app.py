@@ -21,7 +21,7 @@ def test_the_list_of_tasks(monkeypatch):
     assert (cartpole["task"], cartpole["steps"], lqr["steps"]) == ("cartpole-swingup", 1000, None)
 
     rows = iter([cartpole, lqr | {"auto": "native", "refusals": {"fused": "Why.", "mjx": "Why."}}])
-    monkeypatch.setattr("jaxrl.suite.catalogue.describe", lambda *names: next(rows))
+    monkeypatch.setattr("jaxrl.suite.describe", lambda *names: next(rows))
     text = " ".join(CliRunner().invoke(app, ["list"]).stdout.split())
     assert "cartpole-swingup 5 1 1000 fused native fused mjx" in text
     assert "lqr-lqr_2_1 4 1 any native native" in text
