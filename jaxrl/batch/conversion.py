@@ -85,9 +85,17 @@ def as_dicts(columns: Mapping[str, Any]) -> dict[str, Any]:
     return root
 
 
+class LeftOutColumns(UserWarning):
+    """A table had `columns` that the batch made of it lacks."""
+
+    columns: frozenset[str] = frozenset()
+
+
 def report_left_out(names: Collection[str], reason: str) -> None:
     if names:
-        warnings.warn(f"Left out columns that {reason}: {', '.join(sorted(names))}.", stacklevel=4)
+        warning = LeftOutColumns(f"Left out columns that {reason}: {', '.join(sorted(names))}.")
+        warning.columns = frozenset(names)
+        warnings.warn(warning, stacklevel=4)
 
 
 def _from_series(column: pd.Series) -> Any:

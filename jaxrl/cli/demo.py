@@ -25,7 +25,7 @@ def command(
     from jaxrl.demo import report, run
 
     with reporting(OSError):
-        summary = run.run(out, overwrite, steps, seed, Console(stderr=True, highlight=False))
+        summary = run(out, steps, seed, overwrite, Console(stderr=True, highlight=False))
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,11 +11,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from jaxrl._core.types import Json
+
 POLICY, PICTURE, SUMMARY = "policy", "demo.png", "summary.json"
 _ESTIMATORS = {"is": "IS", "wis": "WIS", "wdr": "WDR", "fqe": "FQE", "model": "Model"}
 
 
-def show(summary: dict[str, Any], out: Path, console: Console) -> None:
+def show(summary: Json, out: Path, console: Console) -> None:
     console.print(
         f"\nAfter {summary['steps']:,} steps of {summary['task']} on the {summary['engine']} "
         f"engine, the return is {summary['return']:.0f} ± {summary['return_standard_error']:.2f} "
@@ -48,7 +49,7 @@ def show(summary: dict[str, Any], out: Path, console: Console) -> None:
     console.print(f"Wrote {POLICY}, {PICTURE} and {SUMMARY} in {out}", soft_wrap=True)
 
 
-def plot(summary: dict[str, Any], path: Path) -> None:
+def plot(summary: Json, path: Path) -> None:
     figure = Figure(figsize=(12, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(4, 5))
     _plot_curve(left, summary)
@@ -60,7 +61,7 @@ def plot(summary: dict[str, Any], path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def _plot_curve(axes: Axes, summary: dict[str, Any]) -> None:
+def _plot_curve(axes: Axes, summary: Json) -> None:
     steps = [point["steps"] / 1e6 for point in summary["curve"]]
     axes.plot(steps, [point["return"] for point in summary["curve"]], label="while exploring")
     final = f"final policy's mode: {summary['return']:.0f}"
@@ -69,7 +70,7 @@ def _plot_curve(axes: Axes, summary: dict[str, Any]) -> None:
     axes.set(xlim=(0, summary["steps"] / 1e6), ylim=(0, 1100))
 
 
-def _plot_estimates(axes: Axes, summary: dict[str, Any]) -> None:
+def _plot_estimates(axes: Axes, summary: Json) -> None:
     rows = summary["estimates"]
     places = range(len(rows))
     truths = [row["true"] for row in rows]

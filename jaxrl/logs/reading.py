@@ -63,7 +63,7 @@ def read_batch(
     """
     files: list[list[Chunk]] = []
     left_out = set()
-    for file in _find(Path(path).expanduser()):
+    for file in find_logs(Path(path).expanduser()):
         source = Source(columns or {}, labels or {}, max_bytes)
         files += _read(file, source)
         left_out |= source.left_out
@@ -72,7 +72,7 @@ def read_batch(
     return batch
 
 
-def _find(path: Path) -> list[Path]:
+def find_logs(path: Path) -> list[Path]:
     """Files, and the folders that are Minari data sets."""
     if path.is_file() and path.name in (minari.HDF5, minari.DESCRIPTION):
         path = path.parent if minari.is_data_set(path.parent) else path

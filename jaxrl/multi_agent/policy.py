@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
@@ -22,7 +21,7 @@ from jaxrl.multi_agent.callables import Function
 from jaxrl.multi_agent.config import AgentID, MultiAgentConfig, PolicySpec, check_target, in_order
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment, check_environment
 from jaxrl.multi_agent.spaces import Spaces
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import MLPPolicy, Policy, fit
 
 _OF_THE_NETWORK = ("hidden_sizes", "activation")
 
@@ -132,7 +131,8 @@ class JointPolicy(Policy):
         joint = joint.replace(policies={name: policies[name] for name in config.policies})
         joint._check()
         for agent, name in mapping:
-            _check_fit(name, joint.policies[name], agent, by_agent[agent])
+            misfit = f"Policy {name!r} does not fit agent {agent!r}."
+            fit.check(joint.policies[name], *by_agent[agent], misfit)
         return joint.with_wrappers(wrapper_specs.of(env))
 
     def with_wrappers(self, wrappers: Wrappers) -> Self:
@@ -182,20 +182,6 @@ class Unsaved:
 def check_config(config: Any) -> None:
     if not isinstance(config, MultiAgentConfig):
         raise TypeError(f"config must come from MultiAgentConfig.from_dict, unlike {config!r}.")
-
-
-def _check_fit(name: str, policy: Policy, agent: AgentID, spaces: Spaces) -> None:
-    def sizes(tree: Any) -> list[int]:
-        return [math.prod(x.shape) for x in jax.tree.leaves(tree)]
-
-    misfit = f"Policy {name!r} does not fit agent {agent!r}."
-    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), spaces.observation)
-    try:
-        action = jax.eval_shape(lambda seen: policy.distribution(seen).mode(), like)
-    except ValueError as error:
-        raise ValueError(f"{misfit} {error}") from error
-    if sizes(action) != sizes(spaces.action):
-        raise ValueError(f"{misfit} It gives {action}, and the action's spec is {spaces.action}.")
 
 
 def _any_of(name: str, agents: dict[AgentID, Spaces]) -> dict[AgentID, Spaces]:

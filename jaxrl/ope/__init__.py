@@ -1,25 +1,61 @@
 """Off-policy evaluation: a policy's value, estimated from logs of another."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from jaxrl.ope import formulas
+from jaxrl.ope.action_values import QModel
+from jaxrl.ope.base import OffPolicyEstimator, ReturnEstimator
 from jaxrl.ope.behavior import FittedBehavior
-from jaxrl.ope.direct import DirectMethod, DoublyRobust, WeightedDoublyRobust
 from jaxrl.ope.dynamics import DynamicsEnsemble
-from jaxrl.ope.estimator import OffPolicyEstimator
+from jaxrl.ope.episodes import Episodes, Trajectories
+from jaxrl.ope.estimators import (
+    DirectMethod,
+    DoublyRobust,
+    ImportanceSampling,
+    WeightedDoublyRobust,
+    WeightedImportanceSampling,
+)
 from jaxrl.ope.fitted_q import FittedQ
-from jaxrl.ope.importance import ImportanceSampling, WeightedImportanceSampling
+from jaxrl.ope.importance import ImportanceEstimator
 from jaxrl.ope.model_based import ModelBased
+from jaxrl.ope.models import FittedModel
 from jaxrl.ope.selection import rank, score_ranking
+from jaxrl.ope.transitions import Transitions
+from jaxrl.ope.weighted_sum import WeightedSum
+
+if TYPE_CHECKING:
+    from jaxrl.ope.comparison.api import Comparison, compare
 
 __all__ = [
+    "Comparison",
     "DirectMethod",
     "DoublyRobust",
     "DynamicsEnsemble",
+    "Episodes",
     "FittedBehavior",
+    "FittedModel",
     "FittedQ",
+    "ImportanceEstimator",
     "ImportanceSampling",
     "ModelBased",
     "OffPolicyEstimator",
+    "QModel",
+    "ReturnEstimator",
+    "Trajectories",
+    "Transitions",
     "WeightedDoublyRobust",
     "WeightedImportanceSampling",
+    "WeightedSum",
+    "compare",
+    "formulas",
     "rank",
     "score_ranking",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports pandas and Arrow only for code that compares policies."""
+    if name in ("Comparison", "compare"):
+        return getattr(importlib.import_module("jaxrl.ope.comparison.api"), name)
+    raise AttributeError(f"module 'jaxrl.ope' has no attribute {name!r}")

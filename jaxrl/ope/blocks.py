@@ -6,22 +6,22 @@ A block's activations stay in a CPU's cache, and memory never holds those of eve
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl._core import devices
+from jaxrl._core.types import PyTree
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1024, 65536
 
 
-def each(function: Callable[..., Any], *columns: Any) -> Any:
+def each(function: Callable[..., PyTree], *columns: PyTree) -> PyTree:
     """`jax.vmap(function)(*columns)`."""
     size = len(jax.tree.leaves(columns)[0])
     block = _block(size)
 
-    def run(number: jax.Array, results: Any) -> Any:
+    def run(number: jax.Array, results: PyTree) -> PyTree:
         start = jnp.minimum(number * block, size - block)  # the last overlaps the one before
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, block), columns)
         put = jax.lax.dynamic_update_slice_in_dim

@@ -12,24 +12,24 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.episodes import Episodes, Trajectories
 from jaxrl.ope.segments import accumulate
-from jaxrl.ope.terms import Terms, segment_logsumexp
+from jaxrl.ope.weighted_sum import WeightedSum, segment_logsumexp
 
 _GROUPS = 256
 
 _dot = functools.partial(jnp.matmul, precision="highest")
 
 
-def interval(
-    terms: Terms,
-    log_means: jax.Array,
-    episodes: Episodes,
-    key: jax.Array,
-    confidence: float,
-    num_resamples: int,
-) -> jax.Array:
-    """[2]: the low and high ends. They are infinite where the logs show nothing of the spread."""
+def estimate(
+    terms: WeightedSum, logs: Trajectories, key: jax.Array, confidence: float, num_resamples: int
+) -> dict[str, jax.Array]:
+    """`v_target`, its deviation, its interval, and its and the logs' value in each resample."""
+    episodes, log_means = logs.episodes, terms.log_means(logs.episodes)
+    mean, deviation = episodes.moments_of_sums(terms.baseline + terms.products(log_means))
+    results = {"v_target": mean, "v_target_std": deviation}
+    if not num_resamples:
+        return results
     terms, log_means = jax.lax.stop_gradient((terms, log_means))
     groups, counts = _draw(episodes, key, num_resamples)
 
@@ -38,16 +38,23 @@ def interval(
 
     sizes = resample(episodes.is_last)
     if terms.normalizer == "none":
-        values = resample(terms.plain + terms.products(log_means)) / sizes
+        values = resample(terms.baseline + terms.products(log_means)) / sizes
     else:
         weighted = _renormalize(terms, log_means, episodes, groups, counts, sizes)
-        values = resample(terms.plain) / sizes + weighted
-    # A resample that has no value could lie beyond either end.
-    unbounded = jnp.array([-jnp.inf, jnp.inf])
-    sides = jnp.where(jnp.isnan(values), unbounded[:, None], values)
-    ends = jax.vmap(jnp.quantile)(sides, jnp.stack([1 - confidence, 1 + confidence]) / 2)
+        values = resample(terms.baseline) / sizes + weighted
     has_spread = (episodes.trials()[1] > 1) & (terms.last_weights(episodes).max() > -jnp.inf)
-    return jnp.where(jnp.isfinite(ends) & has_spread, ends, unbounded)
+    results["v_target_resamples"] = values = jnp.where(has_spread, values, jnp.nan)
+    results["v_behavior_resamples"] = resample(logs.discounted_rewards) / sizes
+    results["v_target_low"], results["v_target_high"] = interval(values, confidence)
+    return results
+
+
+def interval(resamples: jax.Array, confidence: float) -> jax.Array:
+    """[2]: the low and high ends. A resample that is NaN could lie beyond either."""
+    unbounded = jnp.array([-jnp.inf, jnp.inf])
+    sides = jnp.where(jnp.isnan(resamples), unbounded[:, None], resamples)
+    ends = jax.vmap(jnp.quantile)(sides, jnp.stack([1 - confidence, 1 + confidence]) / 2)
+    return jnp.where(jnp.isfinite(ends), ends, unbounded)
 
 
 def _draw(episodes: Episodes, key: jax.Array, num_resamples: int) -> tuple[jax.Array, jax.Array]:
@@ -65,7 +72,7 @@ def _draw(episodes: Episodes, key: jax.Array, num_resamples: int) -> tuple[jax.A
 
 
 def _renormalize(
-    terms: Terms,
+    terms: WeightedSum,
     log_means: jax.Array,
     episodes: Episodes,
     groups: jax.Array,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,33 +11,39 @@ import optax
 from flax import struct
 from jax.scipy.special import logit
 
+from jaxrl._core.types import Action, Observation, Params
 from jaxrl.ope.features import NUM_CATEGORIES, ravel, unravel
-from jaxrl.ope.learning import GatedNetwork, Learner, Metrics, Network, best, sample
+from jaxrl.ope.models import Metrics
+from jaxrl.ope.networks import GatedNetwork, Network, NeuralModel, best, sample
+from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.transitions import Inputs, Transitions
 
 _OUTCOME_SIZES = (64, 64)
 _LOWEST_LOG_SCALE = -7.0
 _JITTER = 0.2  # strides
-_FAMILIAR = 0.99  # of the logged rows
+_THRESHOLD = 0.99  # of the logged rows
 
 
-class DynamicsEnsemble(Learner, kw_only=True):
+class DynamicsEnsemble(NeuralModel, kw_only=True):
     """Models of the next observation, the reward and termination, each on resampled episodes.
 
     It knows nothing of any policy, so once trained it serves them all.
     """
 
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128, 128))
-    num_updates: int = struct.field(pytree_node=False, default=4000)
     learning_rate: float = 1e-2
     num_members: int = struct.field(pytree_node=False, default=4)
 
-    def _check_logs(self, logs: Transitions) -> None:
-        for path, leaf in jax.tree.leaves_with_path(logs.obs):
-            if (
-                leaf.dtype.kind in "iu"
-                and (span := np.ptp(np.asarray(leaf, float), 0).max()) >= NUM_CATEGORIES
-            ):
+    def fit(
+        self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
+    ) -> tuple[Ensemble, Metrics]:
+        return _fit(self, logs, key)
+
+    def check(self, logs: Transitions | None) -> None:
+        super().check(logs)
+        for path, leaf in jax.tree.leaves_with_path(logs and logs.obs):
+            span = np.ptp(np.asarray(leaf, float), 0).max() if leaf.dtype.kind in "iu" else 0
+            if span >= NUM_CATEGORIES:
                 raise ValueError(
                     f"A DynamicsEnsemble treats an integer as one of {NUM_CATEGORIES} categories, "
                     f"but obs{jax.tree_util.keystr(path)} spans {span + 1:.0f}. If it is a "
@@ -49,11 +54,11 @@ class DynamicsEnsemble(Learner, kw_only=True):
 class Member(struct.PyTreeNode):
     """The parameters of two networks, so that neither's loss crowds out the other's."""
 
-    move: Any
-    outcome: Any
+    transition: Params
+    outcome: Params
 
 
-class Form(struct.PyTreeNode):
+class Dynamics(struct.PyTreeNode):
     """What the members share: their networks' shapes, and the units of what those predict.
 
     Attributes:
@@ -68,19 +73,18 @@ class Form(struct.PyTreeNode):
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
     def step(
-        self, member: Member, observation: Any, action: Any, key: jax.Array
-    ) -> tuple[Any, jax.Array, jax.Array]:
+        self, member: Member, observation: Observation, action: Action, key: jax.Array
+    ) -> tuple[Observation, jax.Array, jax.Array]:
         """A next observation, the expected reward, and the chance that the episode stops."""
         x, seen = self.inputs.encode(observation, action), self.inputs.obs
-        change, log_scale, logits = self.move(member.move, x)
+        change, log_scale, logits = self.transition(member.transition, x)
         noise_key, choice_key = jax.random.split(key)
         variance = jnp.maximum(jnp.exp(2 * log_scale) - _JITTER**2, 0)  # without training's own
         change += jnp.sqrt(variance) * jax.random.normal(noise_key, change.shape)
-        numbers, whole = ravel(observation) + self.stride * change, np.array(seen.whole, int)
-        if seen.whole:
-            numbers = numbers.at[whole].set(
-                seen.low[whole] + jax.random.categorical(choice_key, logits)
-            )
+        numbers, places = ravel(observation) + self.stride * change, np.array(seen.integers, int)
+        if seen.integers:
+            chosen = seen.low[places] + jax.random.categorical(choice_key, logits)
+            numbers = numbers.at[places].set(chosen)
         reward, stop_logit = self.outcome(member.outcome, x)
         mean, deviation, low, high = self.rewards
         return (
@@ -89,87 +93,81 @@ class Form(struct.PyTreeNode):
             jnp.where(self.stop_rate > 0, jax.nn.sigmoid(stop_logit), 0),
         )
 
-    def disagreement(self, members: Member, observation: Any, action: Any) -> jax.Array:
+    def disagreement(self, members: Member, observation: Observation, action: Action) -> jax.Array:
         """The variance, over the members, of what they expect of one step, in their own units."""
         x = self.inputs.encode(observation, action)
 
         def expected(member: Member) -> jax.Array:
-            change, _, logits = self.move(member.move, x)
+            change, _, logits = self.transition(member.transition, x)
             change = jnp.where(self.stride > 0, change, 0) / len(change) ** 0.5
             reward = self.outcome(member.outcome, x)[0]
             return jnp.concatenate([change, jax.nn.softmax(logits).ravel(), reward[None]])
 
         return jax.vmap(expected)(members).var(axis=0).sum()
 
-    def move(self, params: Any, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def transition(self, params: Params, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The mean and log deviation of each change, and [integers, categories] of logits."""
         seen, size = self.inputs.obs, len(self.stride)
-        output: Any = self.networks().move.apply(params, x)
+        output = self.networks().transition.apply(params, x)
         change, spread, logits = jnp.split(output, [size, 2 * size])
         log_scale = _LOWEST_LOG_SCALE + jax.nn.softplus(spread - _LOWEST_LOG_SCALE)
         is_possible = jnp.arange(NUM_CATEGORIES)[None] <= seen.categories(seen.high)[:, None]
         return change, log_scale, jnp.where(is_possible, logits.reshape(is_possible.shape), -1e9)
 
-    def outcome(self, params: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def outcome(self, params: Params, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The standardised reward, and the logit of stopping."""
-        output: Any = self.networks().outcome.apply(params, x)
+        output = self.networks().outcome.apply(params, x)
         return output[0], output[1] + logit(jnp.clip(self.stop_rate, 1e-6, 1 - 1e-6))
 
     def networks(self) -> Member:
-        size = 2 * len(self.stride) + NUM_CATEGORIES * len(self.inputs.obs.whole)
+        size = 2 * len(self.stride) + NUM_CATEGORIES * len(self.inputs.obs.integers)
         return Member(GatedNetwork(self.hidden_sizes, size), Network(_OUTCOME_SIZES, 2))
 
 
-class Fit(struct.PyTreeNode):
-    """A trained ensemble. Its members disagree by more than `familiar` on 1% of the logs."""
+class Ensemble(struct.PyTreeNode):
+    """A trained ensemble. Its members disagree by more than `threshold` on 1% of the logs."""
 
-    form: Form
+    dynamics: Dynamics
     members: Member  # [num_members, ...]
-    familiar: jax.Array
+    threshold: jax.Array
 
 
-_Loss = Callable[[Form, Any, Transitions, jax.Array], tuple[jax.Array, jax.Array]]
+_Loss = Callable[[Dynamics, Params, Transitions, jax.Array], tuple[jax.Array, jax.Array]]
 """Of one row, and noise for its observation: what is descended, and what picks the best round."""
 
 
-def fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[Fit, Metrics]:
-    form, first = _form(logs, model.hidden_sizes), logs.take(0)
+def _fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[Ensemble, Metrics]:
+    dynamics, first = _dynamics(logs, model.hidden_sizes), logs.take(0)
 
     # Muon fits the stiff parts of the dynamics more closely than Adam does.
-    muon, adam = (
-        optax.contrib.muon(model._annealed_rate(), ns_steps=4),
-        optax.adam(model._annealed_rate()),
-    )
+    muon, adam = optax.contrib.muon(model.schedule, ns_steps=4), optax.adam(model.schedule)
 
     def train(
         network: Network | GatedNetwork,
         row_loss: _Loss,
-        optimizer: Any,
+        optimizer: optax.GradientTransformation,
         usable: jax.Array,
         weights: jax.Array,
         key: jax.Array,
-    ) -> tuple[Any, jax.Array]:
-        def losses(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
-            noise = jax.random.normal(key, (len(rows), len(form.stride)))
-            each = jax.vmap(row_loss, (None, None, 0, 0))(form, params, logs.take(rows), noise)
+    ) -> tuple[Params, jax.Array]:
+        def losses(params: Params, rows: jax.Array, key: jax.Array) -> jax.Array:
+            noise = jax.random.normal(key, (len(rows), len(dynamics.stride)))
+            each = jax.vmap(row_loss, (None, None, 0, 0))(dynamics, params, logs.take(rows), noise)
             return jnp.stack(each).mean(axis=1)
 
         init_key, descent_key, sample_key, noise_key = jax.random.split(key, 4)
-        params = network.init(init_key, form.inputs.encode(first.obs, first.actions))
-        history = model._descend(
-            lambda *arguments: losses(*arguments)[0],
-            params,
-            optimizer,
-            weights * usable,
-            descent_key,
-        )
+        params = network.init(init_key, dynamics.inputs.encode(first.obs, first.actions))
+        seen = weights * usable
+        history = model.descend(lambda *x: losses(*x)[0], params, optimizer, seen, descent_key)
         unseen = sample(sample_key, usable & (weights == 0), usable)
         return best(history, lambda params: losses(params, unseen, noise_key)[1])
 
     def one_member(key: jax.Array) -> tuple[Member, jax.Array, jax.Array]:
         resample_key, move_key, outcome_key = jax.random.split(key, 3)
-        weights, networks = logs.episodes.resample(resample_key), form.networks()
-        move, move_error = train(networks.move, _move_loss, muon, logs.continues, weights, move_key)
+        weights, networks = logs.episodes.resample(resample_key), dynamics.networks()
+        move, move_error = train(
+            networks.transition, _transition_loss, muon, logs.continues, weights, move_key
+        )
         every = jnp.ones_like(logs.stops)
         outcome, error = train(networks.outcome, _outcome_loss, adam, every, weights, outcome_key)
         return Member(move, outcome), move_error, error
@@ -177,52 +175,54 @@ def fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[Fit
     sample_key, key = jax.random.split(key)
     members, move_errors, errors = jax.lax.map(one_member, jax.random.split(key, model.num_members))
     rows = logs.take(sample(sample_key, logs.typical, logs.typical))
-    spreads = jax.vmap(form.disagreement, (None, 0, 0))(members, rows.obs, rows.actions)
-    trained = Fit(form, members, jnp.quantile(spreads, _FAMILIAR))
+    spreads = jax.vmap(dynamics.disagreement, (None, 0, 0))(members, rows.obs, rows.actions)
+    trained = Ensemble(dynamics, members, jnp.quantile(spreads, _THRESHOLD))
     return trained, {"observation_loss": move_errors.mean(), "reward_loss": errors.mean()}
 
 
-def _form(logs: Transitions, hidden_sizes: tuple[int, ...]) -> Form:
+def _dynamics(logs: Transitions, hidden_sizes: tuple[int, ...]) -> Dynamics:
     inputs, rewards, typical = Inputs.of(logs), logs.rewards, logs.typical
     changes = jax.vmap(ravel)(logs.new_obs) - jax.vmap(ravel)(logs.obs)
     moves = logs.continues & typical
     stride = jnp.sqrt(jnp.where(moves[:, None], changes**2, 0).sum(0) / jnp.maximum(moves.sum(), 1))
     moments = rewards.mean(where=typical), rewards.std(where=typical)
-    return Form(
+    return Dynamics(
         inputs=inputs,
-        stride=stride.at[np.array(inputs.obs.whole, int)].set(0),
+        stride=stride.at[np.array(inputs.obs.integers, int)].set(0),
         rewards=jnp.stack([*moments, rewards.min(), rewards.max()]),
         stop_rate=logs.stop_rate,
         hidden_sizes=hidden_sizes,
     )
 
 
-def _move_loss(
-    form: Form, params: Any, row: Transitions, noise: jax.Array
+def _transition_loss(
+    dynamics: Dynamics, params: Params, row: Transitions, noise: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     # A simulation's errors lead to impossible states, such as a sine and cosine that disagree.
     # Predicting the true next state from a jittered one teaches the network to return from those.
-    obs = unravel(ravel(row.obs) + _JITTER * form.stride * noise, row.obs)
-    change, log_scale, logits = form.move(params, form.inputs.encode(obs, row.actions))
-    seen, is_real = form.inputs.obs, (form.stride > 0) & row.continues
+    obs = unravel(ravel(row.obs) + _JITTER * dynamics.stride * noise, row.obs)
+    change, log_scale, logits = dynamics.transition(
+        params, dynamics.inputs.encode(obs, row.actions)
+    )
+    seen, is_real = dynamics.inputs.obs, (dynamics.stride > 0) & row.continues
     before, after = (jnp.clip(ravel(x), seen.low, seen.high) for x in (obs, row.new_obs))
-    actual = jnp.where(is_real, (after - before) / jnp.where(is_real, form.stride, 1), 0)
+    actual = jnp.where(is_real, (after - before) / jnp.where(is_real, dynamics.stride, 1), 0)
     squares = jnp.where(is_real, (change - actual) ** 2, 0)
     # The normal's likelihood gives up on hard rows, by calling them noise. Weighting each by its
     # deviation (Seitzer et al., 2022) keeps contacts and limits worth learning.
     weights = jax.lax.stop_gradient(jnp.exp(log_scale)) * is_real
     real = weights * (squares * jnp.exp(-2 * log_scale) / 2 + log_scale)
     chosen = jax.nn.one_hot(seen.categories(after), NUM_CATEGORIES)
-    whole = -jnp.sum(chosen * jax.nn.log_softmax(logits), where=row.continues)
-    return (real.sum() + whole) / len(change), (squares.sum() + whole) / len(change)
+    discrete = -jnp.sum(chosen * jax.nn.log_softmax(logits), where=row.continues)
+    return (real.sum() + discrete) / len(change), (squares.sum() + discrete) / len(change)
 
 
 def _outcome_loss(
-    form: Form, params: Any, row: Transitions, noise: jax.Array
+    dynamics: Dynamics, params: Params, row: Transitions, noise: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    reward, stop_logit = form.outcome(params, form.inputs.encode(row.obs, row.actions))
-    mean, deviation, *_ = form.rewards
+    reward, stop_logit = dynamics.outcome(params, dynamics.inputs.encode(row.obs, row.actions))
+    mean, deviation, *_ = dynamics.rewards
     loss = (reward - (row.rewards - mean) / jnp.where(deviation > 0, deviation, 1)) ** 2
-    surprise = optax.sigmoid_binary_cross_entropy(stop_logit, row.stops)
-    loss += jnp.where(row.stops | row.continues, surprise, 0)
+    cross_entropy = optax.sigmoid_binary_cross_entropy(stop_logit, row.stops)
+    loss += jnp.where(row.stops | row.continues, cross_entropy, 0)
     return loss, loss

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.scipy.special import xlogy
 
+from jaxrl._core.types import PyTree
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.ope import ordering, segments
 
@@ -37,7 +39,7 @@ class Episodes(struct.PyTreeNode):
             order = ordering.by_id_and_time(rows["eps_id"], rows.get("t", order))
             is_first = _changes(rows["eps_id"][order])
             if "t" in rows and getattr(rows.get("agent_index"), "size", 0) == rows.count:
-                order, is_agents_first = _apart_by_agent(rows, order, is_first)
+                order, is_agents_first = _split_by_agent(rows, order, is_first)
                 return cls(order, *segments.count(is_agents_first), segments.count(is_first)[1])
         elif rows.keys() & {"t", *schema.ENDS} or len(batch.shape) > 1:
             is_first = (order % batch.shape[-1] == 0) | jnp.roll(_ended(batch), 1)
@@ -52,10 +54,12 @@ class Episodes(struct.PyTreeNode):
 
     @property
     def is_last(self) -> jax.Array:
+        """[rows]: whether the row is its episode's last."""
         return jnp.roll(self.step == 0, -1)
 
     @property
     def count(self) -> jax.Array:
+        """The number of episodes."""
         return self.number[-1] + 1
 
     @property
@@ -75,6 +79,7 @@ class Episodes(struct.PyTreeNode):
         return jax.ops.segment_sum((jnp.arange(size) < count).astype(int), picks, size)[numbers]
 
     def arrange(self, column: jax.Array) -> jax.Array:
+        """[rows]: a column of the batch with one number a row, in this order."""
         return column.reshape(-1)[self.order]
 
     def faults(self, batch: SampleBatch) -> dict[str, jax.Array]:
@@ -97,17 +102,54 @@ class Episodes(struct.PyTreeNode):
         """The mean and standard deviation, over episodes, of the sum of `x` in each."""
         return self.describe(x, lambda sums, real: (sums.mean(where=real), sums.std(where=real)))
 
-    def describe(self, x: jax.Array, statistic: Callable[[jax.Array, jax.Array], Any]) -> Any:
+    def describe(self, x: jax.Array, statistic: Callable[[jax.Array, jax.Array], PyTree]) -> PyTree:
         """`statistic(sums, real)` of each episode's sum of `x`. Padding is not `real`."""
 
-        def padded(room: int) -> Any:
+        def padded(room: int) -> PyTree:
             sums = jax.ops.segment_sum(x, self.number, room, indices_are_sorted=True)
             return statistic(sums, jnp.arange(room) < self.count)
 
         return segments.with_room(self.count, len(x), padded)
 
 
-def _apart_by_agent(
+class Trajectories(struct.PyTreeNode):
+    """The logs as a formula takes them. Arrays have the shape [rows], arranged by `episodes`.
+
+    Attributes:
+      batch: flat, and in its own order. `take` arranges its columns.
+      log_discounts: the log of `gamma ** step`.
+      log_weights: the log of the product of the episode's probability ratios so far.
+      placeholder: whether the action stands in for one that was not finite.
+    """
+
+    batch: SampleBatch
+    episodes: Episodes
+    rewards: jax.Array
+    log_discounts: jax.Array
+    log_weights: jax.Array
+    placeholder: jax.Array
+
+    @classmethod
+    def of(cls, batch: SampleBatch, gamma: float) -> Self:
+        """Arranges a table or a rollout, with weights of 1."""
+        episodes, zeros = Episodes.find(batch), jnp.zeros(batch.count)
+        rewards = episodes.arrange(batch["rewards"].astype(float))
+        return cls(
+            batch.flatten(), episodes, rewards, xlogy(episodes.step, gamma), zeros, zeros != 0
+        )
+
+    @property
+    def discounted_rewards(self) -> jax.Array:
+        """[rows]: each episode's sum of these is its return."""
+        return self.rewards * jnp.exp(self.log_discounts)
+
+    def take(self, column: str, rows: jax.Array | slice = slice(None)) -> PyTree:
+        """A column of the batch, such as "obs", at the arranged `rows`."""
+        numbers = self.episodes.order[rows]
+        return jax.tree.map(lambda x: x[numbers], self.batch[column])
+
+
+def _split_by_agent(
     rows: SampleBatch, order: jax.Array, is_first: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """`order` and `is_first`, by agent within each `eps_id`, if any agents act at the same time."""

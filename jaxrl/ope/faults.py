@@ -18,7 +18,7 @@ Faults = dict[str, jax.Array]
 """For each thing that can be wrong with a row, the arranged rows that it is wrong with."""
 
 
-class Finding(struct.PyTreeNode):
+class RowError(struct.PyTreeNode):
     """The first of `causes` that a row has, and that row. With none, `cause` is past their end."""
 
     cause: jax.Array
@@ -26,7 +26,7 @@ class Finding(struct.PyTreeNode):
     causes: tuple[str, ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, batch: SampleBatch, episodes: Episodes, more: Faults) -> Self:
+    def find(cls, batch: SampleBatch, episodes: Episodes, more: Faults) -> Self:
         """From the faults of any batch, and then `more`, in which causes precede their effects."""
         rewards = episodes.arrange(batch["rewards"])
         faults = {"has a reward that is not finite": ~jnp.isfinite(rewards)}
@@ -38,17 +38,17 @@ class Finding(struct.PyTreeNode):
         row = jax.lax.cond(cause < len(faults), jnp.argmin, lambda _: jnp.zeros((), int), codes)
         return cls(cause, episodes.order[row], tuple(faults))
 
-    def check(self, batch: SampleBatch) -> None:
+    def throw(self, batch: SampleBatch) -> None:
         """Raises for a fault, unless it is being traced."""
         if not isinstance(self.cause, jax.core.Tracer) and int(self.cause) < len(self.causes):
             place = ", ".join(map(str, np.unravel_index(int(self.row), batch.shape)))
             raise ValueError(f"Row {place} of the batch {self.causes[int(self.cause)]}.")
 
-    def spoil(self, tree: Tree) -> Tree:
+    def nan_if_failed(self, tree: Tree) -> Tree:
         """Makes every float NaN if there is a fault."""
 
-        def spoiled(x: jax.Array) -> jax.Array:
+        def mask(x: jax.Array) -> jax.Array:
             is_float = jnp.issubdtype(x.dtype, jnp.floating)
             return jnp.where(self.cause < len(self.causes), jnp.nan, x) if is_float else x
 
-        return jax.tree.map(spoiled, tree)
+        return jax.tree.map(mask, tree)

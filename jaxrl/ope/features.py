@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxrl._core.types import PyTree
 from jaxrl.policies.layout import named_leaves
 
 NUM_CATEGORIES = 64
@@ -24,7 +25,7 @@ class Features(struct.PyTreeNode):
     Attributes:
       edges: [bins + 1, numbers]: quantiles.
       layout: the name and size of each of the value's arrays.
-      whole: which of the numbers are integers.
+      integers: which of the numbers are integers.
     """
 
     mean: jax.Array
@@ -33,10 +34,10 @@ class Features(struct.PyTreeNode):
     high: jax.Array
     edges: jax.Array
     layout: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)
-    whole: tuple[int, ...] = struct.field(pytree_node=False)
+    integers: tuple[int, ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, column: Any, typical: jax.Array) -> Self:
+    def of(cls, column: PyTree, typical: jax.Array) -> Self:
         """From those rows of `column` that are `typical`."""
         rows, where = jax.vmap(ravel)(column), typical[:, None]
         example = jax.tree.map(lambda x: x[0], column)
@@ -54,10 +55,10 @@ class Features(struct.PyTreeNode):
             high=high,
             edges=jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0),
             layout=_layout(example),
-            whole=tuple(np.flatnonzero(np.concatenate(kinds)).tolist()),
+            integers=tuple(np.flatnonzero(np.concatenate(kinds)).tolist()),
         )
 
-    def encode(self, value: Any) -> jax.Array:
+    def encode(self, value: PyTree) -> jax.Array:
         """Each number standardised, and as a ramp in each bin; and each integer as a category.
 
         The ramps let a small network learn what changes abruptly, such as a joint at its limit.
@@ -76,14 +77,14 @@ class Features(struct.PyTreeNode):
 
     def categories(self, numbers: jax.Array) -> jax.Array:
         """The integers among `numbers`, counted from the lowest in the logs."""
-        return (numbers - self.low)[np.array(self.whole, int)].astype(int)
+        return (numbers - self.low)[np.array(self.integers, int)].astype(int)
 
 
-def ravel(value: Any) -> jax.Array:
+def ravel(value: PyTree) -> jax.Array:
     return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(value)])
 
 
-def unravel(numbers: jax.Array, like: Any) -> Any:
+def unravel(numbers: jax.Array, like: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(like)
     parts = jnp.split(numbers, np.cumsum([x.size for x in leaves])[:-1])
     return jax.tree.unflatten(
@@ -99,5 +100,5 @@ def draw(key: jax.Array, totals: jax.Array, count: int) -> jax.Array:
     return jnp.minimum(rows, len(totals) - 1)
 
 
-def _layout(value: Any) -> tuple[tuple[str, int], ...]:
+def _layout(value: PyTree) -> tuple[tuple[str, int], ...]:
     return tuple((name, jnp.size(x)) for name, x in named_leaves(value).items())

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
 
-from jaxrl.distributions import Distribution
+from jaxrl._core import trees
+from jaxrl._core.types import Action, Observation, Params
 from jaxrl.ope import target
+from jaxrl.ope.episodes import Trajectories
+from jaxrl.ope.faults import Faults
 from jaxrl.ope.features import draw
-from jaxrl.ope.learning import ROUNDS, Learner, Metrics, Network, sample
+from jaxrl.ope.models import Metrics
+from jaxrl.ope.networks import ROUNDS, Network, NeuralModel, sample
+from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.transitions import Inputs, Transitions
 
 _SETTLED = 0.05
 _STARTS = 1024  # on which the estimate is followed during training
+_STALE = "would be valued by a FittedQ that was trained for another policy or gamma. Train it again"
+_TOO_LONG = "lies beyond the longest episode that the FittedQ was trained on. Train it again"
 
 
-class FittedQ(Learner, kw_only=True):
+class FittedQ(NeuralModel, kw_only=True):
     """A Q model that an estimator's `train` fits to its policy.
 
     Attributes:
@@ -29,24 +33,43 @@ class FittedQ(Learner, kw_only=True):
         seen only the others. With 1, a single network sees them all.
     """
 
-    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
     num_updates: int = struct.field(pytree_node=False, default=5000)
     learning_rate: float = 1e-3
     num_folds: int = struct.field(pytree_node=False, default=2)
 
-    def q(self, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
+    def q(self, observation: Observation, action: Action, steps_left: jax.Array) -> jax.Array:
         """The mean of the folds' networks."""
-        return q_by_fold(self, observation, action, steps_left).mean()
+        return self.q_by_fold(observation, action, steps_left).mean()
 
-    def _check_logs(self, logs: Transitions) -> None:
-        if (count := int(np.sum(np.asarray(logs.episodes.step) == 0))) < self.num_folds:
+    def q_by_fold(
+        self, observation: Observation, action: Action, steps_left: jax.Array
+    ) -> jax.Array:
+        """[num_folds]: episode number `i` was kept from the network `i % num_folds`."""
+        critic, params, _ = self.trained_params()
+        folds = (jax.tree.map(lambda x, i=i: x[i], params) for i in range(self.num_folds))
+        return jnp.stack([critic.q(x, observation, action, steps_left) for x in folds])
+
+    def faults(self, logs: Trajectories, policy: TargetPolicy, gamma: float) -> Faults:
+        """The rows that it was not trained to value."""
+        (critic, _, checksum), step = self.trained_params(), logs.episodes.step
+        is_stale = jnp.any(checksum != _checksum(policy, gamma))
+        return {_STALE: is_stale & (step == 0), _TOO_LONG: step >= critic.horizon}
+
+    def fit(
+        self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
+    ) -> tuple[Params, Metrics]:
+        return _fit(self, logs, policy, gamma, key)
+
+    def check(self, logs: Transitions | None) -> None:
+        super().check(logs)
+        if logs and (count := int(np.sum(np.asarray(logs.episodes.step) == 0))) < self.num_folds:
             raise ValueError(
                 f"{self.num_folds} folds need as many episodes, and the logs have {count}. "
                 "Use FittedQ(num_folds=1)."
             )
 
 
-class _Form(struct.PyTreeNode):
+class _Critic(struct.PyTreeNode):
     """Q as a network's departure from what the mean reward would come to.
 
     Attributes:
@@ -61,44 +84,28 @@ class _Form(struct.PyTreeNode):
     unit: jax.Array
     network: Network = struct.field(pytree_node=False)
 
-    def encode(self, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
-        share = _geometric(self.persistence, steps_left) / _geometric(
-            self.persistence, self.horizon
-        )
-        time = jnp.stack([share, steps_left / self.horizon])
+    def encode(self, observation: Observation, action: Action, steps_left: jax.Array) -> jax.Array:
+        left, whole = (_geometric(self.persistence, x) for x in (steps_left, self.horizon))
+        time = jnp.stack([left / whole, steps_left / self.horizon])
         return jnp.concatenate([self.inputs.encode(observation, action), 2 * time - 1])
 
-    def q(self, params: Any, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
-        output: Any = self.network.apply(params, self.encode(observation, action, steps_left))
+    def q(
+        self, params: Params, observation: Observation, action: Action, steps_left: jax.Array
+    ) -> jax.Array:
+        output = jnp.asarray(
+            self.network.apply(params, self.encode(observation, action, steps_left))
+        )
         span = _geometric(self.persistence, steps_left)
         return span * self.mean_reward + jnp.sqrt(span) * self.unit * output[0]
 
 
-class _Fit(struct.PyTreeNode):
-    form: _Form
-    params: Any  # [folds, ...]
-    subject: jax.Array  # a checksum of the policy and discount
-
-
-def q_by_fold(model: FittedQ, observation: Any, action: Any, steps_left: jax.Array) -> jax.Array:
-    """[num_folds]: episode number `i` was kept from the network `i % num_folds`."""
-    fit = model._trained()
-    folds = (jax.tree.map(lambda x, i=i: x[i], fit.params) for i in range(model.num_folds))
-    return jnp.stack([fit.form.q(params, observation, action, steps_left) for params in folds])
-
-
-def fit(
-    model: FittedQ,
-    logs: Transitions,
-    act: Callable[[Any], Distribution],
-    gamma: float,
-    subject: jax.Array,
-    key: jax.Array,
-) -> tuple[_Fit, Metrics]:
-    """The action values of the policy that gives the distributions `act(observation)`."""
+def _fit(
+    model: FittedQ, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
+) -> tuple[tuple[_Critic, Params, jax.Array], Metrics]:
+    """The critic, its parameters [folds, ...], and a checksum of what they are the values of."""
     episodes, rewards, stop_rate = logs.episodes, logs.rewards, logs.stop_rate
     mean, deviation = rewards.mean(where=logs.typical), rewards.std(where=logs.typical)
-    form = _Form(
+    critic = _Critic(
         inputs=Inputs.of(logs),
         horizon=episodes.horizon,
         persistence=gamma * (1 - stop_rate),
@@ -109,10 +116,13 @@ def fit(
     # No policy can do better or worse than these at every step, so neither can a target.
     reward_range = jnp.stack([rewards.min(), rewards.max()])
 
-    def value(params: Any, obs: Any, left: jax.Array, key: jax.Array, samples: int) -> jax.Array:
-        return target.expectation(act(obs), lambda a: form.q(params, obs, a, left), key, samples)
+    def value(
+        params: Params, obs: Observation, left: jax.Array, key: jax.Array, samples: int
+    ) -> jax.Array:
+        actions = policy.distribution(obs)
+        return target.expectation(actions, lambda a: critic.q(params, obs, a, left), key, samples)
 
-    def error(params: Any, row: Transitions, key: jax.Array) -> jax.Array:
+    def td_error(params: Params, row: Transitions, key: jax.Array) -> jax.Array:
         # A transition holds whenever it happens, so it teaches the values at every horizon.
         time_key, action_key = jax.random.split(key)
         left = jax.random.randint(time_key, (), 0, episodes.horizon)
@@ -121,44 +131,44 @@ def fit(
         following = value(jax.lax.stop_gradient(params), new_obs, left, action_key, 1)
         limits = jnp.append(reward_range * _geometric(gamma, left), reward_range * (stop_rate > 0))
         following = jnp.clip(following, limits.min(), limits.max())
-        wanted = row.rewards + gamma * jnp.where(row.continues & (left > 0), following, 0)
-        return form.q(params, row.obs, row.actions, left + 1) - wanted
+        td_target = row.rewards + gamma * jnp.where(row.continues & (left > 0), following, 0)
+        return critic.q(params, row.obs, row.actions, left + 1) - td_target
 
-    def loss(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
-        errors = jax.vmap(error, (None, 0, 0))(
-            params, logs.take(rows), jax.random.split(key, len(rows))
-        )
-        return jnp.mean((errors / jnp.where(form.unit > 0, form.unit, 1)) ** 2)
+    def loss(params: Params, rows: jax.Array, key: jax.Array) -> jax.Array:
+        keys = jax.random.split(key, len(rows))
+        errors = jax.vmap(td_error, (None, 0, 0))(params, logs.take(rows), keys)
+        return jnp.mean((errors / jnp.where(critic.unit > 0, critic.unit, 1)) ** 2)
 
     start_key, noise_key, key = jax.random.split(key, 3)
     starts = logs.take(draw(start_key, jnp.cumsum(episodes.step == 0), _STARTS))
 
-    def estimate(params: Any) -> jax.Array:
+    def estimate(params: Params) -> jax.Array:
         of_start = jax.vmap(lambda obs, key: value(params, obs, episodes.horizon, key, 2))
         return of_start(starts.obs, jax.random.split(noise_key, _STARTS)).mean()
 
-    def one_fold(fold: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
-        init_key, descent_key, sample_key, loss_key = jax.random.split(
-            jax.random.fold_in(key, fold), 4
-        )
+    def one_fold(fold: jax.Array) -> tuple[Params, jax.Array, jax.Array]:
+        fold_key, first = jax.random.fold_in(key, fold), logs.take(0)
+        init_key, descent_key, sample_key, loss_key = jax.random.split(fold_key, 4)
         is_held = episodes.number % model.num_folds == fold
-        first = logs.take(0)
-        params = form.network.init(init_key, form.encode(first.obs, first.actions, form.horizon))
+        params = critic.network.init(
+            init_key, critic.encode(first.obs, first.actions, critic.horizon)
+        )
         seen = ~is_held | (model.num_folds == 1)
-        history = model._descend(loss, params, optax.adam(model.learning_rate), seen, descent_key)
+        history = model.descend(loss, params, optax.adam(model.learning_rate), seen, descent_key)
         params = jax.tree.map(lambda x: x[-ROUNDS // 4 :].mean(axis=0), history)
         held_loss = loss(params, sample(sample_key, is_held, seen), loss_key)
         return params, jax.lax.map(estimate, history), held_loss
 
     params, values, losses = jax.lax.map(one_fold, jnp.arange(model.num_folds))
     drift = _drift(values.mean(axis=0), *episodes.moments_of_sums(rewards * gamma**episodes.step))
-    metrics = {
-        "loss": losses.mean(),
-        "values": values,
-        "drift": drift,
-        "converged": drift <= _SETTLED,
-    }
-    return _Fit(form, params, subject), metrics
+    metrics = {"loss": losses.mean(), "values": values, "drift": drift}
+    metrics["converged"] = drift <= _SETTLED
+    return (critic, params, _checksum(policy, gamma)), metrics
+
+
+def _checksum(policy: TargetPolicy, gamma: float) -> jax.Array:
+    """Of all that decides the true action values, but for the environment."""
+    return trees.checksum((policy, gamma, policy.deterministic))
 
 
 def _drift(values: jax.Array, v_behavior: jax.Array, v_behavior_std: jax.Array) -> jax.Array:
@@ -172,9 +182,8 @@ def _drift(values: jax.Array, v_behavior: jax.Array, v_behavior_std: jax.Array) 
     return jnp.where(last == before, 0, jnp.abs(last - before) / reach)
 
 
-def _geometric(ratio: Any, terms: jax.Array) -> jax.Array:
+def _geometric(ratio: float | jax.Array, terms: jax.Array) -> jax.Array:
     """1 + ratio + ..., with so many terms."""
     is_one = ratio == 1
-    return jnp.where(
-        is_one, terms, (1 - ratio ** terms.astype(float)) / jnp.where(is_one, 1, 1 - ratio)
-    )
+    total = (1 - ratio ** terms.astype(float)) / jnp.where(is_one, 1, 1 - ratio)
+    return jnp.where(is_one, terms, total)

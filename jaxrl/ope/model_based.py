@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.scipy.special import betainc
 
+from jaxrl._core.types import Observation, PyTree
 from jaxrl.batch import SampleBatch
-from jaxrl.ope import dynamics
-from jaxrl.ope.dynamics import DynamicsEnsemble, Fit, Member
+from jaxrl.ope.base import Results, ReturnEstimator
+from jaxrl.ope.dynamics import DynamicsEnsemble, Member
+from jaxrl.ope.episodes import Trajectories
 from jaxrl.ope.faults import Faults
-from jaxrl.ope.learning import Learner, Metrics
-from jaxrl.ope.returns import Results, ReturnEstimator, Rows
-from jaxrl.ope.transitions import Transitions
 
 _WATCHED = 8  # rollouts on which the members are compared, at each step
 
@@ -33,76 +30,65 @@ class ModelBased(ReturnEstimator):
     model: DynamicsEnsemble = struct.field(default_factory=DynamicsEnsemble)
     num_rollouts: int = struct.field(pytree_node=False, default=128, kw_only=True)
 
-    def _learners(self) -> dict[str, Learner]:
-        return {"model": self.model}
-
-    def _check_options(self) -> None:
+    def check(self, batch: SampleBatch) -> None:
         if not isinstance(self.model, DynamicsEnsemble):
             raise TypeError(f"model must be a DynamicsEnsemble, not a {type(self.model).__name__}.")
-        super()._check_options()
+        super().check(batch)
 
-    def _learn(self, logs: Transitions, key: jax.Array) -> tuple[dict[str, Any], Metrics]:
-        fit, metrics = dynamics.fit(self.model, logs, key)
-        return {"model": fit}, metrics
-
-    def _value(self, batch: SampleBatch, rows: Rows, key: jax.Array) -> tuple[Results, Faults]:
-        fit, episodes, members = self.model._trained(), rows.episodes, self.model.num_members
+    def evaluate(self, logs: Trajectories, key: jax.Array) -> tuple[Results, Faults]:
+        episodes, members = logs.episodes, self.model.num_members
         start_key, key = jax.random.split(key)
         # Evenly spaced, so that every logged start counts as equally as the numbers allow.
         total = members * self.num_rollouts
         places = (jnp.arange(total) + jax.random.uniform(start_key)) / total * episodes.count
         numbers = jnp.minimum(places.astype(int), episodes.count - 1).reshape(-1, members).T
         firsts = jnp.searchsorted(episodes.number, numbers)
-        starts = jax.tree.map(lambda x: x[episodes.order[firsts]], batch["obs"])
-
         returns, novelty = jax.lax.map(
-            lambda x: self._simulate(fit, episodes.horizon, *x),
-            (fit.members, starts, jax.random.split(key, members)),
+            lambda x: self._simulate(episodes.horizon, *x),
+            (
+                self.model.trained_params().members,
+                logs.take("obs", firsts),
+                jax.random.split(key, members),
+            ),
         )
         value = returns.mean()
         results = {"v_target": value, "v_target_std": returns.std(), "novelty": novelty.mean()}
         if self.num_resamples:
             reach = _half_width(returns, episodes.trials()[1], self.confidence)
             results |= {"v_target_low": value - reach, "v_target_high": value + reach}
-        is_lost = jnp.zeros(batch.count, bool).at[firsts].max(~jnp.isfinite(returns))
+        is_lost = jnp.zeros(len(logs.rewards), bool).at[firsts].max(~jnp.isfinite(returns))
         return results, {"starts a simulated episode whose return is not finite": is_lost}
 
     def _simulate(
-        self, fit: Fit, horizon: jax.Array, member: Member, starts: Any, key: jax.Array
+        self, horizon: jax.Array, member: Member, starts: Observation, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """[num_rollouts] of returns, and the novelty."""
+        ensemble = self.model.trained_params()
+        disagreement = jax.vmap(ensemble.dynamics.disagreement, (None, 0, 0))
+        advance = jax.vmap(ensemble.dynamics.step, (None, 0, 0, 0))
 
-        def count_novel(observations: Any, actions: Any, weights: jax.Array) -> jax.Array:
-            spreads = jax.vmap(fit.form.disagreement, (None, 0, 0))(
-                fit.members, observations, actions
-            )
-            return jnp.stack([weights.sum(where=spreads > fit.familiar), weights.sum()])
+        def count_novel(observations: PyTree, actions: PyTree, weights: jax.Array) -> jax.Array:
+            is_novel = disagreement(ensemble.members, observations, actions) > ensemble.threshold
+            return jnp.stack([weights.sum(where=is_novel), weights.sum()])
 
-        def step(t: jax.Array, carry: Any) -> Any:
+        def step(t: jax.Array, carry: PyTree) -> PyTree:
             observations, weights, returns, counts = carry
             keys = jax.random.split(jax.random.fold_in(key, t), (2, self.num_rollouts))
             actions = jax.vmap(self._sample)(observations, keys[0])
             # Comparing the members costs a step of each, so the rollouts take turns.
             watched = (t * _WATCHED + jnp.arange(_WATCHED)) % self.num_rollouts
-            counts += count_novel(
-                *jax.tree.map(lambda x: x[watched], (observations, actions, weights))
-            )
-            move = jax.vmap(fit.form.step, (None, 0, 0, 0))
-            observations, rewards, stops = move(member, observations, actions, keys[1])
-            return (
-                observations,
-                weights * self.gamma * (1 - stops),
-                returns + weights * rewards,
-                counts,
-            )
+            sampled = jax.tree.map(lambda x: x[watched], (observations, actions, weights))
+            observations, rewards, stops = advance(member, observations, actions, keys[1])
+            returns, counts = returns + weights * rewards, counts + count_novel(*sampled)
+            return observations, weights * self.gamma * (1 - stops), returns, counts
 
         start = starts, jnp.ones(self.num_rollouts), jnp.zeros(self.num_rollouts), jnp.zeros(2)
         *_, returns, counts = jax.lax.fori_loop(0, horizon, step, start)
         return returns, counts[0] / counts[1]
 
-    def _sample(self, observation: Any, key: jax.Array) -> jax.Array:
+    def _sample(self, observation: Observation, key: jax.Array) -> jax.Array:
         """An action, which is NaN if the policy is. One drawn from NaN logits would look sound."""
-        distribution = self._distribution(observation)
+        distribution = self.target_policy.distribution(observation)
         is_nan = jnp.stack([jnp.isnan(x).any() for x in jax.tree.leaves(distribution)]).any()
         return jax.tree.map(lambda x: jnp.where(is_nan, jnp.nan, x), distribution.sample(key))
 

@@ -20,9 +20,15 @@ def rank(estimates: Values) -> jax.Array:
 def score_ranking(estimates: Values, truths: Values, k: int = 1) -> dict[str, jax.Array]:
     """How well estimates order the candidates, and how near they are.
 
-    `spearman` is the correlation of the ranks, or NaN if either side is all ties. `regret` is
-    how far the truly best of the first `k` falls short of the best of all, and
-    `normalized_regret` is that over the range of the truths. `absolute_error` is a mean.
+    Args:
+      estimates: [candidates].
+      truths: [candidates]: the true values.
+      k: how many of the best estimates `regret` may choose from.
+
+    Returns:
+      Scalars. `spearman` is the correlation of the ranks, or NaN if either side is all ties.
+      `regret` is how far the truly best of the first `k` falls short of the best of all, and
+      `normalized_regret` is that over the range of the truths. `absolute_error` is a mean.
     """
     usable, truths = _usable(estimates), jnp.asarray(truths, float)
     if truths.shape != usable.shape:

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax.typing import ArrayLike
 
+from jaxrl._core.types import Action, Observation
 from jaxrl.distributions import Categorical, Distribution, Joint, Normal, SquashedNormal
+from jaxrl.policies import Policy
 
 NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
 
 
-class Certain(Distribution):
+class TargetPolicy(Policy):
+    """`policy`, or its mode if `deterministic`, and a uniform action with the chance `epsilon`."""
+
+    policy: Policy
+    deterministic: bool = struct.field(pytree_node=False)
+    epsilon: float | None
+
+    def distribution(self, observation: Observation) -> Distribution:
+        return _adjust(self.policy.distribution(observation), self.deterministic, self.epsilon)
+
+
+class Deterministic(Distribution):
     """One action, always. It has no density to compare with a logged one."""
 
     action: jax.Array
@@ -35,17 +48,16 @@ class Certain(Distribution):
         return jnp.array(-jnp.inf)
 
 
-def adjust(distribution: Distribution, deterministic: bool, epsilon: float | None) -> Distribution:
-    """Takes the mode if `deterministic`, and then a uniform action with the chance `epsilon`."""
+def _adjust(distribution: Distribution, deterministic: bool, epsilon: float | None) -> Distribution:
     if isinstance(distribution, Joint):
-        return Joint({k: adjust(x, deterministic, epsilon) for k, x in distribution.parts.items()})
+        return Joint({k: _adjust(x, deterministic, epsilon) for k, x in distribution.parts.items()})
     if not isinstance(distribution, Categorical):
         if epsilon is not None:
             raise ValueError(
                 "epsilon_greedy needs discrete actions, and the policy gives a "
                 f"{type(distribution).__name__}."
             )
-        return Certain(distribution.mode()) if deterministic else distribution
+        return Deterministic(distribution.mode()) if deterministic else distribution
     logits = jnp.asarray(distribution.logits, float)
     choices = logits.shape[-1]
     if deterministic:
@@ -59,7 +71,7 @@ def adjust(distribution: Distribution, deterministic: bool, epsilon: float | Non
     return Categorical(logits)
 
 
-def allows(distribution: Distribution, action: Any) -> jax.Array:
+def allows(distribution: Distribution, action: Action) -> jax.Array:
     """Whether a discrete action is among the choices, however unlikely. Any other is allowed."""
     if isinstance(distribution, Joint):
         return jnp.stack([allows(x, action[k]) for k, x in distribution.parts.items()]).all()
@@ -76,7 +88,7 @@ def expectation(
 ) -> jax.Array:
     """The mean of `function(action)`: exact for a single choice, and otherwise unbiased."""
     match distribution:
-        case Certain():
+        case Deterministic():
             return function(distribution.action)
         case Categorical() if jnp.ndim(distribution.logits) == 1:
             return distribution.expectation(

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxrl._core.types import Action, Observation, PyTree
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.features import Features
 
 
 class Transitions(struct.PyTreeNode):
-    """Every array has a leading axis [rows], arranged by `episodes`.
+    """The logs as a model learns from them. Arrays have a leading axis [rows], as in `episodes`.
 
     Attributes:
       stops: the task ended the episode with this step, so that no reward can follow.
@@ -23,24 +24,19 @@ class Transitions(struct.PyTreeNode):
     """
 
     episodes: Episodes
-    obs: Any
-    actions: Any
+    obs: Observation
+    actions: Action
     rewards: jax.Array
-    new_obs: Any
+    new_obs: Observation
     stops: jax.Array
     continues: jax.Array
     typical: jax.Array
 
     @classmethod
     def of(cls, batch: SampleBatch, episodes: Episodes) -> Self:
+        """From a table or a rollout, whose rows `episodes` arranges."""
         rows = batch.flatten()[episodes.order]
-
-        def flag(name: str) -> jax.Array:
-            return rows.get(name, jnp.zeros(rows.count)) != 0
-
-        stops = flag("terminateds") | flag("diverged") | (flag("dones") & ~flag("truncateds"))
-        if not rows.keys() & schema.ENDS:
-            stops = episodes.is_last
+        stops = terminated(rows) if rows.keys() & schema.ENDS else episodes.is_last
         if "new_obs" in rows:
             new_obs = jax.tree.map(_like, rows["obs"], rows["new_obs"])
             continues = ~stops
@@ -49,7 +45,9 @@ class Transitions(struct.PyTreeNode):
             continues = ~stops & ~episodes.is_last
         # Many logs call a time limit a termination, so the horizon's last step proves nothing.
         is_inside = episodes.step < episodes.horizon - 1
-        diverges = jax.ops.segment_max(flag("diverged").astype(int), episodes.number, rows.count)
+        diverges = jax.ops.segment_max(
+            _flag(rows, "diverged").astype(int), episodes.number, rows.count
+        )
         typical = diverges[episodes.number] == 0
         return cls(
             episodes=episodes,
@@ -63,6 +61,7 @@ class Transitions(struct.PyTreeNode):
         )
 
     def take(self, rows: jax.Array | int) -> Self:
+        """The rows with these numbers, such as a minibatch."""
         return jax.tree.map(lambda x: x[rows], self)
 
     @property
@@ -70,7 +69,7 @@ class Transitions(struct.PyTreeNode):
         return self.stops.sum() / jnp.maximum((self.stops | self.continues).sum(), 1)
 
     def faults(self) -> dict[str, jax.Array]:
-        def is_finite(column: Any) -> jax.Array:
+        def is_finite(column: PyTree) -> jax.Array:
             checks = (jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(column))
             return jnp.stack(list(checks)).all(axis=0)
 
@@ -90,8 +89,18 @@ class Inputs(struct.PyTreeNode):
     def of(cls, logs: Transitions) -> Self:
         return cls(Features.of(logs.obs, logs.typical), Features.of(logs.actions, logs.typical))
 
-    def encode(self, observation: Any, action: Any) -> jax.Array:
+    def encode(self, observation: Observation, action: Action) -> jax.Array:
         return jnp.concatenate([self.obs.encode(observation), self.actions.encode(action)])
+
+
+def terminated(rows: SampleBatch) -> jax.Array:
+    """[rows]: whether the flags say that no reward can follow the step."""
+    is_done = _flag(rows, "dones") & ~_flag(rows, "truncateds")
+    return _flag(rows, "terminateds") | _flag(rows, "diverged") | is_done
+
+
+def _flag(rows: SampleBatch, name: str) -> jax.Array:
+    return rows.get(name, jnp.zeros(rows.count)) != 0
 
 
 def _like(obs: jax.Array, new_obs: jax.Array) -> jax.Array:

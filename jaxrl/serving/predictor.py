@@ -78,7 +78,7 @@ class RLPredictor:
                 )
             ((policy_id, policy),) = policy.policies.items()
         if isinstance(env, MultiAgentEnvironment):
-            env = fit.seat(env, policy_id, saved.mapping, saved.observation_fn)
+            env = fit.agent_specs(env, policy_id, saved.mapping, saved.observation_fn)
         return cls(policy, saved.preprocessor, env=env)
 
     @property

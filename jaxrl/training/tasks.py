@@ -62,7 +62,7 @@ def open_policy(path: Path, task: str | None, action_repeat: int | None) -> Open
     policy = preprocessing.attach(saved.policy, saved.preprocessor, env.observation_spec())
     if isinstance(env, Split):
         for name in policy.groups():
-            fit.check(policy.policies[name], fit.seat(env, name, saved.mapping, None), task)
+            fit.check(policy.policies[name], fit.agent_specs(env, name, saved.mapping, None), task)
     else:
         fit.check(policy, env, task)
     return Opened(policy, env, task, saved.fingerprint())

@@ -199,7 +199,7 @@ def test_no_episode_is_valued_by_a_network_that_saw_it():
     policy, batch = Linear(1.0, noise=1e-6), batch.replace(actions=batch["obs"]["x"])
     estimator = ope.DirectMethod(policy, GAMMA, Q, num_resamples=0)
     model = estimator.train(batch)[0].q_model
-    by_fold = jax.vmap(functools.partial(ope.fitted_q.q_by_fold, model))
+    by_fold = jax.vmap(model.q_by_fold)
     values = np.asarray(by_fold(batch["obs"], batch["actions"], jnp.ones(64, int)))
     rows = np.arange(64)
     unseen, seen = values[rows, rows % 2], values[rows, 1 - rows % 2]

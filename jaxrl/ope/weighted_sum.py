@@ -2,31 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.ope import segments
-from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.episodes import Episodes, Trajectories
+from jaxrl.ope.faults import Faults
 
 
-class Terms(struct.PyTreeNode):
-    """A row adds `plain + discount * weight * weighted`. Arrays have shape [rows], arranged.
+class WeightedSum(struct.PyTreeNode):
+    """The terms of an estimate. A row adds `baseline + discount * weight * value` to its episode.
+
+    Arrays have the shape [rows], in the order of `Trajectories`.
 
     Attributes:
       step: rows with the same one have their weights normalised together.
       normalizer: whether a weight is divided by nothing, by the mean over all episodes, in which
         one that has ended keeps its last weight, or by the mean over those still running.
+      faults: for each reason to refuse a row, a mask.
     """
 
-    plain: jax.Array
-    weighted: jax.Array
+    values: jax.Array
+    baseline: jax.Array
     log_discounts: jax.Array
     log_weights: jax.Array
     step: jax.Array
-    normalizer: Literal["none", "all", "running"] = struct.field(pytree_node=False)
+    normalizer: Literal["none", "all", "running"] = struct.field(pytree_node=False, default="none")
+    faults: Faults = struct.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        logs: Trajectories,
+        values: jax.Array,
+        baseline: jax.Array | None = None,
+        faults: Faults | None = None,
+    ) -> Self:
+        """Gives `values` [rows] the discounts and weights of `logs`, and `baseline` none."""
+        baseline = jnp.zeros_like(values) if baseline is None else baseline
+        chex.assert_shape([values, baseline, logs.log_weights], logs.episodes.step.shape)
+        weighting = logs.log_discounts, logs.log_weights, logs.episodes.step
+        return cls(values, baseline, *weighting, faults=faults or {})
 
     def log_means(self, episodes: Episodes) -> jax.Array:
         """For each step up to the number of rows, the log of what its weights are divided by."""
@@ -42,18 +62,21 @@ class Terms(struct.PyTreeNode):
                 means = _logaddexp(totals, ended) - jnp.log(episodes.count)
             return jnp.pad(jnp.where(jnp.isneginf(means), 0, means), (0, size - steps))
 
+        if self.normalizer not in ("none", "all", "running"):
+            raise ValueError(f"normalizer is none, all or running, not {self.normalizer!r}.")
         if self.normalizer == "none":
             return jnp.zeros(size)
         return segments.with_room(last + 1, size, of_first)
 
     def last_weights(self, episodes: Episodes) -> jax.Array:
+        """[rows]: the log of the weight on each episode's last row, and -inf elsewhere."""
         return jnp.where(episodes.is_last, self.log_weights, -jnp.inf)
 
     def products(self, log_means: jax.Array) -> jax.Array:
-        """`discount * weight * weighted`, which stays finite where its factors would not."""
+        """`discount * weight * value`, which stays finite where its factors would not."""
         divisors = 0 if self.normalizer == "none" else _look_up(log_means, self.step)
         factors = jnp.exp(self.log_discounts + (self.log_weights - divisors))
-        return jnp.where(self.weighted == 0, 0, self.weighted * factors)
+        return jnp.where(self.values == 0, 0, self.values * factors)
 
 
 def segment_logsumexp(x: jax.Array, ids: jax.Array, size: int) -> jax.Array:

@@ -1,59 +1,68 @@
-"""The report's pictures. They name a policy by its number in the tables."""
+"""The HTML report. Its pictures name a policy by its number in the tables."""
 
 from __future__ import annotations
 
+import base64
 import io
 import math
-from typing import Any
 
+import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxrl.cli.ope.estimation import METHODS, WITH_WEIGHTS
-from jaxrl.cli.ope.tables import Summary
-from jaxrl.cli.ope.verdicts import LEAST_ESS, MOST_NOVELTY, UNTRUSTED
+from jaxrl._core.types import Json
+from jaxrl.ope.comparison import tables
+from jaxrl.ope.comparison.verdicts import LEAST_ESS, MOST_NOVELTY, UNTRUSTED
 
 _BLUE, _AMBER = "#1f66b3", "#d98a00"
 
 
-def intervals(summary: Summary) -> bytes:
+def render(summary: Json) -> str:
+    loader = jinja2.PackageLoader("jaxrl.ope.comparison", "")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    pictures = {"intervals": _intervals(summary), "diagnostics": _diagnostics(summary)}
+    return (
+        pages.get_template("report.html")
+        .render(summary=summary, tables=tables, **pictures)
+        .lstrip()
+    )
+
+
+def _intervals(summary: Json) -> str:
     """A panel for each estimator, as one's wild estimates would flatten the others'."""
     figure, panels = _figure(len(summary["estimators"]), len(summary["policies"]))
     for axes, method in zip(panels, summary["estimators"], strict=True):
-        places, is_untrusted = (
-            _places(axes, summary),
-            _column(summary, method, "verdict") == UNTRUSTED,
-        )
+        places = _places(axes, summary)
+        is_untrusted = _column(summary, method, "verdict") == UNTRUSTED
         values, lows, highs = (
             _column(summary, method, f"v_target{x}").astype(float) for x in ("", "_low", "_high")
         )
         axes.axvline(summary["v_behavior"], color="0.6", linestyle=":", label="the logs' value")
-        for label, color, rows in (
-            ("estimate", _BLUE, ~is_untrusted),
-            (UNTRUSTED, _AMBER, is_untrusted),
-        ):
+        for label, color in ("estimate", _BLUE), (UNTRUSTED, _AMBER):
+            rows = is_untrusted == (label == UNTRUSTED)
             axes.hlines(places[rows], lows[rows], highs[rows], color=color)
             axes.plot(values[rows], places[rows], "o", color=color, label=label)
         if summary["scores"]:
             truths = [row["truth"] for row in summary["policies"]]
             axes.plot(truths, places, "|", color="black", markersize=14, label="truth")
-        axes.set(title=METHODS[method], xlabel="value")
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-    )
+        axes.set_title(tables.title(method), parse_math=False)
+        axes.set_xlabel("value")
+    handles, labels = panels[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
     return _png(figure)
 
 
-def diagnostics(summary: Summary) -> bytes:
-    methods = summary["estimators"]
-    weighted = [name for name in methods if name in WITH_WEIGHTS][:1]
-    shown = weighted + [name for name in methods if name not in WITH_WEIGHTS]
+def _diagnostics(summary: Json) -> str | None:
+    figures, weighted = summary["policies"][0]["estimates"], summary["with_weights"]
+    shown = weighted[:1] + [k for k, x in figures.items() if x.keys() & {"novelty", "drift"}]
+    if not shown:
+        return None
     figure, panels = _figure(len(shown), len(summary["policies"]))
     for axes, method in zip(panels, shown, strict=True):
-        if method == "fqe":
-            _plot_training(axes, summary)
-        elif method == "model":
+        if "drift" in figures[method]:
+            _plot_training(axes, summary, method)
+        elif "novelty" in figures[method]:
             novelty = 100 * _column(summary, method, "novelty").astype(float)
             axes.barh(_places(axes, summary), novelty, color=_BLUE)
             axes.axvline(100 * MOST_NOVELTY, color=_AMBER)
@@ -67,9 +76,9 @@ def diagnostics(summary: Summary) -> bytes:
     return _png(figure)
 
 
-def _plot_training(axes: Axes, summary: Summary) -> None:
+def _plot_training(axes: Axes, summary: Json, method: str) -> None:
     for rank, row in enumerate(summary["policies"], 1):
-        own = row["estimates"]["fqe"]
+        own = row["estimates"][method]
         values = np.array(own["values"], float).mean(axis=0)
         done = np.linspace(0, 100, len(values) + 1)[1:]
         axes.plot(done, values, "-" if own["converged"] else ":", label=f"#{rank}")
@@ -87,18 +96,18 @@ def _figure(count: int, policies: int) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _places(axes: Axes, summary: Summary) -> np.ndarray:
+def _places(axes: Axes, summary: Json) -> np.ndarray:
     places = np.arange(len(summary["policies"])) + 1
     axes.set_yticks(places, [f"#{place}" for place in places])
     axes.set_ylim(len(places) + 0.6, 0.4)
     return places
 
 
-def _column(summary: Summary, method: str, name: str) -> Any:
+def _column(summary: Json, method: str, name: str) -> np.ndarray:
     return np.array([row["estimates"][method][name] for row in summary["policies"]])
 
 
-def _png(figure: Figure) -> bytes:
+def _png(figure: Figure) -> str:
     with io.BytesIO() as file:
         figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
-        return file.getvalue()
+        return base64.b64encode(file.getvalue()).decode()

@@ -1,4 +1,4 @@
-"""Reads the true values that `jaxrl evaluate --json` printed."""
+"""The true values, as given or as `jaxrl evaluate --json` printed them."""
 
 from __future__ import annotations
 
@@ -7,21 +7,25 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from jaxrl._core.types import StrPath
 from jaxrl.checkpoints.saved_policy import SavedPolicy
 from jaxrl.control import wrapper_specs
+from jaxrl.ope.comparison.inputs import Problem
 
 
 def read(
-    path: Path, saved: Mapping[str, SavedPolicy], gamma: float, deterministic: bool, horizon: int
+    path: Mapping[str, float] | StrPath, saved: Mapping[str, SavedPolicy], problem: Problem
 ) -> dict[str, float]:
-    """Each policy's value. Raises unless it is of what the logs estimate, over `horizon` rows."""
+    """Each policy's value. Raises unless it is of what the logs estimate."""
+    if isinstance(path, Mapping):
+        for name in (x for x in saved if not math.isfinite(path.get(x, math.nan))):
+            raise ValueError(f"truth has no value for the policy {name!r}.")
+        return {name: float(path[name]) for name in saved}
+    gamma, deterministic, horizon = problem.gamma, problem.deterministic, problem.lengths.max()
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(Path(path).expanduser().read_bytes())
         rows = {
-            (x["fingerprint"], int(x.get("action_repeat", 1))): (
-                float(x["value"]),
-                int(x["horizon"]),
-            )
+            (x["fingerprint"], x.get("action_repeat", 1)): (float(x["value"]), int(x["horizon"]))
             for x in record["policies"]
         }
         settings = float(record["gamma"]), record["deterministic"]

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
-from jaxrl.cli.ope.estimation import METHODS, WITH_WEIGHTS
-from jaxrl.cli.ope.verdicts import UNTRUSTED
+from jaxrl._core.types import Json
+from jaxrl.ope.comparison.estimation import BUILT_IN
+from jaxrl.ope.comparison.verdicts import UNTRUSTED as UNTRUSTED
 
-Summary = dict[str, Any]
 WORDS = ("Policy", "Verdict", "Estimator")
 """The columns that do not hold numbers."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     title: str
     rows: list[dict[str, str]]  # cells by header
 
 
-def introduction(summary: Summary) -> str:
+def title(method: str) -> str:
+    return BUILT_IN[method][1] if method in BUILT_IN else method
+
+
+def introduction(summary: Json) -> str:
     return (
         f"{summary['logs']} holds {summary['episodes']:,} episodes in {summary['rows']:,} rows. "
         f"A value is the expected return over {summary['horizon']:,} steps, discounted by "
@@ -30,7 +32,7 @@ def introduction(summary: Summary) -> str:
     )
 
 
-def ranking(summary: Summary, method: str) -> Table:
+def ranking(summary: Json, method: str) -> Table:
     """One estimator's results, with the policies in the summary's order."""
     rows = []
     for rank, row in enumerate(summary["policies"], 1):
@@ -41,16 +43,17 @@ def ranking(summary: Summary, method: str) -> Table:
         cells["95% interval"] = f"{_number(low)} to {_number(high)}" if is_bounded else "unbounded"
         if row["truth"] is not None:
             cells["Truth"] = _number(row["truth"])
-        if method in WITH_WEIGHTS:
+        if method in summary["with_weights"]:
             cells["ESS"] = _number(own["ess"])
-        elif method == "model":
+        elif own.get("novelty") is not None:
             cells["Novelty"] = f"{own['novelty']:.0%}"
         rows.append(cells | {"Verdict": own["verdict"]})
-    return Table(f"{METHODS[method][0].upper()}{METHODS[method][1:]} ({method})", rows)
+    name = f"{title(method)} ({method})" if method in BUILT_IN else method
+    return Table(name[0].upper() + name[1:], rows)
 
 
-def comparison(summary: Summary) -> Table:
-    def cell(own: dict[str, Any]) -> str:
+def comparison(summary: Json) -> Table:
+    def cell(own: Json) -> str:
         return _number(own["v_target"]) + ("!" if own["verdict"] == UNTRUSTED else "")
 
     rows = [
@@ -61,21 +64,16 @@ def comparison(summary: Summary) -> Table:
     return Table("Every estimator (! means: do not trust)", rows)
 
 
-def scores(summary: Summary) -> Table:
-    headers = {
-        "spearman": "Spearman",
-        "normalized_regret": "Regret@1",
-        "absolute_error": "Mean error",
-    }
+def scores(summary: Json) -> Table:
+    keys = {"Spearman": "spearman", "Regret@1": "normalized_regret", "Mean error": "absolute_error"}
     rows = [
-        {"Estimator": METHODS[method]}
-        | {text: _number(own[name]) for name, text in headers.items()}
+        {"Estimator": title(method)} | {header: _number(own[x]) for header, x in keys.items()}
         for method, own in summary["scores"].items()
     ]
     return Table("Against the truth (regret is a share of the true values' range)", rows)
 
 
-def warnings(summary: Summary) -> Iterator[str]:
+def warnings(summary: Json) -> Iterator[str]:
     """Each warning once, with the policies and estimators that it is about."""
     subjects = collections.defaultdict(list)
     for row in summary["policies"]:

@@ -1,26 +1,24 @@
-"""What the fitted models share: a network, its options, and gradient descent on the logs."""
+"""What the neural models share: networks, their options, and gradient descent on the logs."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import linen, struct
 
-from jaxrl._core import trees
+from jaxrl._core.types import Params, PyTree
 from jaxrl.ope.features import draw
+from jaxrl.ope.models import FittedModel
 from jaxrl.ope.transitions import Transitions
 
 ROUNDS = 20
 SAMPLE = 4096  # rows on which a model is scored
 
 _SMALL = linen.initializers.variance_scaling(1e-4, "fan_in", "normal")
-
-Metrics = dict[str, jax.Array]
 
 
 class Network(linen.Module):
@@ -53,24 +51,19 @@ class GatedNetwork(linen.Module):
         return dense(self.output_size, kernel_init=_SMALL)(x)
 
 
-class Learner(trees.Base, kw_only=True):
-    """A model's options and, once an estimator has trained it, its weights."""
+class NeuralModel(FittedModel, kw_only=True):
+    """A model that learns by gradient descent.
 
-    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False)
-    num_updates: int = struct.field(pytree_node=False)
+    Attributes:
+      num_updates: for each network, rounded up to a multiple of 20.
+    """
+
+    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
+    num_updates: int = struct.field(pytree_node=False, default=4000)
     batch_size: int = struct.field(pytree_node=False, default=256)
     learning_rate: float
-    _fit: Any = struct.field(default=None, repr=False)
 
-    def _trained(self) -> Any:
-        if self._fit is None:
-            raise ValueError(
-                f"The {type(self).__name__} is untrained. Use the estimator that training returns: "
-                "`estimator, metrics = estimator.train(batch, key)`."
-            )
-        return self._fit
-
-    def _check_options(self) -> None:
+    def check(self, logs: Transitions | None) -> None:
         for name in ("num_updates", "batch_size", "num_folds", "num_members"):
             if getattr(self, name, 1) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}.")
@@ -79,29 +72,24 @@ class Learner(trees.Base, kw_only=True):
         if not isinstance(self.learning_rate, jax.core.Tracer) and not self.learning_rate > 0:
             raise ValueError(f"learning_rate must be positive, not {self.learning_rate}.")
 
-    def _check_logs(self, logs: Transitions) -> None:
-        """Raises for logs that cannot be learned from. Under `jit`, it is not called."""
-
     @property
     def _round_length(self) -> int:
         return -(-self.num_updates // ROUNDS)
 
-    def _annealed_rate(self) -> Callable[[jax.Array], jax.Array]:
-        def rate(update: jax.Array) -> jax.Array:
-            done = (update + 1) / (ROUNDS * self._round_length)
-            cooling = (1 + jnp.cos(jnp.pi * jnp.minimum(done, 1))) / 2
-            return self.learning_rate * jnp.minimum(ROUNDS * done, cooling)
+    def schedule(self, update: jax.Array) -> jax.Array:
+        """The learning rate: a cosine decay, under a linear warm-up over the first round."""
+        warmup = optax.linear_schedule(0.0, 1.0, self._round_length)
+        decay = optax.cosine_decay_schedule(1.0, ROUNDS * self._round_length)
+        return self.learning_rate * jnp.minimum(warmup(update + 1), decay(update + 1))
 
-        return rate
-
-    def _descend(
+    def descend(
         self,
-        loss: Callable[[Any, jax.Array, jax.Array], jax.Array],
-        params: Any,
+        loss: Callable[[Params, jax.Array, jax.Array], jax.Array],
+        params: Params,
         optimizer: optax.GradientTransformation,
         weights: jax.Array,
         key: jax.Array,
-    ) -> Any:
+    ) -> Params:
         """[ROUNDS, ...]: the mean of the parameters over each equal part of the training.
 
         Args:
@@ -111,13 +99,13 @@ class Learner(trees.Base, kw_only=True):
         totals, length = jnp.cumsum(weights), self._round_length
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
-        def update(carry: Any, x: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+        def update(carry: PyTree, x: tuple[jax.Array, jax.Array]) -> tuple[PyTree, None]:
             params, state, mean = carry
             changes, state = optimizer.update(jax.grad(loss)(params, *x), state, params)
             params = optax.apply_updates(params, changes)
             return (params, state, jax.tree.map(lambda a, b: a + b / length, mean, params)), None
 
-        def one_round(carry: Any, key: jax.Array) -> tuple[Any, Any]:
+        def one_round(carry: PyTree, key: jax.Array) -> tuple[PyTree, Params]:
             keys = jax.random.split(key, length + 1)
             rows = draw(keys[0], totals, length * self.batch_size).reshape(length, -1)
             start = (*carry, jax.tree.map(jnp.zeros_like, params))
@@ -128,7 +116,7 @@ class Learner(trees.Base, kw_only=True):
         return jax.lax.scan(one_round, start, jax.random.split(key, ROUNDS))[1]
 
 
-def best(history: Any, error: Callable[[Any], jax.Array]) -> tuple[Any, jax.Array]:
+def best(history: Params, error: Callable[[Params], jax.Array]) -> tuple[Params, jax.Array]:
     """The parameters of the round with the least `error`, and that error."""
     errors = jax.lax.map(error, history)
     choice = jnp.argmin(jnp.where(jnp.isnan(errors), jnp.inf, errors))

@@ -1,0 +1,176 @@
+"""The demo's work: train, save, log, estimate, and simulate the truth."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+from rich import progress
+from rich.console import Console
+
+from jaxrl import ope, suite
+from jaxrl._core import files
+from jaxrl._core.types import Json, Observation, StrPath
+from jaxrl.agents import PPO
+from jaxrl.batch import SampleBatch
+from jaxrl.batch.rollouts import rollout
+from jaxrl.checkpoints import policy_folder, save_policy
+from jaxrl.control import Environment
+from jaxrl.demo import report
+from jaxrl.distributions import Distribution
+from jaxrl.ope.comparison.verdicts import LEAST_ESS
+from jaxrl.policies import MLPPolicy, Policy
+
+_EPISODE_STEPS, _TEST_EPISODES = 1000, 100
+# A weight is a product over steps, so its variance grows exponentially with the horizon and with
+# the distance from the logging policy. Four targets are near enough; the ends are not.
+_HORIZON, _LOGGED_EPISODES = 100, 4096
+_LOGGING_SKILL, _TARGET_SKILLS = 0.5, (0.0, 0.47, 0.485, 0.515, 0.53, 1.0)
+
+# Smaller than the defaults, which suit longer episodes of larger bodies.
+_DYNAMICS = ope.DynamicsEnsemble(hidden_sizes=(64, 64), num_updates=2000, num_members=3)
+_Q = ope.FittedQ(num_folds=1)
+_WITHOUT_Q = {
+    "is": functools.partial(ope.ImportanceSampling, num_resamples=0),
+    "wis": functools.partial(ope.WeightedImportanceSampling, num_resamples=0),
+    "model": functools.partial(ope.ModelBased, model=_DYNAMICS, num_resamples=0),
+}
+_WITH_Q = {
+    "wdr": lambda *x: ope.WeightedDoublyRobust(*x, _Q, num_resamples=0, num_action_samples=2),
+    "fqe": lambda *x: ope.DirectMethod(*x, _Q, num_resamples=0),
+}
+
+
+class Blend(Policy):
+    """Acts at random with a `skill` of 0, as `expert` does with 1, and in between otherwise."""
+
+    expert: MLPPolicy
+    skill: float
+
+    def distribution(self, observation: Observation) -> Distribution:
+        own = self.expert.distribution(observation)
+        return own.replace(loc=self.skill * own.loc, scale=own.scale**self.skill)  # type: ignore[attr-defined]
+
+
+def run(
+    out: StrPath = "runs/demo",
+    steps: int = 3_000_000,
+    seed: int = 0,
+    overwrite: bool = False,
+    console: Console | None = None,
+) -> Json:
+    """Trains PPO on cartpole-swingup, and estimates the values of six policies from logs.
+
+    Args:
+      out: the folder for `policy`, `demo.png` and `summary.json`, which only `overwrite` replaces.
+      steps: of the environment, to train for.
+      console: shows the progress. Without one, nothing is printed.
+
+    Returns:
+      What `summary.json` holds.
+    """
+    start, out = time.perf_counter(), Path(out).expanduser()
+    _claim(out, overwrite)
+    train_key, test_key, estimate_key = jax.random.split(jax.random.key(seed), 3)
+    columns = "{task.description:<10}", progress.BarColumn(), progress.TaskProgressColumn()
+    more = progress.TimeElapsedColumn(), "{task.fields[note]}"
+    with progress.Progress(*columns, *more, console=console, disable=not console) as bar:
+        compiling = bar.add_task("Compiling", total=None, note="cartpole-swingup")
+        env = suite.load("cartpole", "swingup")
+        bar.update(compiling, total=1, completed=1, note=f"{env.physics.engine} engine")
+        policy, training = _train(env, steps, train_key, bar)
+        test = rollout(env, policy, test_key, _TEST_EPISODES, _EPISODE_STEPS, deterministic=True)
+        rows, diverged = _estimate(env, policy, estimate_key, bar)
+
+    mean, error = _mean_return(test)
+    summary = {"command": "demo", "task": "cartpole-swingup", "seed": seed, **training}
+    summary |= {"engine": env.physics.engine, "episodes": _TEST_EPISODES, "trusted_ess": LEAST_ESS}
+    summary |= {"return": mean, "return_standard_error": error, "horizon": _HORIZON}
+    summary |= {"logged_episodes": _LOGGED_EPISODES, "logging_skill": _LOGGING_SKILL}
+    summary["estimates"] = rows
+    summary["diverged"] += int(test["diverged"].sum()) + diverged
+    save_policy(out / report.POLICY, policy, task=summary["task"], overwrite=overwrite)
+    with files.drafting(out / report.PICTURE, overwrite) as draft:
+        report.plot(summary, draft)
+    summary["seconds"] = round(time.perf_counter() - start, 1)
+    with files.drafting(out / report.SUMMARY, overwrite) as draft:
+        draft.write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
+    return summary
+
+
+def _train(
+    env: Environment, steps: int, key: jax.Array, bar: progress.Progress
+) -> tuple[MLPPolicy, Json]:
+    ppo = PPO()
+    per_iteration = ppo.num_envs * ppo.num_steps
+    iterations = math.ceil(steps / per_iteration)
+    schedule = optax.linear_schedule(ppo.learning_rate, 0.0, iterations)
+    task = bar.add_task("Training", total=iterations, note="")
+    state, curve, diverged = ppo.init(env, key), [], 0
+    for done in range(iterations):
+        state, metrics = ppo.replace(learning_rate=float(schedule(done))).step(env, state)
+        diverged += int(metrics["diverged"])
+        if metrics["episodes"]:
+            latest = float(metrics["episode_return"])
+            curve.append({"steps": (done + 1) * per_iteration, "return": latest})
+            bar.update(task, note=f"return {latest:.0f}")
+        bar.advance(task)
+    return state.policy, {"steps": iterations * per_iteration, "curve": curve, "diverged": diverged}
+
+
+def _estimate(
+    env: Environment, expert: MLPPolicy, key: jax.Array, bar: progress.Progress
+) -> tuple[list[Json], int]:
+    """A row for each target policy, and how many episodes diverged."""
+    task = bar.add_task("Estimating", total=len(_TARGET_SKILLS), note="")
+    log_key, fit_key, *truth_keys = jax.random.split(key, 2 + len(_TARGET_SKILLS))
+    logs = rollout(env, Blend(expert, _LOGGING_SKILL), log_key, _LOGGED_EPISODES, _HORIZON)
+    targets = {str(skill): Blend(expert, skill) for skill in _TARGET_SKILLS}
+    compare = functools.partial(
+        ope.compare, logs, targets, 1.0, seed=int(jax.random.bits(fit_key) >> 1)
+    )
+    with ThreadPoolExecutor(1) as pool:  # most of the time goes on compiling, on one core
+        without_q = pool.submit(compare, _WITHOUT_Q)
+        with_q = compare(_WITH_Q, progress=lambda _, done, total: bar.update(task, completed=done))
+    found = [
+        {x["policy"]: x["estimates"] for x in y.summary["policies"]}
+        for y in (without_q.result(), with_q)
+    ]
+    rows, diverged = [], int(logs["diverged"].sum())
+    for (name, target), truth_key in zip(targets.items(), truth_keys, strict=True):
+        simulated = rollout(env, target, truth_key, _LOGGED_EPISODES, _HORIZON)
+        diverged += int(simulated["diverged"].sum())
+        own, (truth, error) = found[0][name] | found[1][name], _mean_return(simulated)
+        own["fqe"]["warnings"] += own["model"]["warnings"]  # only the ensemble measures novelty
+        row = {"skill": target.skill, "true": truth, "true_standard_error": error}
+        row |= {x: own[x]["v_target"] for x in own} | {"ess": own["wis"]["ess"]}
+        row |= {"converged": own["fqe"]["converged"], "novelty": own["model"]["novelty"]}
+        rows.append(row | {"untrusted": [x for x in own if own[x]["warnings"]]})
+    return rows, diverged
+
+
+def _mean_return(batch: SampleBatch) -> tuple[float, float]:
+    """The mean return of each environment's first episode, and its standard error."""
+    is_first = batch["eps_id"] == batch["eps_id"][:, :1]
+    returns = np.sum(np.asarray(batch["rewards"], float), axis=1, where=np.asarray(is_first))
+    return float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(len(returns)))
+
+
+def _claim(out: Path, overwrite: bool) -> None:
+    """Makes sure, before any work, that the outputs can be written."""
+    if out.exists() and not out.is_dir():
+        raise NotADirectoryError(f"{out} is a file, and the demo writes a folder.")
+    names = (report.POLICY, report.PICTURE, report.SUMMARY)
+    if taken := ", ".join(name for name in names if (out / name).exists() and not overwrite):
+        raise FileExistsError(
+            f"{out} holds {taken}. Pass --overwrite, or overwrite=True in Python."
+        )
+    policy_folder.check_free(out / report.POLICY, overwrite)
+    out.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,77 @@
+"""A Q model's values of the logged states and actions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl._core.types import Action, Observation
+from jaxrl.ope import blocks, target
+from jaxrl.ope.episodes import Trajectories
+from jaxrl.ope.fitted_q import FittedQ
+from jaxrl.policies import Policy
+
+
+class QModel(Protocol):
+    """A pytree that values one observation and action."""
+
+    def q(self, observation: Observation, action: Action, steps_left: jax.Array) -> jax.Array:
+        """The policy's expected discounted return over `steps_left` steps, this one included."""
+
+
+def check(model: QModel) -> None:
+    kind = type(model).__name__
+    if not callable(getattr(model, "q", None)):
+        raise TypeError(
+            f"q_model needs a method q(observation, action, steps_left), which a {kind} lacks."
+        )
+    if jax.tree_util.all_leaves([model]):
+        raise TypeError(f"q_model must be a pytree. Derive {kind} from flax.struct.PyTreeNode.")
+
+
+def of_starts(
+    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int
+) -> jax.Array:
+    """[rows]: the value of each episode's first state, and 0 elsewhere."""
+    at = _evaluator(model, policy, logs, key, num_samples)
+    return blocks.where(logs.episodes.step == 0, lambda row: at(row, None)[0])
+
+
+def of_rows(
+    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int
+) -> tuple[jax.Array, jax.Array]:
+    """[rows] each: the value of the state, and that of the logged action."""
+    at, rows = _evaluator(model, policy, logs, key, num_samples), jnp.arange(len(logs.rewards))
+    v, q = blocks.each(lambda row: at(row, logs.take("actions", row)), rows)
+    return v, jnp.where(logs.placeholder | jnp.isneginf(logs.log_weights), v, q)
+
+
+def _evaluator(
+    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int
+) -> Callable[[jax.Array, Action | None], tuple[jax.Array, jax.Array]]:
+    """A function of a row's number, which gives V there, and Q of any action (or else V again)."""
+    # The same horizon for all: an episode's own length would tell the model how it ends.
+    episodes, horizon = logs.episodes, logs.episodes.horizon
+
+    def at(row: jax.Array, action: Action | None) -> tuple[jax.Array, jax.Array]:
+        obs, number, left = (
+            logs.take("obs", row),
+            episodes.number[row],
+            horizon - episodes.step[row],
+        )
+
+        def q(action: Action) -> jax.Array:
+            if isinstance(model, FittedQ):
+                return model.q_by_fold(obs, action, left)[number % model.num_folds]
+            if (value := jnp.asarray(model.q(obs, action, left))).size != 1:
+                raise ValueError(f"q must give one number, not an array of shape {value.shape}.")
+            return value.reshape(()).astype(float)
+
+        row_key = jax.random.fold_in(key, row)
+        v = target.expectation(policy.distribution(obs), q, row_key, num_samples)
+        return v, v if action is None else q(action)
+
+    return at

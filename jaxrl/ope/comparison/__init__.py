@@ -1,0 +1,1 @@
+"""Compares policies on logs: reads and checks the inputs, estimates, judges and reports."""

@@ -1,0 +1,176 @@
+"""Gives each policy the logged observations as it saw them in training: stacked, preprocessed."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxrl._core.types import Observation, PyTree, Spec
+from jaxrl.batch import SampleBatch
+from jaxrl.control import wrapper_specs
+from jaxrl.distributions import Distribution
+from jaxrl.multi_agent import JointPolicy
+from jaxrl.ope.comparison import alignment
+from jaxrl.ope.episodes import Episodes
+from jaxrl.policies import MLPPolicy, Policy, fit
+from jaxrl.policies.layout import Layout, named_leaves
+from jaxrl.serving import stacking
+from jaxrl.serving.preprocessing import Preprocess
+
+View = tuple[Callable[[Observation], Observation], ...]
+"""Functions that, in turn, make a policy's observation of a logged one."""
+
+
+class _Adapted(Policy):
+    """A network, on observations as the logs hold them: by its names, or as one vector."""
+
+    policy: MLPPolicy
+    view: View = struct.field(pytree_node=False)
+
+    def distribution(self, observation: Observation) -> Distribution:
+        return self.policy.distribution(_as(self.policy.layout, _apply(self.view, observation)))
+
+
+def adapt(
+    name: str,
+    policy: Policy,
+    view: View,
+    preprocessor: object,
+    headers: Sequence[str],
+    row: Mapping[str, Spec],
+    note: Callable[[str], None],
+) -> Policy:
+    """`policy`, for logs with rows of the shapes `row`. Raises `ValueError` unless it fits them."""
+    if isinstance(policy, JointPolicy):
+        members = {}
+        for agent, id_ in policy.mapping:
+            own = {x: row[x][agent] for x in ("obs", "actions")}
+            member = f"{name} ({agent})", policy.policies[id_]
+            members[id_] = adapt(*member, view, preprocessor, (), own, note)
+        return policy.replace(policies=members)
+    misfit, seen = f"The policy {name!r} does not fit the logs.", row["obs"]
+    if not isinstance(policy, MLPPolicy):
+        fit.check(policy, seen, row["actions"], misfit)
+        return policy
+    seen = jax.eval_shape(functools.partial(_apply, view), seen)
+    headers = [headers] if isinstance(headers, str) else headers
+    if preprocess := Preprocess.create(preprocessor, policy.layout, seen, headers):
+        view, seen = (*view, preprocess), jax.eval_shape(preprocess, seen)
+    fit.check(policy, jax.eval_shape(lambda x: _as(policy.layout, x), seen), row["actions"], misfit)
+    if len(named_leaves(seen)) < len(policy.layout):
+        sizes = ", ".join(f"{part} ({math.prod(shape)})" for part, shape in policy.layout)
+        note(f"Each logged observation is one vector, which was read as {sizes}.")
+    return _Adapted(policy, view)
+
+
+def restack(
+    batch: SampleBatch, episodes: Episodes, given: Mapping[str, Policy]
+) -> tuple[SampleBatch, dict[str, View]]:
+    """Logs whose observations go back as far as any policy's stack, and each policy's view of them.
+
+    Logs that every policy can read already, or that no stacking would help, are left as they are.
+    """
+    unchanged: tuple[SampleBatch, dict[str, View]] = batch, dict.fromkeys(given, ())
+    policies = {name: x for name, x in given.items() if isinstance(x, MLPPolicy)}
+    if len(policies) < len(given):
+        for name, policy in given.items():
+            _check_stacks(name, policy, batch["obs"], episodes)
+        return unchanged
+    logged = _size(batch["obs"])
+    if all(_size_of(x.layout) == logged for x in policies.values()):
+        return unchanged
+    sizes = {_size_of(_frame_layout(x)) for x in policies.values()}
+    names = [name for name in ("obs", "new_obs") if name in batch]
+    frames = jax.tree.map(lambda x: np.asarray(x)[episodes.order], {x: batch[x] for x in names})
+    while _size(frames["obs"]) > max(sizes) and _is_stack(frames["obs"], episodes.step):
+        frames = jax.tree.map(lambda x: x[:, -1], frames)
+    if sizes != {_size(frames["obs"])}:
+        return unchanged
+
+    lags = {name: wrapper_specs.stack_lags(x.wrappers) for name, x in policies.items()}
+    depth = 1 + max(int(x.max()) for x in lags.values())
+    stacks = {"obs": stacking.stack(frames["obs"], episodes.step, np.arange(depth)[::-1])}
+    if "new_obs" in frames:
+        stacks["new_obs"] = jax.tree.map(_push, stacks["obs"], frames["new_obs"])
+    back = np.argsort(episodes.order)
+    views: dict[str, View] = {
+        name: (_Pick(tuple((depth - 1 - x).ravel().tolist()), x.shape, _frame_layout(policy)),)
+        for (name, x), policy in zip(lags.items(), policies.values(), strict=True)
+    }
+    return batch.replace(**jax.tree.map(lambda x: x[back], stacks)), views
+
+
+def _check_stacks(name: str, policy: Policy, obs: Observation, episodes: Episodes) -> None:
+    """Only an `MLPPolicy` tells the shapes that it takes. Any other needs its stacks logged."""
+    shape = wrapper_specs.stack_shape(policy.wrappers)
+    if not shape or all(isinstance(x, MLPPolicy) for x in alignment.members(policy)):
+        return
+    obs = jax.tree.map(lambda x: np.asarray(x)[episodes.order], obs)
+    has_shape = all(x.shape[1 : 1 + len(shape)] == shape for x in jax.tree.leaves(obs))
+    cannot_tell = not episodes.step.any() or wrapper_specs.action_repeat(policy.wrappers) > 1
+    if not has_shape or not (cannot_tell or _is_stack(obs, episodes.step)):
+        raise ValueError(
+            f"The policy {name!r} takes stacks of {shape} observations, and the logs hold none. "
+            "Only if every policy is an MLPPolicy can they be made from single observations."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pick:
+    """Takes the `places` of a logged stack, as a stack of `shape` with the arrays of `layout`."""
+
+    places: tuple[int, ...]
+    shape: tuple[int, ...]
+    layout: Layout
+
+    def __call__(self, observation: Observation) -> Observation:
+        frames = jax.tree.map(lambda x: x[np.array(self.places)], observation)
+        frames = jax.vmap(functools.partial(_as, self.layout))(frames)
+        return jax.tree.map(lambda x: x.reshape(*self.shape, *x.shape[1:]), frames)
+
+
+def _apply(view: View, observation: Observation) -> Observation:
+    return functools.reduce(lambda x, function: function(x), view, observation)
+
+
+def _as(layout: Layout, observation: Observation) -> Observation:
+    """The arrays of `layout`, if the observation has their sizes or is one vector of them all."""
+    parts, sizes = named_leaves(observation), {name: math.prod(shape) for name, shape in layout}
+    if [x.size for x in parts.values()] == [sum(sizes.values())]:
+        pieces = jnp.split(jnp.ravel(*parts.values()), np.cumsum(list(sizes.values()))[:-1])
+        parts = dict(zip(sizes, pieces, strict=True))
+    if {name: x.size for name, x in parts.items()} != sizes:
+        return observation
+    return {name: parts[name].reshape(shape) for name, shape in layout}
+
+
+def _push(stacks: np.ndarray, newest: np.ndarray) -> np.ndarray:
+    return np.concatenate([stacks[:, 1:], newest[:, None]], axis=1)
+
+
+def _is_stack(obs: PyTree, steps: np.ndarray) -> bool:
+    """Whether each row of an episode holds the row before, moved along its first axis."""
+    later = np.flatnonzero(steps)
+    return bool(later.size) and all(
+        x.ndim > 1 and np.array_equal(x[later, :-1], x[later - 1, 1:]) for x in jax.tree.leaves(obs)
+    )
+
+
+def _frame_layout(policy: MLPPolicy) -> Layout:
+    axes = len(wrapper_specs.stack_shape(policy.wrappers))
+    return tuple((name, shape[axes:]) for name, shape in policy.layout)
+
+
+def _size_of(layout: Layout) -> int:
+    return sum(math.prod(shape) for _, shape in layout)
+
+
+def _size(obs: PyTree) -> int:
+    return sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(obs))

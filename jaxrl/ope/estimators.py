@@ -1,0 +1,104 @@
+"""The estimators that are sums over the logs. Each hands its options to one of `formulas`."""
+
+from __future__ import annotations
+
+import jax
+from flax import struct
+
+from jaxrl.batch import SampleBatch
+from jaxrl.ope import action_values, bootstrap, formulas
+from jaxrl.ope.action_values import QModel
+from jaxrl.ope.base import Results, ReturnEstimator
+from jaxrl.ope.episodes import Trajectories
+from jaxrl.ope.faults import Faults
+from jaxrl.ope.fitted_q import FittedQ
+from jaxrl.ope.importance import ImportanceEstimator
+from jaxrl.ope.weighted_sum import WeightedSum
+
+
+class ImportanceSampling(ImportanceEstimator):
+    """Weights each reward by the product of the ratios up to it: unbiased, with high variance.
+
+    Unless `per_decision`, every reward takes the product over its whole episode.
+    """
+
+    per_decision: bool = struct.field(pytree_node=False, default=True, kw_only=True)
+
+    def formula(self, logs: Trajectories, key: jax.Array) -> WeightedSum:
+        return formulas.importance_sampling(logs, self.per_decision)
+
+
+class WeightedImportanceSampling(ImportanceEstimator):
+    """Divides each weight by the mean weight at its step: a little bias for much less variance.
+
+    With `keep_ended`, an episode that has ended stays in that mean, with its last weight. RLlib
+    leaves it out, which converges to the wrong value when episodes differ in length.
+    """
+
+    per_decision: bool = struct.field(pytree_node=False, default=True, kw_only=True)
+    keep_ended: bool = struct.field(pytree_node=False, default=True, kw_only=True)
+
+    def formula(self, logs: Trajectories, key: jax.Array) -> WeightedSum:
+        return formulas.weighted_importance_sampling(logs, self.per_decision, self.keep_ended)
+
+
+class DirectMethod(ReturnEstimator):
+    """The mean of a Q model's value of each episode's first state. It needs no probabilities.
+
+    Its interval shows the spread of those states, and nothing of the model's error.
+
+    Attributes:
+      q_model: a `FittedQ`, which `train` fits, or any other `QModel`.
+      num_action_samples: for a state's value, where actions cannot be listed.
+    """
+
+    q_model: QModel = struct.field(default_factory=FittedQ)
+    num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+
+    def evaluate(self, logs: Trajectories, key: jax.Array) -> tuple[Results, Faults]:
+        key, bootstrap_key = jax.random.split(key)
+        model, policy = self.q_model, self.target_policy
+        v = action_values.of_starts(model, policy, logs, key, self.num_action_samples)
+        terms = formulas.direct_method(logs, v)
+        results = bootstrap.estimate(
+            terms, logs, bootstrap_key, self.confidence, self.num_resamples
+        )
+        stale = model.faults(logs, policy, self.gamma) if isinstance(model, FittedQ) else {}
+        return results, terms.faults | stale
+
+    def check(self, batch: SampleBatch) -> None:
+        super().check(batch)
+        action_values.check(self.q_model)
+
+
+class DoublyRobust(ImportanceEstimator):
+    """Corrects `DirectMethod` by importance sampling: unbiased if either of them is right."""
+
+    q_model: QModel = struct.field(default_factory=FittedQ)
+    num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+
+    def formula(self, logs: Trajectories, key: jax.Array) -> WeightedSum:
+        policy, samples = self.target_policy, self.num_action_samples
+        v, q = action_values.of_rows(self.q_model, policy, logs, key, samples)
+        return formulas.doubly_robust(logs, v, q, self.gamma)
+
+    def check(self, batch: SampleBatch) -> None:
+        super().check(batch)
+        action_values.check(self.q_model)
+
+
+class WeightedDoublyRobust(ImportanceEstimator):
+    """`DoublyRobust` with the weights, and the `keep_ended`, of `WeightedImportanceSampling`."""
+
+    q_model: QModel = struct.field(default_factory=FittedQ)
+    num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+    keep_ended: bool = struct.field(pytree_node=False, default=True, kw_only=True)
+
+    def formula(self, logs: Trajectories, key: jax.Array) -> WeightedSum:
+        policy, samples = self.target_policy, self.num_action_samples
+        v, q = action_values.of_rows(self.q_model, policy, logs, key, samples)
+        return formulas.weighted_doubly_robust(logs, v, q, self.gamma, self.keep_ended)
+
+    def check(self, batch: SampleBatch) -> None:
+        super().check(batch)
+        action_values.check(self.q_model)

@@ -1,0 +1,73 @@
+"""What a model offers, so that an estimator's `train` can fit it to the logs."""
+
+from __future__ import annotations
+
+import abc
+from typing import Self
+
+import jax
+from flax import struct
+
+from jaxrl._core import trees
+from jaxrl._core.types import Params
+from jaxrl.batch import SampleBatch
+from jaxrl.ope import target
+from jaxrl.ope.episodes import Episodes
+from jaxrl.ope.faults import RowError
+from jaxrl.ope.target import TargetPolicy
+from jaxrl.ope.transitions import Transitions
+from jaxrl.policies import Policy
+
+Metrics = dict[str, jax.Array]
+
+
+class FittedModel(trees.Base, abc.ABC, kw_only=True):
+    """A model's options and, once trained, its `params`. A subclass writes `fit`."""
+
+    params: Params = struct.field(default=None, repr=False)
+
+    @abc.abstractmethod
+    def fit(
+        self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
+    ) -> tuple[Params, Metrics]:
+        """Learns from `logs`, under `jit`, and returns any pytree as `params`, and metrics.
+
+        `policy` and `gamma` are those that the estimator evaluates.
+        """
+
+    def check(self, logs: Transitions | None) -> None:
+        """Raises for a bad option, or for logs that it cannot fit. Under `jit`, `logs` is None."""
+
+    def trained_params(self) -> Params:
+        """`params`. Raises `ValueError` if the model is untrained."""
+        if self.params is None:
+            raise ValueError(
+                f"The {type(self).__name__} is untrained. Use the estimator that training returns: "
+                "`estimator, metrics = estimator.train(batch, key)`."
+            )
+        return self.params
+
+    def train(
+        self, batch: SampleBatch, policy: TargetPolicy, gamma: float, key: jax.Array | None = None
+    ) -> tuple[Self, Metrics]:
+        """Checks `batch`, and returns the model with the `params` of a fresh `fit`, and metrics."""
+        logs, error = _transitions(batch, policy.policy)
+        error.throw(batch)
+        self.check(None if isinstance(logs.rewards, jax.core.Tracer) else logs)
+        key = jax.random.key(0) if key is None else key
+        params, metrics = self.replace(params=None)._fit(logs, error, policy, gamma, key)
+        return self.replace(params=params), metrics
+
+    @jax.jit
+    def _fit(
+        self, logs: Transitions, error: RowError, policy: TargetPolicy, gamma: float, key: jax.Array
+    ) -> tuple[Params, Metrics]:
+        return error.nan_if_failed(self.fit(logs, policy, gamma, key))
+
+
+@jax.jit
+def _transitions(batch: SampleBatch, policy: Policy) -> tuple[Transitions, RowError]:
+    logs = Transitions.of(batch, Episodes.find(batch))
+    allows = jax.vmap(lambda obs, action: target.allows(policy.distribution(obs), action))
+    faults = logs.faults() | {target.NO_CHOICE: ~allows(logs.obs, logs.actions)}
+    return logs, RowError.find(batch, logs.episodes, faults)
