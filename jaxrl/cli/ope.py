@@ -63,11 +63,10 @@ def command(
     from jaxrl._core import files
     from jaxrl.ope import compare
 
-    console = Console(stderr=True)
     parts = progress.SpinnerColumn(), "{task.description}", progress.BarColumn()
-    bar = progress.Progress(
-        *parts, console=console, transient=True, disable=not console.is_terminal
-    )
+    console = Console(stderr=True)
+    bar = progress.Progress(*parts, progress.TimeElapsedColumn(), console=console, transient=True)
+    bar.disable = not console.is_terminal
     task = bar.add_task("Reading", total=None)
     with reporting(OSError, ValueError, ImportError):
         if out.suffix.lower() not in (".html", ".htm"):
@@ -114,9 +113,8 @@ def _show(summary: Json, console: Console) -> None:
     for title, rows in shown + ([tables.scores(summary)] if summary["scores"] else []):
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for name in rows[0]:
-            grid.add_column(
-                name, justify="left" if name in tables.WORDS else "right", overflow="fold"
-            )
+            side: Literal["left", "right"] = "left" if name in tables.WORDS else "right"
+            grid.add_column(name, justify=side, overflow="fold")
         for row in rows:
             grid.add_row(*row.values(), style="yellow" * (row.get("Verdict") == tables.UNTRUSTED))
         console.print(f"\n{title}", style="bold")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -38,13 +38,13 @@ _LOGGING_SKILL, _TARGET_SKILLS = 0.5, (0.0, 0.47, 0.485, 0.515, 0.53, 1.0)
 _DYNAMICS = ope.DynamicsEnsemble(hidden_sizes=(64, 64), num_updates=2000, num_members=3)
 _Q = ope.FittedQ(num_folds=1)
 _WITHOUT_Q = {
-    "is": functools.partial(ope.ImportanceSampling, num_resamples=0),
-    "wis": functools.partial(ope.WeightedImportanceSampling, num_resamples=0),
-    "model": functools.partial(ope.ModelBased, model=_DYNAMICS, num_resamples=0),
+    "is": partial(ope.ImportanceSampling, num_resamples=0),
+    "wis": partial(ope.WeightedImportanceSampling, num_resamples=0),
+    "model": partial(ope.ModelBased, model=_DYNAMICS, num_resamples=0),
 }
 _WITH_Q = {
-    "wdr": lambda *x: ope.WeightedDoublyRobust(*x, _Q, num_resamples=0, num_action_samples=2),
-    "fqe": lambda *x: ope.DirectMethod(*x, _Q, num_resamples=0),
+    "wdr": partial(ope.WeightedDoublyRobust, q_model=_Q, num_resamples=0, num_action_samples=2),
+    "fqe": partial(ope.DirectMethod, q_model=_Q, num_resamples=0),
 }
 
 
@@ -133,21 +133,17 @@ def _estimate(
     log_key, fit_key, *truth_keys = jax.random.split(key, 2 + len(_TARGET_SKILLS))
     logs = rollout(env, Blend(expert, _LOGGING_SKILL), log_key, _LOGGED_EPISODES, _HORIZON)
     targets = {str(skill): Blend(expert, skill) for skill in _TARGET_SKILLS}
-    compare = functools.partial(
-        ope.compare, logs, targets, 1.0, seed=int(jax.random.bits(fit_key) >> 1)
-    )
+    compare = partial(ope.compare, logs, targets, 1.0, seed=int(jax.random.bits(fit_key) >> 1))
     with ThreadPoolExecutor(1) as pool:  # most of the time goes on compiling, on one core
         without_q = pool.submit(compare, _WITHOUT_Q)
         with_q = compare(_WITH_Q, progress=lambda _, done, total: bar.update(task, completed=done))
-    found = [
-        {x["policy"]: x["estimates"] for x in y.summary["policies"]}
-        for y in (without_q.result(), with_q)
-    ]
+    found = [*without_q.result().summary["policies"], *with_q.summary["policies"]]
     rows, diverged = [], int(logs["diverged"].sum())
     for (name, target), truth_key in zip(targets.items(), truth_keys, strict=True):
         simulated = rollout(env, target, truth_key, _LOGGED_EPISODES, _HORIZON)
         diverged += int(simulated["diverged"].sum())
-        own, (truth, error) = found[0][name] | found[1][name], _mean_return(simulated)
+        own = {k: x for row in found if row["policy"] == name for k, x in row["estimates"].items()}
+        truth, error = _mean_return(simulated)
         own["fqe"]["warnings"] += own["model"]["warnings"]  # only the ensemble measures novelty
         row = {"skill": target.skill, "true": truth, "true_standard_error": error}
         row |= {x: own[x]["v_target"] for x in own} | {"ess": own["wis"]["ess"]}
@@ -169,8 +165,6 @@ def _claim(out: Path, overwrite: bool) -> None:
         raise NotADirectoryError(f"{out} is a file, and the demo writes a folder.")
     names = (report.POLICY, report.PICTURE, report.SUMMARY)
     if taken := ", ".join(name for name in names if (out / name).exists() and not overwrite):
-        raise FileExistsError(
-            f"{out} holds {taken}. Pass --overwrite, or overwrite=True in Python."
-        )
+        raise FileExistsError(f"{out} holds {taken}. Pass --overwrite (overwrite=) to replace it.")
     policy_folder.check_free(out / report.POLICY, overwrite)
     out.mkdir(parents=True, exist_ok=True)

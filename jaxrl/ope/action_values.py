@@ -57,11 +57,8 @@ def _evaluator(
     episodes, horizon = logs.episodes, logs.episodes.horizon
 
     def at(row: jax.Array, action: Action | None) -> tuple[jax.Array, jax.Array]:
-        obs, number, left = (
-            logs.take("obs", row),
-            episodes.number[row],
-            horizon - episodes.step[row],
-        )
+        obs, number = logs.take("obs", row), episodes.number[row]
+        left = horizon - episodes.step[row]
 
         def q(action: Action) -> jax.Array:
             if isinstance(model, FittedQ):

@@ -15,6 +15,7 @@ from jax.scipy.special import logsumexp
 from jaxrl._core import trees
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.multi_agent.batch import MultiAgentBatch
+from jaxrl.ope import action_values
 from jaxrl.ope.episodes import Trajectories
 from jaxrl.ope.faults import Faults, RowError
 from jaxrl.ope.models import FittedModel, Metrics
@@ -155,6 +156,8 @@ class ReturnEstimator(OffPolicyEstimator):
             value = getattr(self, name, None)
             if not isinstance(value, jax.core.Tracer | None) and not low <= value <= high:
                 raise ValueError(f"{name} must be between {low} and {high}, not {value}.")
+        if hasattr(self, "q_model"):
+            action_values.check(self.q_model)
 
     def arrange(self, batch: SampleBatch) -> tuple[Trajectories, Faults]:
         """What `evaluate` is given, and any rows to refuse. Every weight is 1."""

@@ -17,7 +17,6 @@ from jaxrl.ope.transitions import Transitions
 from jaxrl.policies import Policy
 
 Fittable = Categorical | Normal | SquashedNormal
-
 _HELD_OUT = 0.2
 
 
@@ -35,9 +34,8 @@ class FittedBehavior(NeuralModel, Policy, kw_only=True):
     def fit(
         self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
     ) -> tuple[Params, Metrics]:
-        init_key, split_key, descent_key, sample_key = jax.random.split(
-            jax.random.fold_in(key, 1), 4
-        )
+        key = jax.random.fold_in(key, 1)  # unlike that of a Q model
+        init_key, split_key, descent_key, sample_key = jax.random.split(key, 4)
         features, first = Features.of(logs.obs, logs.typical), logs.take(0).obs
         base, size = _base(policy.policy.distribution(first), logs)
         network = Network(self.hidden_sizes, size)

@@ -59,16 +59,11 @@ class Member(struct.PyTreeNode):
 
 
 class Dynamics(struct.PyTreeNode):
-    """What the members share: their networks' shapes, and the units of what those predict.
-
-    Attributes:
-      stride: the root mean square of each number's change in one step, or 0 for an integer.
-      rewards: [4]: their mean, standard deviation, lowest and highest.
-    """
+    """What the members share: their networks' shapes, and the units of what those predict."""
 
     inputs: Inputs
-    stride: jax.Array
-    rewards: jax.Array
+    stride: jax.Array  # the root mean square of each number's change in a step, or 0 for an integer
+    rewards: jax.Array  # [4]: their mean, standard deviation, lowest and highest
     stop_rate: jax.Array
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
@@ -87,11 +82,9 @@ class Dynamics(struct.PyTreeNode):
             numbers = numbers.at[places].set(chosen)
         reward, stop_logit = self.outcome(member.outcome, x)
         mean, deviation, low, high = self.rewards
-        return (
-            unravel(jnp.clip(numbers, seen.low, seen.high), observation),
-            jnp.clip(mean + deviation * reward, low, high),
-            jnp.where(self.stop_rate > 0, jax.nn.sigmoid(stop_logit), 0),
-        )
+        observation = unravel(jnp.clip(numbers, seen.low, seen.high), observation)
+        stop = jnp.where(self.stop_rate > 0, jax.nn.sigmoid(stop_logit), 0)
+        return observation, jnp.clip(mean + deviation * reward, low, high), stop
 
     def disagreement(self, members: Member, observation: Observation, action: Action) -> jax.Array:
         """The variance, over the members, of what they expect of one step, in their own units."""
@@ -165,12 +158,10 @@ def _fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[En
     def one_member(key: jax.Array) -> tuple[Member, jax.Array, jax.Array]:
         resample_key, move_key, outcome_key = jax.random.split(key, 3)
         weights, networks = logs.episodes.resample(resample_key), dynamics.networks()
-        move, move_error = train(
-            networks.transition, _transition_loss, muon, logs.continues, weights, move_key
-        )
-        every = jnp.ones_like(logs.stops)
+        moves, every = logs.continues, jnp.ones_like(logs.stops)
+        move, miss = train(networks.transition, _transition_loss, muon, moves, weights, move_key)
         outcome, error = train(networks.outcome, _outcome_loss, adam, every, weights, outcome_key)
-        return Member(move, outcome), move_error, error
+        return Member(move, outcome), miss, error
 
     sample_key, key = jax.random.split(key)
     members, move_errors, errors = jax.lax.map(one_member, jax.random.split(key, model.num_members))
@@ -185,14 +176,9 @@ def _dynamics(logs: Transitions, hidden_sizes: tuple[int, ...]) -> Dynamics:
     changes = jax.vmap(ravel)(logs.new_obs) - jax.vmap(ravel)(logs.obs)
     moves = logs.continues & typical
     stride = jnp.sqrt(jnp.where(moves[:, None], changes**2, 0).sum(0) / jnp.maximum(moves.sum(), 1))
-    moments = rewards.mean(where=typical), rewards.std(where=typical)
-    return Dynamics(
-        inputs=inputs,
-        stride=stride.at[np.array(inputs.obs.integers, int)].set(0),
-        rewards=jnp.stack([*moments, rewards.min(), rewards.max()]),
-        stop_rate=logs.stop_rate,
-        hidden_sizes=hidden_sizes,
-    )
+    stride = stride.at[np.array(inputs.obs.integers, int)].set(0)
+    moments = rewards.mean(where=typical), rewards.std(where=typical), rewards.min(), rewards.max()
+    return Dynamics(inputs, stride, jnp.stack(moments), logs.stop_rate, hidden_sizes)
 
 
 def _transition_loss(
@@ -201,9 +187,8 @@ def _transition_loss(
     # A simulation's errors lead to impossible states, such as a sine and cosine that disagree.
     # Predicting the true next state from a jittered one teaches the network to return from those.
     obs = unravel(ravel(row.obs) + _JITTER * dynamics.stride * noise, row.obs)
-    change, log_scale, logits = dynamics.transition(
-        params, dynamics.inputs.encode(obs, row.actions)
-    )
+    x = dynamics.inputs.encode(obs, row.actions)
+    change, log_scale, logits = dynamics.transition(params, x)
     seen, is_real = dynamics.inputs.obs, (dynamics.stride > 0) & row.continues
     before, after = (jnp.clip(ravel(x), seen.low, seen.high) for x in (obs, row.new_obs))
     actual = jnp.where(is_real, (after - before) / jnp.where(is_real, dynamics.stride, 1), 0)

@@ -12,7 +12,7 @@ from jax.scipy.special import xlogy
 
 from jaxrl._core.types import PyTree
 from jaxrl.batch import SampleBatch, schema
-from jaxrl.ope import ordering, segments
+from jaxrl.ope import segments
 
 
 class Episodes(struct.PyTreeNode):
@@ -34,9 +34,9 @@ class Episodes(struct.PyTreeNode):
     @classmethod
     def find(cls, batch: SampleBatch) -> Self:
         """Groups rows by `eps_id` or, without it, splits them at each end, and where `t` falls."""
-        rows, order = batch.flatten(), ordering.row_numbers(batch.count)
+        rows, order = batch.flatten(), segments.row_numbers(batch.count)
         if "eps_id" in rows:
-            order = ordering.by_id_and_time(rows["eps_id"], rows.get("t", order))
+            order = segments.by_id_and_time(rows["eps_id"], rows.get("t", order))
             is_first = _changes(rows["eps_id"][order])
             if "t" in rows and getattr(rows.get("agent_index"), "size", 0) == rows.count:
                 order, is_agents_first = _split_by_agent(rows, order, is_first)
@@ -84,7 +84,7 @@ class Episodes(struct.PyTreeNode):
 
     def faults(self, batch: SampleBatch) -> dict[str, jax.Array]:
         """The arranged rows that cannot be the next step of their episode, by cause."""
-        before = self.order[jnp.maximum(ordering.row_numbers(batch.count), 1) - 1]
+        before = self.order[jnp.maximum(segments.row_numbers(batch.count), 1) - 1]
         follows, ended, advance = self.step > 0, _ended(batch)[before], jnp.array(1)
         if "t" in batch:
             advance = self.arrange(batch["t"]) - batch["t"].ravel()[before]
@@ -134,9 +134,8 @@ class Trajectories(struct.PyTreeNode):
         """Arranges a table or a rollout, with weights of 1."""
         episodes, zeros = Episodes.find(batch), jnp.zeros(batch.count)
         rewards = episodes.arrange(batch["rewards"].astype(float))
-        return cls(
-            batch.flatten(), episodes, rewards, xlogy(episodes.step, gamma), zeros, zeros != 0
-        )
+        log_discounts = xlogy(episodes.step, gamma)
+        return cls(batch.flatten(), episodes, rewards, log_discounts, zeros, zeros != 0)
 
     @property
     def discounted_rewards(self) -> jax.Array:
@@ -156,7 +155,7 @@ def _split_by_agent(
 
     def by_agent() -> tuple[jax.Array, jax.Array]:
         keys = rows["eps_id"], rows["agent_index"].ravel(), rows["t"]
-        ids, agents, _, order = jax.lax.sort((*keys, ordering.row_numbers(rows.count)), num_keys=3)
+        ids, agents, _, order = jax.lax.sort((*keys, segments.row_numbers(rows.count)), num_keys=3)
         return order, _changes(ids) | _changes(agents)
 
     times = rows["t"][order]

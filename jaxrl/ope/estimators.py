@@ -5,7 +5,6 @@ from __future__ import annotations
 import jax
 from flax import struct
 
-from jaxrl.batch import SampleBatch
 from jaxrl.ope import action_values, bootstrap, formulas
 from jaxrl.ope.action_values import QModel
 from jaxrl.ope.base import Results, ReturnEstimator
@@ -56,19 +55,13 @@ class DirectMethod(ReturnEstimator):
     num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
 
     def evaluate(self, logs: Trajectories, key: jax.Array) -> tuple[Results, Faults]:
-        key, bootstrap_key = jax.random.split(key)
+        action_key, key = jax.random.split(key)
         model, policy = self.q_model, self.target_policy
-        v = action_values.of_starts(model, policy, logs, key, self.num_action_samples)
+        v = action_values.of_starts(model, policy, logs, action_key, self.num_action_samples)
         terms = formulas.direct_method(logs, v)
-        results = bootstrap.estimate(
-            terms, logs, bootstrap_key, self.confidence, self.num_resamples
-        )
+        results = bootstrap.estimate(terms, logs, key, self.confidence, self.num_resamples)
         stale = model.faults(logs, policy, self.gamma) if isinstance(model, FittedQ) else {}
         return results, terms.faults | stale
-
-    def check(self, batch: SampleBatch) -> None:
-        super().check(batch)
-        action_values.check(self.q_model)
 
 
 class DoublyRobust(ImportanceEstimator):
@@ -82,10 +75,6 @@ class DoublyRobust(ImportanceEstimator):
         v, q = action_values.of_rows(self.q_model, policy, logs, key, samples)
         return formulas.doubly_robust(logs, v, q, self.gamma)
 
-    def check(self, batch: SampleBatch) -> None:
-        super().check(batch)
-        action_values.check(self.q_model)
-
 
 class WeightedDoublyRobust(ImportanceEstimator):
     """`DoublyRobust` with the weights, and the `keep_ended`, of `WeightedImportanceSampling`."""
@@ -98,7 +87,3 @@ class WeightedDoublyRobust(ImportanceEstimator):
         policy, samples = self.target_policy, self.num_action_samples
         v, q = action_values.of_rows(self.q_model, policy, logs, key, samples)
         return formulas.weighted_doubly_robust(logs, v, q, self.gamma, self.keep_ended)
-
-    def check(self, batch: SampleBatch) -> None:
-        super().check(batch)
-        action_values.check(self.q_model)

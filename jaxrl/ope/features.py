@@ -20,21 +20,15 @@ _NARROWEST_BIN = 0.01  # standard deviations
 
 
 class Features(struct.PyTreeNode):
-    """What a column of the logs is like. Arrays have a last axis with each number of one value.
-
-    Attributes:
-      edges: [bins + 1, numbers]: quantiles.
-      layout: the name and size of each of the value's arrays.
-      integers: which of the numbers are integers.
-    """
+    """What a column of the logs is like. Arrays have a last axis with each number of one value."""
 
     mean: jax.Array
     deviation: jax.Array
     low: jax.Array
     high: jax.Array
-    edges: jax.Array
-    layout: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)
-    integers: tuple[int, ...] = struct.field(pytree_node=False)
+    edges: jax.Array  # [bins + 1, numbers]: quantiles
+    layout: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)  # names and sizes
+    integers: tuple[int, ...] = struct.field(pytree_node=False)  # which of the numbers are
 
     @classmethod
     def of(cls, column: PyTree, typical: jax.Array) -> Self:
@@ -43,14 +37,11 @@ class Features(struct.PyTreeNode):
         example = jax.tree.map(lambda x: x[0], column)
         kinds = [np.full(x.size, x.dtype.kind in "biu") for x in jax.tree.leaves(example)]
         picks = draw(jax.random.key(0), jnp.cumsum(typical), _SAMPLE)
-        deviation = rows.std(axis=0, where=where)
-        low, high = (
-            rows.min(0, where=where, initial=np.inf),
-            rows.max(0, where=where, initial=-np.inf),
-        )
+        low = rows.min(0, where=where, initial=np.inf)
+        high = rows.max(0, where=where, initial=-np.inf)
         return cls(
             mean=rows.mean(axis=0, where=where),
-            deviation=jnp.where(high > low, deviation, 1),
+            deviation=jnp.where(high > low, rows.std(axis=0, where=where), 1),
             low=low,
             high=high,
             edges=jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0),
@@ -87,17 +78,14 @@ def ravel(value: PyTree) -> jax.Array:
 def unravel(numbers: jax.Array, like: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(like)
     parts = jnp.split(numbers, np.cumsum([x.size for x in leaves])[:-1])
-    return jax.tree.unflatten(
-        structure,
-        (part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True)),
-    )
+    arrays = (part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True))
+    return jax.tree.unflatten(structure, arrays)
 
 
 def draw(key: jax.Array, totals: jax.Array, count: int) -> jax.Array:
     """Random numbers of rows, given the running `totals` of the rows' whole weights."""
     picks = jax.random.randint(key, (count,), 0, totals[-1])
-    rows = jnp.searchsorted(totals, picks, side="right")
-    return jnp.minimum(rows, len(totals) - 1)
+    return jnp.minimum(jnp.searchsorted(totals, picks, side="right"), len(totals) - 1)
 
 
 def _layout(value: PyTree) -> tuple[tuple[str, int], ...]:

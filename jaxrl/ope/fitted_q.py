@@ -70,18 +70,13 @@ class FittedQ(NeuralModel, kw_only=True):
 
 
 class _Critic(struct.PyTreeNode):
-    """Q as a network's departure from what the mean reward would come to.
-
-    Attributes:
-      persistence: gamma times the share of steps after which an episode goes on.
-      unit: the size of the rewards' variation.
-    """
+    """Q as a network's departure from what the mean reward would come to."""
 
     inputs: Inputs
     horizon: jax.Array
-    persistence: jax.Array
+    persistence: jax.Array  # gamma times the share of steps after which an episode goes on
     mean_reward: jax.Array
-    unit: jax.Array
+    unit: jax.Array  # the size of the rewards' variation
     network: Network = struct.field(pytree_node=False)
 
     def encode(self, observation: Observation, action: Action, steps_left: jax.Array) -> jax.Array:

@@ -45,9 +45,8 @@ class ImportanceEstimator(ReturnEstimator):
             logs = logs.replace(log_weights=jnp.minimum(logs.log_weights, jnp.log(self.max_weight)))
         formula_key, key = jax.random.split(key)
         terms = self.formula(logs, formula_key)
-        return bootstrap.estimate(
-            terms, logs, key, self.confidence, self.num_resamples
-        ), terms.faults
+        results = bootstrap.estimate(terms, logs, key, self.confidence, self.num_resamples)
+        return results, terms.faults
 
     def check(self, batch: SampleBatch) -> None:
         if self.behavior is None:
@@ -73,9 +72,8 @@ class ImportanceEstimator(ReturnEstimator):
         else:
             found = sharding.gathered(lambda x: blocks.each(self._log_ratio, x), flat, self.mesh)
             log_ratios, placeholder, faults = jax.tree.map(episodes.arrange, found)
-        return logs.replace(
-            log_weights=episodes.cumsum(log_ratios), placeholder=placeholder
-        ), faults
+        log_weights = episodes.cumsum(log_ratios)
+        return logs.replace(log_weights=log_weights, placeholder=placeholder), faults
 
     def _log_ratio(self, row: dict[str, PyTree]) -> tuple[jax.Array, jax.Array, Faults]:
         """Also whether the row's action is a placeholder."""
@@ -100,8 +98,7 @@ class ImportanceEstimator(ReturnEstimator):
         usable = jnp.isfinite(logged)
         faults = {"has a probability that is not positive, or that needs action_logp": ~usable}
         if "action_prob" in row and "action_logp" in row:
-            agrees = jnp.isclose(
-                row["action_prob"], jnp.exp(logged), *schema.PROBABILITY_TOLERANCES
-            )
+            tolerances = schema.PROBABILITY_TOLERANCES
+            agrees = jnp.isclose(row["action_prob"], jnp.exp(logged), *tolerances)
             faults["has an action_prob that contradicts its action_logp"] = usable & ~agrees
         return logged, faults

@@ -49,16 +49,9 @@ class Transitions(struct.PyTreeNode):
             _flag(rows, "diverged").astype(int), episodes.number, rows.count
         )
         typical = diverges[episodes.number] == 0
-        return cls(
-            episodes=episodes,
-            obs=rows["obs"],
-            actions=rows["actions"],
-            rewards=rows["rewards"].astype(float),
-            new_obs=new_obs,
-            stops=stops & is_inside,
-            continues=continues & is_inside,
-            typical=typical | ~typical.any(),
-        )
+        logged = rows["obs"], rows["actions"], rows["rewards"].astype(float), new_obs
+        flags = stops & is_inside, continues & is_inside, typical | ~typical.any()
+        return cls(episodes, *logged, *flags)
 
     def take(self, rows: jax.Array | int) -> Self:
         """The rows with these numbers, such as a minibatch."""

@@ -3,6 +3,7 @@
 The task is a point on a line, and the oracle a loop in NumPy that knows nothing of wrappers.
 """
 
+import functools
 import json
 import signal
 from pathlib import Path
@@ -19,9 +20,7 @@ from typer.testing import CliRunner
 import jaxrl
 from jaxrl import wrappers
 from jaxrl._core import files
-from jaxrl.checkpoints import saved_policy
 from jaxrl.cli import app
-from jaxrl.cli.ope import alignment, inputs, truths
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.preprocessors import SelectColumns, Standardize
 from jaxrl.serving import stacking
@@ -80,12 +79,14 @@ def summary(command):
     return json.loads(result.stdout)
 
 
-def estimate(logs, policy, *columns):
-    """Importance sampling on what `jaxrl ope` reads, without its intervals and its report."""
-    study = inputs.read(logs, columns, [Path(policy)], None, 1.0, False, alignment.Declared())
-    estimator = jaxrl.ope.ImportanceSampling(study.policies[policy], 1.0)
-    logp = jax.jit(type(estimator).action_log_likelihood)(estimator, study.batch)
-    return weighted_return(study.batch, np.reshape(logp - study.batch["action_logp"], (-1, STEPS)))
+def compare(logs, policy, **options):
+    """By importance sampling, without its intervals."""
+    plain = functools.partial(jaxrl.ope.ImportanceSampling, num_resamples=0)
+    return jaxrl.ope.compare(logs, [policy], 1.0, {"is": plain}, **options)
+
+
+def estimate(logs, policy, **options):
+    return compare(logs, policy, **options).table["v_target"].item()
 
 
 @pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS)
@@ -146,10 +147,9 @@ def test_ope_takes_one_control_timestep():
     slow = REPEATED.replace(control_timestep=0.2)
     jaxrl.save_policy("slow", linear(BARE, [0.0, 0.0]), task=TASK, env=slow)
     summary("collect slow --episodes 20 --out log.json")
-    declared = alignment.Declared()
-    inputs.read("log.json", (), [Path("slow")], None, 1.0, False, declared)
+    compare("log.json", "slow")
     with pytest.raises(ValueError, match=r"0.2 s in the logs, and the task's own in the policy"):
-        inputs.read("log.json", (), [Path("repeated")], None, 1.0, False, declared)
+        compare("log.json", "repeated")
 
 
 @pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS)
@@ -244,12 +244,11 @@ def test_ope_checks_each_file_if_only_some_say_how_they_were_made():
     jaxrl.save_policy("plain", policy, task=TASK)
     jaxrl.write_batch("logs/bare.parquet", jaxrl.rollout(BARE, policy, KEY, 20, STEPS))
 
-    def read(logger, target, *declared):
+    def read(logger, target):
         summary(f"collect {logger} --episodes 20 --steps 4 --out logs/new.parquet --overwrite")
-        said = alignment.Declared(*declared)
-        return inputs.read("logs", (), [Path(target)], None, 1.0, False, said)
+        return compare("logs", target)
 
-    assert len(read("plain", "plain").lengths) == 40
+    assert read("plain", "plain").summary["episodes"] == 40
     with pytest.raises(ValueError, match="action repeat of 1, and the logs have 2"):
         read("repeated", "plain")
     rescaled = wrappers.rescale_action(BARE, 0, 1)
@@ -260,8 +259,15 @@ def test_ope_checks_each_file_if_only_some_say_how_they_were_made():
 
 def test_ope_takes_no_truth_of_another_repeat_or_preprocessor():
     def read(name):
-        return truths.read(Path("truth.json"), {name: saved_policy.load(name)}, 0.99, True, STEPS)
+        options = {"truth": "truth.json", "deterministic": True}
+        result = jaxrl.ope.compare("log.parquet", [name], 0.99, [Nothing], **options)
+        return dict(result.table[["policy", "truth"]].to_numpy())
 
+    class Nothing(jaxrl.ope.ReturnEstimator):
+        def evaluate(self, logs, key):
+            return {"v_target": jnp.zeros(())}, {}
+
+    summary("collect stacked --episodes 20 --out log.parquet")
     evaluated = summary("evaluate policy --episodes 2 --deterministic")
     Path("truth.json").write_text(json.dumps(evaluated))
     assert read("policy") == {"policy": evaluated["policies"][0]["value"]}
@@ -288,7 +294,9 @@ def test_a_preprocessor_for_other_columns():
     columns = {"where": where, "when": when, "actions": 5 * np.tanh(raw), "action_logp": logp}
     table = pd.DataFrame(columns | {"t": np.arange(len(raw)) % STEPS, "rewards": 1.0})
     table.to_csv("log.csv", index=False)
-    assert estimate("log.csv", "converts", "obs=where,when") == pytest.approx(4, 1e-3)
+    assert estimate("log.csv", "converts", columns={"obs": ["where", "when"]}) == pytest.approx(
+        4, 1e-3
+    )
 
 
 COMMANDS = {

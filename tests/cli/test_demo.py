@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 import jaxrl
 from jaxrl.checkpoints import saved_policy
 from jaxrl.cli import app
-from jaxrl.demo import run
 
 
 def demo(out, *options):
@@ -40,7 +39,7 @@ def test_a_short_demo_over_an_earlier_one(tmp_path):
 def test_the_demo_counts_divergence(tmp_path, monkeypatch):
     env = jaxrl.suite.load("cartpole", "swingup")
     fragile = env.replace(physics=env.physics.with_model(actuator_gear=[[1e14, 0, 0, 0, 0, 0]]))
-    monkeypatch.setattr(run.suite, "load", lambda *names: fragile)
+    monkeypatch.setattr(jaxrl.suite, "load", lambda *names: fragile)
     summary = json.loads(demo(tmp_path, "--json").stdout)
     assert summary == json.loads((tmp_path / "summary.json").read_text())
     assert summary["diverged"] > 70_000

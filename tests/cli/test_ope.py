@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 import jaxrl
 from jaxrl._core import trees
 from jaxrl.cli import app
+from tests.ope.conftest import compile_quickly  # noqa: F401
 
 EPISODES, SPAN = 1000, 1 + 0.99 + 0.99**2
 NAME = "<img src=x onerror=alert(1)>[red]&amp;"
@@ -163,7 +164,10 @@ def test_every_estimator_on_logs_with_no_probabilities():
         (["low", "--truth", "logs.csv"], "logs.csv is not what `jaxrl evaluate --json` prints"),
         (["low", "--truth", "other.json"], "other.json has gamma 0.9 "),
         (["low", "--truth", "none.json"], "no value for the policy that is now at low"),
-        (["low", "wide"], "at wide takes observations of x (2)"),
+        (
+            ["low", "wide"],
+            "'wide' does not fit the logs. Its observation has the shapes {'x': (2,)}",
+        ),
         (["absent"], "absent"),
     ],
 )

@@ -129,6 +129,9 @@ def test_a_rollout_under_jit_and_vmap(estimator):
     assert results["v_target"][1] == pytest.approx(exact, rel=0.02)
 
 
+under_jit = jax.jit(ImportanceSampling(Constant(), 0.9).estimate)
+
+
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
@@ -147,7 +150,7 @@ def test_bad_rows_raise_or_under_jit_give_nan(column, value, message):
     columns[column][4] = value
     with pytest.raises(ValueError, match=message):
         estimate(ImportanceSampling, columns)
-    results = jax.jit(ImportanceSampling(Constant(), 0.9).estimate)(jaxrl.SampleBatch(columns))
+    results = under_jit(jaxrl.SampleBatch(columns))
     assert np.isnan(results["v_target"])
 
 

@@ -95,9 +95,7 @@ def _check_action_repeat(logs: Batch, policies: Policies, declared: int | None) 
     if len(found) > 1:
         raise ValueError(f"The logs mix actions that last {sorted(found)} steps. Use one kind.")
     if declared and found - {declared}:
-        raise ValueError(
-            f"The action repeat is given as {declared}, and the logs say {found.pop()}."
-        )
+        raise ValueError(f"An action repeat of {declared} is given, and the logs say {min(found)}.")
     logged = found.pop() if found else declared
     for name, policy in policies.items():
         repeat = wrapper_specs.action_repeat(policy.wrappers)
@@ -143,8 +141,7 @@ def _unrecorded(actions: np.ndarray, policies: Policies, units: str | None) -> r
         raise ValueError(
             f"The policy {name!r} was trained under rescale_action, and the logs do not say "
             f"whether their actions are its own, from {own[0]} to {own[1]}, or the task's, from "
-            f"{task[0]} to {task[1]}. Pass --action-units policy or task, or in Python "
-            "action_units=."
+            f"{task[0]} to {task[1]}. Pass --action-units (action_units=) policy or task."
         )
     if len(rescaled) > 1:
         raise ValueError("The actions are in the policy's units, and each policy has others.")

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxrl._core import files, messages
 from jaxrl._core.types import Json, StrPath
 from jaxrl.ope.base import Batch
-from jaxrl.ope.comparison import alignment, estimation, inputs, reading, truths, verdicts
+from jaxrl.ope.comparison import alignment, estimation, inputs, reading, verdicts
 from jaxrl.ope.comparison.estimation import Estimates, Factory
 from jaxrl.policies import Policy
 
@@ -64,7 +64,7 @@ def compare(
     check_part = functools.partial(alignment.check_part, given, declared)
     batch, notes = reading.read(logs, columns, labels or {}, check_part)
     problem = inputs.prepare(batch, saved, gamma, deterministic, declared, columns.get("obs", ()))
-    known = None if truth is None else truths.read(truth, saved, problem)
+    known = {} if truth is None else inputs.read_truths(truth, saved, problem)
     estimates = estimation.run(problem, factories, updates, seed, progress or (lambda *_: None))
     summary = verdicts.summarize(problem, estimates, known, notes)
     source = str(logs) if isinstance(logs, str | os.PathLike) else "The batch"

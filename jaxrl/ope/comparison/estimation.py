@@ -11,12 +11,12 @@ import numpy as np
 
 from jaxrl import ope
 from jaxrl._core import memory, messages
-from jaxrl._core.types import Json
-from jaxrl.distributions import Categorical, Normal, SquashedNormal
+from jaxrl._core.types import Action, Json, Observation
+from jaxrl.distributions import SquashedNormal
+from jaxrl.ope.behavior import Fittable
 from jaxrl.ope.comparison.inputs import LOGS, Problem
 from jaxrl.ope.models import Metrics
 from jaxrl.ope.networks import ROUNDS, NeuralModel
-from jaxrl.ope.target import Deterministic, TargetPolicy
 from jaxrl.policies import Policy
 
 Factory = Callable[[Policy, float], ope.ReturnEstimator]
@@ -114,7 +114,7 @@ def _make(factory: Factory, policy: Policy, problem: Problem) -> ope.ReturnEstim
     estimator = factory(policy, problem.gamma)
     if not isinstance(estimator, ope.ReturnEstimator):
         raise TypeError(f"compare takes a ReturnEstimator, not a {type(estimator).__name__}.")
-    if isinstance(estimator, ope.ImportanceEstimator) and not problem.has_probabilities:
+    if isinstance(estimator, ope.ImportanceEstimator) and "action_logp" not in problem.batch:
         estimator = estimator.replace(behavior=estimator.behavior or ope.FittedBehavior())
     return estimator.replace(deterministic=problem.deterministic, confidence=0.95)
 
@@ -130,7 +130,7 @@ def _of_logs(own: Figures, episodes: int) -> Figures:
 def _why_no_weights(problem: Problem, wrong_ratios: dict[str, float]) -> str | None:
     if _is_continuous_mode(problem):
         return "A policy's mode never repeats a logged continuous action, so it has no weights."
-    if problem.has_probabilities:
+    if "action_logp" in problem.batch:
         # A density of 1 is also that of a uniform action between 0 and 1, whose ratios are sound.
         share = np.mean(np.asarray(problem.batch["action_logp"]) == 0)
         if len(wrong_ratios) < len(problem.policies) or share <= 0.01:
@@ -141,7 +141,7 @@ def _why_no_weights(problem: Problem, wrong_ratios: dict[str, float]) -> str | N
         )
     obs, start = jax.tree.map(lambda x: x[0], problem.batch["obs"]), "The logs lack probabilities"
     for name, policy in problem.policies.items():
-        if not isinstance(like := policy.distribution(obs), Categorical | Normal | SquashedNormal):
+        if not isinstance(like := policy.distribution(obs), Fittable):
             return f"{start}, and no {type(like).__name__} distribution can be fitted to them."
         actions = np.asarray(problem.batch["actions"]).reshape(problem.batch.count, -1)
         if isinstance(like, SquashedNormal) and np.any(
@@ -152,16 +152,15 @@ def _why_no_weights(problem: Problem, wrong_ratios: dict[str, float]) -> str | N
 
 
 def _is_continuous_mode(problem: Problem) -> bool:
-    if not problem.deterministic:
-        return False
-    obs = jax.tree.map(lambda x: x[0], problem.batch["obs"])
-    modes = [TargetPolicy(x, True, None).distribution(obs) for x in problem.policies.values()]
-    parts = jax.tree.leaves(modes, lambda x: isinstance(x, Deterministic))
-    return any(isinstance(x, Deterministic) for x in parts)
+    def modes(obs: Observation) -> list[Action]:
+        return [x.distribution(obs).mode() for x in problem.policies.values()]
+
+    actions = jax.eval_shape(jax.vmap(modes), problem.batch["obs"]) if problem.deterministic else ()
+    return any(x.dtype.kind not in "biu" for x in jax.tree.leaves(actions))
 
 
 def _wrong_ratios(problem: Problem) -> Iterator[tuple[str, float]]:
-    if not problem.has_probabilities or _is_continuous_mode(problem):
+    if "action_logp" not in problem.batch or _is_continuous_mode(problem):
         return
     logged = np.asarray(problem.batch["action_logp"], float)
     log_likelihood = jax.jit(ope.ImportanceSampling.action_log_likelihood)

@@ -1,9 +1,12 @@
-"""Loads the policies, and checks that they and the logs belong together."""
+"""Loads the policies and any true values, and checks that they and the logs belong together."""
 
 from __future__ import annotations
 
+import json
+import math
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -13,6 +16,7 @@ from jaxrl._core.types import StrPath
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.checkpoints import saved_policy
 from jaxrl.checkpoints.saved_policy import SavedPolicy
+from jaxrl.control import wrapper_specs
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope import transitions
 from jaxrl.ope.base import Batch, OffPolicyEstimator
@@ -37,17 +41,12 @@ class Problem(NamedTuple):
     unexplained: int  # how many of those are not marked as truncated either
     notes: list[str]
 
-    @property
-    def has_probabilities(self) -> bool:
-        return "action_logp" in self.batch
-
 
 def load(policies: Mapping[str, Policy | StrPath] | Sequence[StrPath]) -> dict[str, SavedPolicy]:
     def one(policy: Policy | StrPath) -> SavedPolicy:
         if isinstance(policy, Policy):
-            return SavedPolicy(
-                policy.with_wrappers(wrappers_of(policy)), None, None, None, {}, None
-            )
+            policy = policy.with_wrappers(wrappers_of(policy))
+            return SavedPolicy(policy, None, None, None, {}, None)
         if not isinstance(policy, str | os.PathLike):
             raise TypeError(f"Compare a Policy or its folder, not a {type(policy).__name__}.")
         return saved_policy.load(policy)
@@ -70,17 +69,21 @@ def prepare(
     headers: Sequence[str],
 ) -> Problem:
     """`headers` are those of a table's columns of observations, if the user named them."""
-    batch, policies = alignment.align(logs, {k: x.policy for k, x in saved.items()}, declared)
-    batch = _one_table(batch, list(policies.values()))
+    logs, policies = alignment.align(logs, {k: x.policy for k, x in saved.items()}, declared)
+    if len({x.agents if isinstance(x, JointPolicy) else () for x in policies.values()}) > 1:
+        raise ValueError("The policies must all be one agent's, or all be of the same agents.")
+    if isinstance(first := next(iter(policies.values())), JointPolicy):
+        logs = first.joint_batch(logs)  # type: ignore[arg-type]
+    batch = OffPolicyEstimator.convert_ma_batch_to_sample_batch(logs)
     if all(isinstance(x, MLPPolicy) for k in policies.values() for x in alignment.members(k)):
         batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
     episodes = jax.device_get(jax.jit(Episodes.find)(batch))
-    batch, views = observations.restack(batch, episodes, policies)
+    batch, stacks = observations.restack(batch, episodes, policies)
     notes: list[str] = []
-    step = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), dict(batch))
+    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), dict(batch))
     for name, policy in policies.items():
-        preparation = views[name], saved[name].preprocessor, headers
-        policies[name] = observations.adapt(name, policy, *preparation, step, notes.append)
+        seen = stacks.get(name), saved[name].preprocessor, headers
+        policies[name] = observations.adapt(name, policy, row, *seen, notes.append)
 
     is_last = np.roll(episodes.step == 0, -1)
     lengths, last_rows = episodes.step[is_last] + 1, episodes.order[is_last]
@@ -97,10 +100,42 @@ def prepare(
     return Problem(batch, policies, gamma, deterministic, lengths, *counts, notes)
 
 
-def _one_table(logs: Batch, policies: Sequence[Policy]) -> SampleBatch:
-    """The rows of one policy or, for joint policies, a row for each step of the environment."""
-    if len({x.agents if isinstance(x, JointPolicy) else () for x in policies}) > 1:
-        raise ValueError("The policies must all be one agent's, or all be of the same agents.")
-    if isinstance(policies[0], JointPolicy):
-        return policies[0].joint_batch(logs)  # type: ignore[arg-type]
-    return OffPolicyEstimator.convert_ma_batch_to_sample_batch(logs)
+def read_truths(
+    path: Mapping[str, float] | StrPath, saved: Mapping[str, SavedPolicy], problem: Problem
+) -> dict[str, float]:
+    """Each policy's value. Raises unless it is of what the logs estimate."""
+    if isinstance(path, Mapping):
+        for name in (x for x in saved if not math.isfinite(path.get(x, math.nan))):
+            raise ValueError(f"truth has no value for the policy {name!r}.")
+        return {name: float(path[name]) for name in saved}
+    gamma, deterministic, horizon = problem.gamma, problem.deterministic, problem.lengths.max()
+    try:
+        record = json.loads(Path(path).expanduser().read_bytes())
+        rows = {
+            (x["fingerprint"], x.get("action_repeat", 1)): (float(x["value"]), int(x["horizon"]))
+            for x in record["policies"]
+        }
+        settings = float(record["gamma"]), record["deterministic"]
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not what `jaxrl evaluate --json` prints: {cause}") from error
+    wanted = f"--gamma {gamma:g} --steps {horizon}" + " --deterministic" * deterministic
+    advice = f"Run `jaxrl evaluate` on every policy, with {wanted}."
+    if settings != (gamma, deterministic):
+        raise ValueError(
+            f"{path} has gamma {settings[0]:g} and deterministic {settings[1]}. {advice}"
+        )
+    truths = {}
+    for name, one in saved.items():
+        fingerprint, repeat = one.fingerprint(), wrapper_specs.action_repeat(one.policy.wrappers)
+        if (repeats := [x for known, x in rows if known == fingerprint]) and repeat not in repeats:
+            raise ValueError(
+                f"{path} has the value of {name} at an action repeat of {repeats[0]}, and it is "
+                f"estimated at its own, {repeat}. {advice}"
+            )
+        truths[name], steps = rows.get((fingerprint, repeat), (math.nan, horizon))
+        if not math.isfinite(truths[name]):
+            raise ValueError(f"{path} has no value for the policy that is now at {name}. {advice}")
+        if steps != horizon:
+            raise ValueError(f"{path} is of {steps} steps, and the logs are of {horizon}. {advice}")
+    return truths

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,27 +23,40 @@ from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.serving import stacking
 from jaxrl.serving.preprocessing import Preprocess
 
-View = tuple[Callable[[Observation], Observation], ...]
-"""Functions that, in turn, make a policy's observation of a logged one."""
+
+class Stack(NamedTuple):
+    """The `places` in a logged stack that make one of `shape`, with the arrays of `layout`."""
+
+    places: tuple[int, ...]
+    shape: tuple[int, ...]
+    layout: Layout
 
 
 class _Adapted(Policy):
     """A network, on observations as the logs hold them: by its names, or as one vector."""
 
     policy: MLPPolicy
-    view: View = struct.field(pytree_node=False)
+    stack: Stack | None = struct.field(pytree_node=False)
+    preprocess: Preprocess | None = struct.field(pytree_node=False, default=None)
+
+    def observe(self, logged: Observation) -> Observation:
+        if stack := self.stack:
+            frames = jax.tree.map(lambda x: x[np.array(stack.places)], logged)
+            frames = jax.vmap(lambda x: _as(stack.layout, x))(frames)
+            logged = jax.tree.map(lambda x: x.reshape(*stack.shape, *x.shape[1:]), frames)
+        return self.preprocess(logged) if self.preprocess else logged
 
     def distribution(self, observation: Observation) -> Distribution:
-        return self.policy.distribution(_as(self.policy.layout, _apply(self.view, observation)))
+        return self.policy.distribution(_as(self.policy.layout, self.observe(observation)))
 
 
 def adapt(
     name: str,
     policy: Policy,
-    view: View,
+    row: Mapping[str, Spec],
+    stack: Stack | None,
     preprocessor: object,
     headers: Sequence[str],
-    row: Mapping[str, Spec],
     note: Callable[[str], None],
 ) -> Policy:
     """`policy`, for logs with rows of the shapes `row`. Raises `ValueError` unless it fits them."""
@@ -53,58 +65,58 @@ def adapt(
         for agent, id_ in policy.mapping:
             own = {x: row[x][agent] for x in ("obs", "actions")}
             member = f"{name} ({agent})", policy.policies[id_]
-            members[id_] = adapt(*member, view, preprocessor, (), own, note)
+            members[id_] = adapt(*member, own, None, preprocessor, (), note)
         return policy.replace(policies=members)
     misfit, seen = f"The policy {name!r} does not fit the logs.", row["obs"]
     if not isinstance(policy, MLPPolicy):
         fit.check(policy, seen, row["actions"], misfit)
         return policy
-    seen = jax.eval_shape(functools.partial(_apply, view), seen)
+    stacked = jax.eval_shape(lambda x: _Adapted(policy, stack).observe(x), seen)
     headers = [headers] if isinstance(headers, str) else headers
-    if preprocess := Preprocess.create(preprocessor, policy.layout, seen, headers):
-        view, seen = (*view, preprocess), jax.eval_shape(preprocess, seen)
+    preprocess = Preprocess.create(preprocessor, policy.layout, stacked, headers)
+    seen = jax.eval_shape(preprocess, stacked) if preprocess else stacked
     fit.check(policy, jax.eval_shape(lambda x: _as(policy.layout, x), seen), row["actions"], misfit)
     if len(named_leaves(seen)) < len(policy.layout):
         sizes = ", ".join(f"{part} ({math.prod(shape)})" for part, shape in policy.layout)
         note(f"Each logged observation is one vector, which was read as {sizes}.")
-    return _Adapted(policy, view)
+    return _Adapted(policy, stack, preprocess)
 
 
 def restack(
     batch: SampleBatch, episodes: Episodes, given: Mapping[str, Policy]
-) -> tuple[SampleBatch, dict[str, View]]:
-    """Logs whose observations go back as far as any policy's stack, and each policy's view of them.
+) -> tuple[SampleBatch, dict[str, Stack]]:
+    """Logs whose observations go back as far as any policy's stack, and each one's part of that.
 
     Logs that every policy can read already, or that no stacking would help, are left as they are.
     """
-    unchanged: tuple[SampleBatch, dict[str, View]] = batch, dict.fromkeys(given, ())
     policies = {name: x for name, x in given.items() if isinstance(x, MLPPolicy)}
     if len(policies) < len(given):
         for name, policy in given.items():
             _check_stacks(name, policy, batch["obs"], episodes)
-        return unchanged
+        return batch, {}
     logged = _size(batch["obs"])
     if all(_size_of(x.layout) == logged for x in policies.values()):
-        return unchanged
+        return batch, {}
     sizes = {_size_of(_frame_layout(x)) for x in policies.values()}
     names = [name for name in ("obs", "new_obs") if name in batch]
     frames = jax.tree.map(lambda x: np.asarray(x)[episodes.order], {x: batch[x] for x in names})
     while _size(frames["obs"]) > max(sizes) and _is_stack(frames["obs"], episodes.step):
         frames = jax.tree.map(lambda x: x[:, -1], frames)
     if sizes != {_size(frames["obs"])}:
-        return unchanged
+        return batch, {}
 
     lags = {name: wrapper_specs.stack_lags(x.wrappers) for name, x in policies.items()}
     depth = 1 + max(int(x.max()) for x in lags.values())
-    stacks = {"obs": stacking.stack(frames["obs"], episodes.step, np.arange(depth)[::-1])}
+    ages = np.arange(depth)[::-1]
+    stacks = {"obs": stacking.stack(frames["obs"], np.asarray(episodes.step), ages)}
     if "new_obs" in frames:
         stacks["new_obs"] = jax.tree.map(_push, stacks["obs"], frames["new_obs"])
     back = np.argsort(episodes.order)
-    views: dict[str, View] = {
-        name: (_Pick(tuple((depth - 1 - x).ravel().tolist()), x.shape, _frame_layout(policy)),)
-        for (name, x), policy in zip(lags.items(), policies.values(), strict=True)
+    parts = {
+        name: Stack(tuple((depth - 1 - x).ravel().tolist()), x.shape, _frame_layout(policies[name]))
+        for name, x in lags.items()
     }
-    return batch.replace(**jax.tree.map(lambda x: x[back], stacks)), views
+    return batch.replace(**jax.tree.map(lambda x: x[back], stacks)), parts
 
 
 def _check_stacks(name: str, policy: Policy, obs: Observation, episodes: Episodes) -> None:
@@ -122,24 +134,6 @@ def _check_stacks(name: str, policy: Policy, obs: Observation, episodes: Episode
         )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Pick:
-    """Takes the `places` of a logged stack, as a stack of `shape` with the arrays of `layout`."""
-
-    places: tuple[int, ...]
-    shape: tuple[int, ...]
-    layout: Layout
-
-    def __call__(self, observation: Observation) -> Observation:
-        frames = jax.tree.map(lambda x: x[np.array(self.places)], observation)
-        frames = jax.vmap(functools.partial(_as, self.layout))(frames)
-        return jax.tree.map(lambda x: x.reshape(*self.shape, *x.shape[1:]), frames)
-
-
-def _apply(view: View, observation: Observation) -> Observation:
-    return functools.reduce(lambda x, function: function(x), view, observation)
-
-
 def _as(layout: Layout, observation: Observation) -> Observation:
     """The arrays of `layout`, if the observation has their sizes or is one vector of them all."""
     parts, sizes = named_leaves(observation), {name: math.prod(shape) for name, shape in layout}
@@ -155,7 +149,7 @@ def _push(stacks: np.ndarray, newest: np.ndarray) -> np.ndarray:
     return np.concatenate([stacks[:, 1:], newest[:, None]], axis=1)
 
 
-def _is_stack(obs: PyTree, steps: np.ndarray) -> bool:
+def _is_stack(obs: PyTree, steps: jax.Array) -> bool:
     """Whether each row of an episode holds the row before, moved along its first axis."""
     later = np.flatnonzero(steps)
     return bool(later.size) and all(

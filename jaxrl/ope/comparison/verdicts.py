@@ -24,7 +24,7 @@ _RESAMPLES = "v_target_resamples", "v_behavior_resamples"
 
 
 def summarize(
-    problem: Problem, estimates: Estimates, truths: dict[str, float] | None, notes: list[str]
+    problem: Problem, estimates: Estimates, truths: dict[str, float], notes: list[str]
 ) -> Json:
     """All that is shown of a comparison, with the policies from the best down."""
     methods, names = list(estimates.kinds), list(problem.policies)
@@ -44,7 +44,7 @@ def summarize(
         doubts = ["No estimator can be trusted on every policy, so treat the ranking as a guess."]
     elif others and not wins and best["v_target_low"] <= others[0]["v_target_high"]:
         doubts = ["The intervals of the first two policies overlap, so either may be the better."]
-    scores = truths and {x: ope.score_ranking(values[x], list(truths.values())) for x in methods}
+    scores = {x: ope.score_ranking(values[x], [*truths.values()]) for x in methods if truths}
     return {
         "rows": problem.batch.count,
         "episodes": len(problem.lengths),
@@ -57,9 +57,9 @@ def summarize(
         "ranked_by": chosen,
         "winner": ranking[0] if wins else None,
         "policies": [
-            {"policy": x, "truth": truths and truths[x], "estimates": judged[x]} for x in ranking
+            {"policy": x, "truth": truths.get(x), "estimates": judged[x]} for x in ranking
         ],
-        "scores": jax.tree.map(float, scores),
+        "scores": jax.tree.map(float, scores) or None,
         "notes": [*doubts, *_notes(problem, estimates), *dict.fromkeys(notes + problem.notes)],
     }
 
@@ -94,7 +94,7 @@ def _judge(
         else:
             usable = [x for x in judged.values() if x["verdict"] == USABLE]
             warnings += _of_models(problem, own, novelty, usable)
-        is_direct = method in weighted and problem.has_probabilities
+        is_direct = method in weighted and "action_logp" in problem.batch
         verdict = UNTRUSTED if warnings else USABLE if is_direct else MODELLED
         judged[method] = own | {"verdict": verdict, "warnings": warnings}
     return {method: judged[method] for method in figures}
@@ -166,16 +166,16 @@ def _notes(problem: Problem, estimates: Estimates) -> Iterator[str]:
         yield "The fitted Q interval shows how the starts differ, and nothing of the model's error."
     if estimates.left_out:
         yield f"The estimators with weights were left out. {estimates.left_out}"
-    elif not problem.has_probabilities and has(ope.ImportanceEstimator):
+    elif "action_logp" not in problem.batch and has(ope.ImportanceEstimator):
         yield (
             "The logs have no action probabilities, so weights come from a policy that was fitted "
             "to them. That misleads if several policies made the logs, or one that saw more."
         )
     if problem.unfinished:
         yield (
-            f"{problem.unfinished:,} of the episodes end early without terminating. Estimators with "
-            "weights count nothing after that, and the models carry on to the horizon. If they "
-            "did terminate, say so in a terminateds column."
+            f"{problem.unfinished:,} of the episodes end early without terminating. Estimators "
+            "with weights count nothing after that, and the models carry on to the horizon. If "
+            "they did terminate, say so in a terminateds column."
         )
     if "diverged" in problem.batch and (count := int(np.count_nonzero(problem.batch["diverged"]))):
         yield f"The simulation diverged in {count:,} of the episodes, which ended there."
