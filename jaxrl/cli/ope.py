@@ -88,7 +88,7 @@ def command(
                 action_units=action_units,
                 progress=lambda x, n, of: bar.update(task, description=x, completed=n, total=of),
             )
-            comparison.write_report(draft)
+            comparison.write_report(draft.absolute())
     summary = {"command": "ope", **comparison.summary, "report": str(out)}
     if as_json:
         typer.echo(json.dumps(summary, indent=2, allow_nan=False))

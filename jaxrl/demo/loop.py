@@ -25,6 +25,7 @@ from jaxrl.checkpoints import policy_folder, save_policy
 from jaxrl.control import Environment
 from jaxrl.demo import report
 from jaxrl.distributions import Distribution
+from jaxrl.ope.comparison.estimation import Factory
 from jaxrl.ope.comparison.verdicts import LEAST_ESS
 from jaxrl.policies import MLPPolicy, Policy
 
@@ -37,12 +38,12 @@ _LOGGING_SKILL, _TARGET_SKILLS = 0.5, (0.0, 0.47, 0.485, 0.515, 0.53, 1.0)
 # Smaller than the defaults, which suit longer episodes of larger bodies.
 _DYNAMICS = ope.DynamicsEnsemble(hidden_sizes=(64, 64), num_updates=2000, num_members=3)
 _Q = ope.FittedQ(num_folds=1)
-_WITHOUT_Q = {
+_WITHOUT_Q: dict[str, Factory] = {
     "is": partial(ope.ImportanceSampling, num_resamples=0),
     "wis": partial(ope.WeightedImportanceSampling, num_resamples=0),
     "model": partial(ope.ModelBased, model=_DYNAMICS, num_resamples=0),
 }
-_WITH_Q = {
+_WITH_Q: dict[str, Factory] = {
     "wdr": partial(ope.WeightedDoublyRobust, q_model=_Q, num_resamples=0, num_action_samples=2),
     "fqe": partial(ope.DirectMethod, q_model=_Q, num_resamples=0),
 }

@@ -25,9 +25,8 @@ def each(function: Callable[..., PyTree], *columns: PyTree) -> PyTree:
         start = jnp.minimum(number * block, size - block)  # the last overlaps the one before
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, block), columns)
         put = jax.lax.dynamic_update_slice_in_dim
-        return jax.tree.map(
-            lambda x, part: put(x, part, start, 0), results, jax.vmap(function)(*rows)
-        )
+        parts = jax.vmap(function)(*rows)
+        return jax.tree.map(lambda x, part: put(x, part, start, 0), results, parts)
 
     if block == size:
         return jax.vmap(function)(*columns)
@@ -42,10 +41,8 @@ def where(wanted: jax.Array, function: Callable[[jax.Array], jax.Array]) -> jax.
     (rows,) = jnp.nonzero(wanted, size=size + -size % block, fill_value=size)
 
     def run(numbers: jax.Array) -> jax.Array:
-        inside = jnp.minimum(numbers, size - 1)
-        return jax.lax.cond(
-            numbers[0] < size, jax.vmap(function), lambda _: jnp.zeros(block), inside
-        )
+        inside, skip = jnp.minimum(numbers, size - 1), lambda _: jnp.zeros(block)
+        return jax.lax.cond(numbers[0] < size, jax.vmap(function), skip, inside)
 
     values = jax.lax.map(run, rows.reshape(-1, block))
     return jnp.zeros(size).at[rows].set(values.ravel(), mode="drop")

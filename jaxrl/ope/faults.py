@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Self, TypeVar
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxrl._core.types import PyTree
 from jaxrl.batch import SampleBatch
 from jaxrl.ope.episodes import Episodes
-
-Tree = TypeVar("Tree")
 
 Faults = dict[str, jax.Array]
 """For each thing that can be wrong with a row, the arranged rows that it is wrong with."""
@@ -44,7 +43,7 @@ class RowError(struct.PyTreeNode):
             place = ", ".join(map(str, np.unravel_index(int(self.row), batch.shape)))
             raise ValueError(f"Row {place} of the batch {self.causes[int(self.cause)]}.")
 
-    def nan_if_failed(self, tree: Tree) -> Tree:
+    def nan_if_failed(self, tree: PyTree) -> PyTree:
         """Makes every float NaN if there is a fault."""
 
         def mask(x: jax.Array) -> jax.Array:

@@ -61,13 +61,11 @@ def _adjust(distribution: Distribution, deterministic: bool, epsilon: float | No
     logits = jnp.asarray(distribution.logits, float)
     choices = logits.shape[-1]
     if deterministic:
-        logits = jnp.where(
-            jnp.isnan(logits), logits, jnp.log(jax.nn.one_hot(distribution.mode(), choices))
-        )
+        greedy = jnp.log(jax.nn.one_hot(distribution.mode(), choices))
+        logits = jnp.where(jnp.isnan(logits), logits, greedy)
     if epsilon is not None:
-        logits = jnp.logaddexp(
-            jax.nn.log_softmax(logits) + jnp.log1p(-epsilon), jnp.log(epsilon / choices)
-        )
+        kept = jax.nn.log_softmax(logits) + jnp.log1p(-epsilon)
+        logits = jnp.logaddexp(kept, jnp.log(epsilon / choices))
     return Categorical(logits)
 
 
@@ -91,9 +89,8 @@ def expectation(
         case Deterministic():
             return function(distribution.action)
         case Categorical() if jnp.ndim(distribution.logits) == 1:
-            return distribution.expectation(
-                jax.vmap(function)(jnp.arange(len(distribution.logits)))
-            )
+            choices = jnp.arange(len(distribution.logits))
+            return distribution.expectation(jax.vmap(function)(choices))
         case Normal() | SquashedNormal() if num_samples > 1:
             # In mirrored pairs, which cancels the part of the function that is linear in the noise.
             keys = jax.random.split(key, -(-num_samples // 2))

@@ -78,6 +78,7 @@ def test_it_ranks_and_distrusts_the_policy_far_from_the_logs():
     for estimate, name in zip(near, (NAME, "low"), strict=True):
         assert estimate["verdict"] == "usable"
         assert estimate["v_target_low"] < MEANS[name] * SPAN < estimate["v_target_high"]
+    assert summary["winner"] is None
     assert summary["scores"]["wis"]["spearman"] == pytest.approx(1)
 
 

@@ -32,7 +32,7 @@ def test_the_table_the_ranking_and_the_winner(capfd):
     assert (result.ranking, result.winner) == (["new", "old", "worse"], "new")
     table = result.table.set_index("policy")
     assert table["truth"].to_dict() == pytest.approx(TRUTHS)
-    assert table.eval("v_target_low < truth < v_target_high").all()
+    assert table.eval("abs(v_target - truth) < v_target_high - v_target_low < 0.15").all()
     assert (
         table[["estimator", "verdict", "reasons"]].to_numpy().tolist()
         == [["wis", "usable", []]] * 3
@@ -114,7 +114,7 @@ def test_a_joint_policy_of_ones_own():
     row = compare({"team": team}, ["is"], logs).table.iloc[0]
     weights = stats.norm.pdf(parts["p"]["rewards"], 1.2, 0.5) / np.exp(parts["p"]["action_logp"])
     expected = np.mean(weights * (parts["p"]["rewards"] + parts["q"]["rewards"]) / 2)
-    assert row["v_target"] == pytest.approx(expected, rel=1e-4)
+    assert row["v_target"] == pytest.approx(float(expected), rel=1e-4)
     with pytest.raises(ValueError, match="all be one agent's"):
         compare({"team": team, "one": Constant()}, logs=logs)
 

@@ -31,6 +31,7 @@ UNBIASED = {
 }
 every = pytest.mark.parametrize("make", UNBIASED.values(), ids=UNBIASED)
 LOGS = simulate(40_000)
+BANDIT = simulate(20_000, horizon=1) | {"diverged": np.zeros(20_000, bool)}
 
 
 def estimate(make, columns=LOGS, chances=TARGET, **options):
@@ -94,7 +95,7 @@ def test_greedy_targets(name, options, chances):
 
 @pytest.mark.parametrize("name", ["IS", "WDR"])
 def test_a_bandit(name):
-    results = estimate(UNBIASED[name], simulate(20_000, horizon=1))
+    results = estimate(UNBIASED[name], BANDIT)
     assert results["v_target"] == pytest.approx(value(TARGET, horizon=1), rel=0.015)
 
 
@@ -135,15 +136,14 @@ def test_the_gradient_with_respect_to_the_policy(name):
 
 
 def test_a_step_with_a_placeholder_action_is_worth_nothing():
-    logs = simulate(50, horizon=1)
-    logs |= {"diverged": np.ones(50, bool), "rewards": np.zeros(50), "action_prob": np.ones(50)}
+    ones = np.ones(20_000)
+    logs = BANDIT | {"diverged": ones > 0, "rewards": 0 * ones, "action_prob": ones}
     assert estimate(UNBIASED["DR"], logs)["v_target"] == pytest.approx(0, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["WIS", "DR"])
 def test_an_action_that_makes_the_physics_diverge_keeps_its_weight(name):
-    logs = simulate(20_000, horizon=1)
-    logs |= {"diverged": logs["actions"] == 1, "rewards": 1.0 - logs["actions"]}
+    logs = BANDIT | {"diverged": BANDIT["actions"] == 1, "rewards": 1.0 - BANDIT["actions"]}
     assert estimate(UNBIASED[name], logs)["v_target"] == pytest.approx(
         TARGET[:, 0].mean(), rel=0.03
     )

@@ -6,7 +6,6 @@ other logs the user says so, wherever a policy's wrappers make it matter.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,6 +23,7 @@ from jaxrl.serving import rescaling
 
 Policies = Mapping[str, Policy]
 COLUMNS = "action_repeat", "action_scale", "action_shift", "timestep_override"
+find_episodes = jax.jit(Episodes.find)
 
 
 class Declared(NamedTuple):
@@ -82,7 +82,7 @@ def _as_table(rows: SampleBatch) -> SampleBatch:
     if missing := [name for name in schema.REQUIRED if name not in rows]:
         raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")
     if len(rows.shape) > 1 and "eps_id" not in rows:
-        rows = rows.replace(eps_id=Episodes.find(rows).number.reshape(rows.shape))
+        rows = rows.replace(eps_id=find_episodes(rows).number.reshape(rows.shape))
     if "action_prob" in rows and "action_logp" not in rows:
         rows = rows.replace(action_logp=jax.numpy.log(rows["action_prob"]))
     return rows.flatten()
@@ -150,9 +150,7 @@ def _unrecorded(actions: np.ndarray, policies: Policies, units: str | None) -> r
 
 def _is_within(actions: np.ndarray, bounds: rescaling.Range) -> bool:
     low, high = (np.asarray(x, np.float32) for x in bounds)
-    if low.size > 1 and low.size != math.prod(actions.shape[1:]):
-        return False
-    return bool(np.all((low <= actions) & (actions <= high)))
+    return low.size in (1, actions[:1].size) and bool(np.all((low <= actions) & (actions <= high)))
 
 
 def _rescaled(

@@ -144,9 +144,8 @@ def _why_no_weights(problem: Problem, wrong_ratios: dict[str, float]) -> str | N
         if not isinstance(like := policy.distribution(obs), Fittable):
             return f"{start}, and no {type(like).__name__} distribution can be fitted to them."
         actions = np.asarray(problem.batch["actions"]).reshape(problem.batch.count, -1)
-        if isinstance(like, SquashedNormal) and np.any(
-            (actions < np.ravel(like.low)) | (actions > np.ravel(like.high))
-        ):
+        low, high = (like.low, like.high) if isinstance(like, SquashedNormal) else (-np.inf, np.inf)
+        if np.any((actions < np.ravel(low)) | (actions > np.ravel(high))):
             return f"{start}, and no policy like {name} fits them: their actions pass its bounds."
     return None
 

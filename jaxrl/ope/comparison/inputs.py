@@ -21,7 +21,6 @@ from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope import transitions
 from jaxrl.ope.base import Batch, OffPolicyEstimator
 from jaxrl.ope.comparison import alignment, observations
-from jaxrl.ope.episodes import Episodes
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.policies.base import wrappers_of
 
@@ -77,7 +76,7 @@ def prepare(
     batch = OffPolicyEstimator.convert_ma_batch_to_sample_batch(logs)
     if all(isinstance(x, MLPPolicy) for k in policies.values() for x in alignment.members(k)):
         batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
-    episodes = jax.device_get(jax.jit(Episodes.find)(batch))
+    episodes = jax.device_get(alignment.find_episodes(batch))
     batch, stacks = observations.restack(batch, episodes, policies)
     notes: list[str] = []
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), dict(batch))

@@ -95,9 +95,9 @@ def restack(
             _check_stacks(name, policy, batch["obs"], episodes)
         return batch, {}
     logged = _size(batch["obs"])
-    if all(_size_of(x.layout) == logged for x in policies.values()):
+    if all(sum(math.prod(shape) for _, shape in x.layout) == logged for x in policies.values()):
         return batch, {}
-    sizes = {_size_of(_frame_layout(x)) for x in policies.values()}
+    sizes = {sum(math.prod(shape) for _, shape in _frame_layout(x)) for x in policies.values()}
     names = [name for name in ("obs", "new_obs") if name in batch]
     frames = jax.tree.map(lambda x: np.asarray(x)[episodes.order], {x: batch[x] for x in names})
     while _size(frames["obs"]) > max(sizes) and _is_stack(frames["obs"], episodes.step):
@@ -160,10 +160,6 @@ def _is_stack(obs: PyTree, steps: jax.Array) -> bool:
 def _frame_layout(policy: MLPPolicy) -> Layout:
     axes = len(wrapper_specs.stack_shape(policy.wrappers))
     return tuple((name, shape[axes:]) for name, shape in policy.layout)
-
-
-def _size_of(layout: Layout) -> int:
-    return sum(math.prod(shape) for _, shape in layout)
 
 
 def _size(obs: PyTree) -> int:

@@ -22,11 +22,7 @@ def render(summary: Json) -> str:
     loader = jinja2.PackageLoader("jaxrl.ope.comparison", "")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     pictures = {"intervals": _intervals(summary), "diagnostics": _diagnostics(summary)}
-    return (
-        pages.get_template("report.html")
-        .render(summary=summary, tables=tables, **pictures)
-        .lstrip()
-    )
+    return pages.get_template("report.html").render(summary=summary, tables=tables, **pictures)
 
 
 def _intervals(summary: Json) -> str:
@@ -35,9 +31,8 @@ def _intervals(summary: Json) -> str:
     for axes, method in zip(panels, summary["estimators"], strict=True):
         places = _places(axes, summary)
         is_untrusted = _column(summary, method, "verdict") == UNTRUSTED
-        values, lows, highs = (
-            _column(summary, method, f"v_target{x}").astype(float) for x in ("", "_low", "_high")
-        )
+        names = "v_target", "v_target_low", "v_target_high"
+        values, lows, highs = (_column(summary, method, x).astype(float) for x in names)
         axes.axvline(summary["v_behavior"], color="0.6", linestyle=":", label="the logs' value")
         for label, color in ("estimate", _BLUE), (UNTRUSTED, _AMBER):
             rows = is_untrusted == (label == UNTRUSTED)
@@ -108,6 +103,5 @@ def _column(summary: Json, method: str, name: str) -> np.ndarray:
 
 
 def _png(figure: Figure) -> str:
-    with io.BytesIO() as file:
-        figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
-        return base64.b64encode(file.getvalue()).decode()
+    figure.savefig(file := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
+    return base64.b64encode(file.getvalue()).decode()
