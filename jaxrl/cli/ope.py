@@ -1,7 +1,5 @@
 """`jaxrl ope`."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Annotated, Literal

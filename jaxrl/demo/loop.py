@@ -1,7 +1,5 @@
 """The demo's work: train, save, log, estimate, and simulate the truth."""
 
-from __future__ import annotations
-
 import json
 import math
 import time

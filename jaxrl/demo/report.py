@@ -1,7 +1,5 @@
 """Shows the demo's summary, as text and as a picture."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from matplotlib.axes import Axes

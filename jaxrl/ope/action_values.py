@@ -1,7 +1,5 @@
 """A Q model's values of the logged states and actions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """What every estimator offers, and the checks and results that surround each one's formula."""
 
-from __future__ import annotations
-
 import abc
 import functools
 import math
@@ -173,13 +171,9 @@ class ReturnEstimator(OffPolicyEstimator):
         v_behavior, v_behavior_std = episodes.moments_of_sums(logs.discounted_rewards)
         v_delta = results["v_target"] - v_behavior
         last_weights = jnp.where(episodes.is_last, logs.log_weights, 0)
-        results |= {
-            "v_behavior": v_behavior,
-            "v_behavior_std": v_behavior_std,
-            "v_delta": v_delta,
-            "v_gain": 1 + v_delta / jnp.maximum(jnp.abs(v_behavior), 1e-8),
-            "ess": episodes.describe(last_weights, _effective_sample_size),
-        }
+        results |= {"v_behavior": v_behavior, "v_behavior_std": v_behavior_std, "v_delta": v_delta}
+        results["v_gain"] = 1 + v_delta / jnp.maximum(jnp.abs(v_behavior), 1e-8)
+        results["ess"] = episodes.describe(last_weights, _effective_sample_size)
         error = RowError.find(logs.batch, episodes, faults | more_faults)
         return error.nan_if_failed(results), error
 

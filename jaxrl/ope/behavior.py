@@ -1,7 +1,5 @@
 """The policy that made the logs, inferred from them by maximum likelihood."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import optax

@@ -3,8 +3,6 @@
 A block's activations stay in a CPU's cache, and memory never holds those of every row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import jax

@@ -5,8 +5,6 @@ one matrix product. A group is one episode or, where there are more than `_GROUP
 groups are as independent as episodes are.
 """
 
-from __future__ import annotations
-
 import functools
 
 import jax
@@ -40,7 +38,7 @@ def estimate(
     if terms.normalizer == "none":
         values = resample(terms.baseline + terms.products(log_means)) / sizes
     else:
-        weighted = _renormalize(terms, log_means, episodes, groups, counts, sizes)
+        weighted = _renormalize(terms, log_means, episodes, (groups, counts, sizes))
         values = resample(terms.baseline) / sizes + weighted
     has_spread = (episodes.trials()[1] > 1) & (terms.last_weights(episodes).max() > -jnp.inf)
     results["v_target_resamples"] = values = jnp.where(has_spread, values, jnp.nan)
@@ -72,14 +70,10 @@ def _draw(episodes: Episodes, key: jax.Array, num_resamples: int) -> tuple[jax.A
 
 
 def _renormalize(
-    terms: WeightedSum,
-    log_means: jax.Array,
-    episodes: Episodes,
-    groups: jax.Array,
-    counts: jax.Array,
-    sizes: jax.Array,
+    terms: WeightedSum, log_means: jax.Array, episodes: Episodes, draws: tuple[jax.Array, ...]
 ) -> jax.Array:
     """For each resample, the sum of each step's weighted mean: NaN if one has no weight."""
+    groups, counts, sizes = draws
     # The matrix holds a window of steps at a time, so that it is no larger than the rows.
     height, width = counts.shape[1], min(len(groups) // _GROUPS + 1, 1024)
     products, last_weights = terms.products(log_means), terms.last_weights(episodes)

@@ -1,7 +1,5 @@
 """An ensemble of networks that imitate the environment in which the logs were made."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import jax
@@ -36,7 +34,7 @@ class DynamicsEnsemble(NeuralModel, kw_only=True):
 
     def fit(
         self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
-    ) -> tuple[Ensemble, Metrics]:
+    ) -> tuple[Params, Metrics]:
         return _fit(self, logs, key)
 
     def check(self, logs: Transitions | None) -> None:

@@ -1,7 +1,6 @@
 """Episodes of any lengths on one axis of rows, so that memory grows with rows alone."""
 
-from __future__ import annotations
-
+import functools
 from collections.abc import Callable
 from typing import Self
 
@@ -169,8 +168,5 @@ def _changes(x: jax.Array) -> jax.Array:
 
 def _ended(batch: SampleBatch) -> jax.Array:
     """Whether each row of the flattened batch ends its episode."""
-    ended = jnp.zeros(batch.count, bool)
-    for name in schema.ENDS:
-        if name in batch:
-            ended |= batch[name].ravel() != 0
-    return ended
+    flags = (batch[name].ravel() != 0 for name in schema.ENDS if name in batch)
+    return functools.reduce(jnp.logical_or, flags, jnp.zeros(batch.count, bool))

@@ -1,7 +1,5 @@
 """The estimators that are sums over the logs. Each hands its options to one of `formulas`."""
 
-from __future__ import annotations
-
 import jax
 from flax import struct
 

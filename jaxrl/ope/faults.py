@@ -1,7 +1,5 @@
 """What is wrong with a batch, as data, since nothing can raise under `jit`."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import jax

@@ -1,7 +1,5 @@
 """Observations and actions, which are pytrees, as vectors for a network."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import jax
@@ -39,15 +37,11 @@ class Features(struct.PyTreeNode):
         picks = draw(jax.random.key(0), jnp.cumsum(typical), _SAMPLE)
         low = rows.min(0, where=where, initial=np.inf)
         high = rows.max(0, where=where, initial=-np.inf)
-        return cls(
-            mean=rows.mean(axis=0, where=where),
-            deviation=jnp.where(high > low, rows.std(axis=0, where=where), 1),
-            low=low,
-            high=high,
-            edges=jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0),
-            layout=_layout(example),
-            integers=tuple(np.flatnonzero(np.concatenate(kinds)).tolist()),
-        )
+        deviation = jnp.where(high > low, rows.std(axis=0, where=where), 1)
+        edges = jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0)
+        integers = tuple(np.flatnonzero(np.concatenate(kinds)).tolist())
+        mean = rows.mean(axis=0, where=where)
+        return cls(mean, deviation, low, high, edges, _layout(example), integers)
 
     def encode(self, value: PyTree) -> jax.Array:
         """Each number standardised, and as a ramp in each bin; and each integer as a category.

@@ -1,7 +1,5 @@
 """Fitted Q evaluation (Le et al., 2019): the policy's action values, by temporal differences."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,14 +98,9 @@ def _fit(
     """The critic, its parameters [folds, ...], and a checksum of what they are the values of."""
     episodes, rewards, stop_rate = logs.episodes, logs.rewards, logs.stop_rate
     mean, deviation = rewards.mean(where=logs.typical), rewards.std(where=logs.typical)
-    critic = _Critic(
-        inputs=Inputs.of(logs),
-        horizon=episodes.horizon,
-        persistence=gamma * (1 - stop_rate),
-        mean_reward=mean,
-        unit=deviation + jnp.where(stop_rate > 0, jnp.abs(mean), 0),
-        network=Network(model.hidden_sizes, 1, layer_norm=True),
-    )
+    persistence, unit = gamma * (1 - stop_rate), deviation + jnp.where(stop_rate > 0, abs(mean), 0)
+    network = Network(model.hidden_sizes, 1, layer_norm=True)
+    critic = _Critic(Inputs.of(logs), episodes.horizon, persistence, mean, unit, network)
     # No policy can do better or worse than these at every step, so neither can a target.
     reward_range = jnp.stack([rewards.min(), rewards.max()])
 

@@ -4,8 +4,6 @@ Each takes `Trajectories`, and gives the terms of its sum. Below, `rho_t` is the
 episode's probability ratios up to step `t`, and `mean` is over episodes.
 """
 
-from __future__ import annotations
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -42,7 +40,8 @@ def direct_method(logs: Trajectories, v: jax.Array) -> WeightedSum:
     """`mean(V(s_0))`, where `v` [rows] is `V(s_t)`."""
     chex.assert_equal_shape([logs.rewards, v])
     v_0 = jnp.where(logs.episodes.step == 0, v, 0)
-    return WeightedSum.of(logs, jnp.zeros_like(v), v_0, faults={_NOT_FINITE: ~jnp.isfinite(v_0)})
+    terms = WeightedSum.of(logs, jnp.zeros_like(v), v_0)
+    return terms.replace(faults={_NOT_FINITE: ~jnp.isfinite(v_0)})
 
 
 def doubly_robust(logs: Trajectories, v: jax.Array, q: jax.Array, gamma: float) -> WeightedSum:
@@ -54,7 +53,7 @@ def doubly_robust(logs: Trajectories, v: jax.Array, q: jax.Array, gamma: float) 
     v_0 = jnp.where(logs.episodes.step == 0, v, 0)
     v_next = jnp.where(logs.episodes.is_last, 0, jnp.roll(v, -1))
     td_errors = logs.rewards + gamma * v_next - q
-    return WeightedSum.of(logs, td_errors, v_0, faults={_NOT_FINITE: ~jnp.isfinite(v + q)})
+    return WeightedSum.of(logs, td_errors, v_0).replace(faults={_NOT_FINITE: ~jnp.isfinite(v + q)})
 
 
 def weighted_doubly_robust(

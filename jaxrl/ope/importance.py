@@ -1,7 +1,5 @@
 """Importance weights, which stay in log space."""
 
-from __future__ import annotations
-
 import abc
 import collections
 
@@ -82,11 +80,8 @@ class ImportanceEstimator(ReturnEstimator):
         log_ratio = distribution.log_prob(row["actions"]) - logged
         placeholder = (row.get("diverged", 0) != 0) & ((logged == 0) | jnp.isnan(log_ratio))
         log_ratio = jnp.where(placeholder, 0, log_ratio)
-        faults = {
-            target.NO_CHOICE: ~target.allows(distribution, row["actions"]),
-            **faults,
-            "is given a probability of NaN by the policy": jnp.isnan(log_ratio),
-        }
+        faults = {target.NO_CHOICE: ~target.allows(distribution, row["actions"])} | faults
+        faults["is given a probability of NaN by the policy"] = jnp.isnan(log_ratio)
         return log_ratio, placeholder, collections.OrderedDict(faults)  # JAX would sort a dict
 
     def _logged(self, row: dict[str, PyTree]) -> tuple[jax.Array, Faults]:

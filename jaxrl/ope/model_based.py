@@ -1,7 +1,5 @@
 """Estimates a policy's value by running it in learned models of the environment."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -43,14 +41,9 @@ class ModelBased(ReturnEstimator):
         places = (jnp.arange(total) + jax.random.uniform(start_key)) / total * episodes.count
         numbers = jnp.minimum(places.astype(int), episodes.count - 1).reshape(-1, members).T
         firsts = jnp.searchsorted(episodes.number, numbers)
-        returns, novelty = jax.lax.map(
-            lambda x: self._simulate(episodes.horizon, *x),
-            (
-                self.model.trained_params().members,
-                logs.take("obs", firsts),
-                jax.random.split(key, members),
-            ),
-        )
+        starts = logs.take("obs", firsts)
+        each = self.model.trained_params().members, starts, jax.random.split(key, members)
+        returns, novelty = jax.lax.map(lambda x: self._simulate(episodes.horizon, *x), each)
         value = returns.mean()
         results = {"v_target": value, "v_target_std": returns.std(), "novelty": novelty.mean()}
         if self.num_resamples:

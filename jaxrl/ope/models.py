@@ -1,7 +1,5 @@
 """What a model offers, so that an estimator's `train` can fit it to the logs."""
 
-from __future__ import annotations
-
 import abc
 from typing import Self
 

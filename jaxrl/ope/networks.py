@@ -1,7 +1,5 @@
 """What the neural models share: networks, their options, and gradient descent on the logs."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -3,8 +3,6 @@
 A CPU is fastest going through the rows in turn, and an accelerator taking them all at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,6 +12,7 @@ from jax.typing import ArrayLike
 
 Counts = tuple[jax.Array, jax.Array]
 Result = TypeVar("Result")
+_Combine = Callable[[jax.Array, jax.Array], jax.Array]
 
 _SMALL = 4096  # rows, which take less time than a shortcut takes to compile
 
@@ -63,12 +62,7 @@ def cumsum(x: jax.Array, behind: jax.Array) -> jax.Array:
     return jax.lax.platform_dependent(x, behind, cpu=in_turn, default=at_once)
 
 
-def accumulate(
-    combine: Callable[[jax.Array, jax.Array], jax.Array],
-    x: jax.Array,
-    behind: jax.Array,
-    reach: ArrayLike,
-) -> jax.Array:
+def accumulate(combine: _Combine, x: jax.Array, behind: jax.Array, reach: ArrayLike) -> jax.Array:
     """Combines each item of the last axis with the `behind` before it, of which `reach` matter.
 
     Each pass doubles the span. Unlike `associative_scan`, that compiles one body for all passes.

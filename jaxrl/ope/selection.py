@@ -1,7 +1,5 @@
 """Chooses among policies by their estimates, and scores that choice where the truth is known."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax

@@ -1,7 +1,5 @@
 """The distribution of actions that is evaluated, and expectations under it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import jax

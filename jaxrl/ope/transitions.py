@@ -1,7 +1,5 @@
 """A log's rows as the examples from which models learn."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import jax

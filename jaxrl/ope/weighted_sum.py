@@ -1,7 +1,5 @@
 """The form that the estimators share: a mean, over episodes, of weighted sums over rows."""
 
-from __future__ import annotations
-
 from typing import Literal, Self
 
 import chex
@@ -35,18 +33,11 @@ class WeightedSum(struct.PyTreeNode):
     faults: Faults = struct.field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls,
-        logs: Trajectories,
-        values: jax.Array,
-        baseline: jax.Array | None = None,
-        faults: Faults | None = None,
-    ) -> Self:
+    def of(cls, logs: Trajectories, values: jax.Array, baseline: jax.Array | None = None) -> Self:
         """Gives `values` [rows] the discounts and weights of `logs`, and `baseline` none."""
         baseline = jnp.zeros_like(values) if baseline is None else baseline
         chex.assert_shape([values, baseline, logs.log_weights], logs.episodes.step.shape)
-        weighting = logs.log_discounts, logs.log_weights, logs.episodes.step
-        return cls(values, baseline, *weighting, faults=faults or {})
+        return cls(values, baseline, logs.log_discounts, logs.log_weights, logs.episodes.step)
 
     def log_means(self, episodes: Episodes) -> jax.Array:
         """For each step up to the number of rows, the log of what its weights are divided by."""

@@ -1,7 +1,5 @@
 """Checks that a policy can take some observations, and gives the right kind of action."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """Checks that a policy can act in an environment."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Mapping
 from typing import Protocol

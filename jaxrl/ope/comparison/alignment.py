@@ -4,8 +4,6 @@
 other logs the user says so, wherever a policy's wrappers make it matter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,10 +1,8 @@
 """`compare`, and what it returns."""
 
-from __future__ import annotations
-
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +12,6 @@ from jaxrl._core import files, messages
 from jaxrl._core.types import Json, StrPath
 from jaxrl.ope.base import Batch
 from jaxrl.ope.comparison import alignment, estimation, inputs, reading, verdicts
-from jaxrl.ope.comparison.estimation import Estimates, Factory
 from jaxrl.policies import Policy
 
 _COLUMNS = "v_target", "v_target_low", "v_target_high", "ess", "novelty", "verdict", "warnings"
@@ -24,7 +21,7 @@ def compare(
     logs: Batch | StrPath,
     policies: Mapping[str, Policy | StrPath] | Sequence[StrPath],
     gamma: float = 0.99,
-    estimators: Sequence[str | Factory] | Mapping[str, str | Factory] | None = None,
+    estimators: estimation.Estimators | None = None,
     *,
     truth: Mapping[str, float] | StrPath | None = None,
     deterministic: bool = False,
@@ -34,8 +31,8 @@ def compare(
     labels: reading.Labels | None = None,
     action_repeat: int | None = None,
     action_units: Literal["task", "policy"] | None = None,
-    progress: Callable[[str, int, int], object] | None = None,
-) -> Comparison:
+    progress: estimation.Progress | None = None,
+) -> "Comparison":
     """Estimates each policy's value from logs, judges each estimate, and ranks the policies.
 
     Args:
@@ -85,7 +82,7 @@ class Comparison:
       summary: all of it as JSON's types, in which a number that is not finite is None.
     """
 
-    def __init__(self, summary: Json, estimates: Estimates) -> None:
+    def __init__(self, summary: Json, estimates: estimation.Estimates) -> None:
         self.summary, self._estimates = verdicts.for_json(summary), estimates
         self.ranking: list[str] = [row["policy"] for row in summary["policies"]]
         self.ranked_by: str = summary["ranked_by"]

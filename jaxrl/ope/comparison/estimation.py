@@ -1,7 +1,5 @@
 """Runs each estimator on each policy, and trains each model no more often than it must."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +18,8 @@ from jaxrl.ope.networks import ROUNDS, NeuralModel
 from jaxrl.policies import Policy
 
 Factory = Callable[[Policy, float], ope.ReturnEstimator]
+Estimators = Sequence[str | Factory] | Mapping[str, str | Factory]
+Progress = Callable[[str, int, int], object]
 Figures = dict[str, Json]  # what `estimate` gave for one policy, as Python's numbers
 
 BUILT_IN: dict[str, tuple[Factory, str]] = {
@@ -40,9 +40,7 @@ class Estimates(NamedTuple):
     left_out: str | None  # why the estimators with weights could not run
 
 
-def choose(
-    wanted: Sequence[str | Factory] | Mapping[str, str | Factory] | None,
-) -> dict[str, Factory]:
+def choose(wanted: Estimators | None) -> dict[str, Factory]:
     """By name: those with a built-in one's in order of preference, and then the others."""
     if not isinstance(wanted, Mapping):
         listed = [wanted] if isinstance(wanted, str) else BUILT_IN if wanted is None else wanted
@@ -57,25 +55,19 @@ def choose(
 
 
 def run(
-    problem: Problem,
-    factories: Mapping[str, Factory],
-    updates: int | None,
-    seed: int,
-    progress: Callable[[str, int, int], object],
+    problem: Problem, makers: dict[str, Factory], updates: int | None, seed: int, progress: Progress
 ) -> Estimates:
     if updates:  # the numbers of a round's rows are drawn at once
         rows = updates // ROUNDS * ope.FittedQ().batch_size
         memory.check({f"the minibatches of {updates:,} updates": 4 * rows}, memory.of_device())
     first = next(iter(problem.policies.values()))
-    kinds = {name: type(_make(x, first, problem)) for name, x in factories.items()}
+    kinds = {name: type(_make(x, first, problem)) for name, x in makers.items()}
     weighted = {name for name, kind in kinds.items() if issubclass(kind, ope.ImportanceEstimator)}
     ratios = dict(_wrong_ratios(problem)) if weighted else {}
     if left_out := _why_no_weights(problem, ratios) if weighted else None:
         kinds = {name: kind for name, kind in kinds.items() if name not in weighted}
     if not kinds:
-        raise ValueError(
-            f'{left_out} Use --estimator model or fqe, or in Python estimators=["model", "fqe"].'
-        )
+        raise ValueError(f'{left_out} Use --estimator model or fqe (estimators=["model", "fqe"]).')
     train_key, key = jax.random.split(jax.random.key(seed))
     fits: dict[Hashable, tuple[ope.FittedModel, Metrics]] = {}
 
@@ -102,7 +94,7 @@ def run(
         return dict(sorted((unbounded | {k: x.tolist() for k, x in results.items()}).items()))
 
     figures = {
-        name: {x: estimate(done, _make(factories[x], policy, problem)) for x in kinds}
+        name: {x: estimate(done, _make(makers[x], policy, problem)) for x in kinds}
         for done, (name, policy) in enumerate(problem.policies.items())
     }
     progress("Done", len(figures), len(figures))

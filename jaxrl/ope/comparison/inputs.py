@@ -1,7 +1,5 @@
 """Loads the policies and any true values, and checks that they and the logs belong together."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Gives each policy the logged observations as it saw them in training: stacked, preprocessed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple

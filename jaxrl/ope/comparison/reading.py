@@ -1,7 +1,5 @@
 """Reads logs from files, and checks each file by itself if joining them lost what they said."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence

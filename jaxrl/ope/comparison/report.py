@@ -1,7 +1,5 @@
 """The HTML report. Its pictures name a policy by its number in the tables."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math
@@ -56,7 +54,12 @@ def _diagnostics(summary: Json) -> str | None:
     figure, panels = _figure(len(shown), len(summary["policies"]))
     for axes, method in zip(panels, shown, strict=True):
         if "drift" in figures[method]:
-            _plot_training(axes, summary, method)
+            for rank, own in enumerate((x["estimates"][method] for x in summary["policies"]), 1):
+                values = np.array(own["values"], float).mean(axis=0)
+                done = np.linspace(0, 100, len(values) + 1)[1:]
+                axes.plot(done, values, "-" if own["converged"] else ":", label=f"#{rank}")
+            axes.set(title="fitted Q: dotted if unsettled", xlabel="% of training", ylabel="value")
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
         elif "novelty" in figures[method]:
             novelty = 100 * _column(summary, method, "novelty").astype(float)
             axes.barh(_places(axes, summary), novelty, color=_BLUE)
@@ -69,16 +72,6 @@ def _diagnostics(summary: Json) -> str | None:
             axes.set(title="ESS: trust right of the line", xlabel="effective episodes")
             axes.set(xscale="log", xlim=(0.5, 2 * max(LEAST_ESS, summary["episodes"])))
     return _png(figure)
-
-
-def _plot_training(axes: Axes, summary: Json, method: str) -> None:
-    for rank, row in enumerate(summary["policies"], 1):
-        own = row["estimates"][method]
-        values = np.array(own["values"], float).mean(axis=0)
-        done = np.linspace(0, 100, len(values) + 1)[1:]
-        axes.plot(done, values, "-" if own["converged"] else ":", label=f"#{rank}")
-    axes.set(title="fitted Q: dotted if unsettled", xlabel="% of training", ylabel="value")
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
 
 
 def _figure(count: int, policies: int) -> tuple[Figure, list[Axes]]:

@@ -1,7 +1,5 @@
 """The summary's sentences and tables as plain strings, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -53,14 +51,11 @@ def ranking(summary: Json, method: str) -> Table:
 
 
 def comparison(summary: Json) -> Table:
-    def cell(own: Json) -> str:
-        return _number(own["v_target"]) + ("!" if own["verdict"] == UNTRUSTED else "")
-
-    rows = [
-        {"#": str(rank), "Policy": row["policy"]}
-        | {x: cell(own) for x, own in row["estimates"].items()}
-        for rank, row in enumerate(summary["policies"], 1)
-    ]
+    rows = []
+    for rank, row in enumerate(summary["policies"], 1):
+        rows.append({"#": str(rank), "Policy": row["policy"]})
+        for method, own in row["estimates"].items():
+            rows[-1][method] = _number(own["v_target"]) + "!" * (own["verdict"] == UNTRUSTED)
     return Table("Every estimator (! means: do not trust)", rows)
 
 

@@ -1,7 +1,5 @@
 """Judges each estimate, in plain words, and ranks the policies by the soundest estimator."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
@@ -20,6 +18,7 @@ LEAST_ESS = 100
 MOST_NOVELTY = 0.1
 _LEAST_EPISODES = 20
 _MOST_CUT_SHORT = 0.05  # of the episodes
+_GUESS = "No estimator can be trusted on every policy, so treat the ranking as a guess."
 _RESAMPLES = "v_target_resamples", "v_behavior_resamples"
 
 
@@ -39,10 +38,8 @@ def summarize(
     # A Q model's interval shows nothing of its error, so it cannot tell two policies apart.
     is_decisive = sound and not issubclass(estimates.kinds[chosen], ope.DirectMethod)
     wins = is_decisive and all(difference(best, other)[1] > 0 for other in others)
-    doubts = []
-    if not sound:
-        doubts = ["No estimator can be trusted on every policy, so treat the ranking as a guess."]
-    elif others and not wins and best["v_target_low"] <= others[0]["v_target_high"]:
+    doubts = [] if sound else [_GUESS]
+    if sound and others and not wins and best["v_target_low"] <= others[0]["v_target_high"]:
         doubts = ["The intervals of the first two policies overlap, so either may be the better."]
     scores = {x: ope.score_ranking(values[x], [*truths.values()]) for x in methods if truths}
     return {
@@ -140,8 +137,8 @@ def _of_models(
         )
     if novelty > MOST_NOVELTY:
         yield (
-            f"In simulation, the policy spends {novelty:.0%} of its time where the "
-            "logs say little, so a model has to guess."
+            f"In simulation, the policy spends {novelty:.0%} of its time where the logs say "
+            "little, so a model has to guess."
         )
     if not own.get("converged", True):
         yield "Fitted Q evaluation had not settled when training ended. Try more updates."
@@ -154,19 +151,17 @@ def _of_models(
 
 
 def _notes(problem: Problem, estimates: Estimates) -> Iterator[str]:
-    def has(kind: type) -> bool:
-        return any(issubclass(x, kind) for x in estimates.kinds.values())
-
-    if has(ope.ModelBased):
+    bases = {base for kind in estimates.kinds.values() for base in kind.__mro__}
+    if ope.ModelBased in bases:
         yield (
             "The model-based interval shows how the ensemble's members differ, and not an error "
             "that they share. Rely on its order of the policies more than on its values."
         )
-    if has(ope.DirectMethod):
+    if ope.DirectMethod in bases:
         yield "The fitted Q interval shows how the starts differ, and nothing of the model's error."
     if estimates.left_out:
         yield f"The estimators with weights were left out. {estimates.left_out}"
-    elif "action_logp" not in problem.batch and has(ope.ImportanceEstimator):
+    elif "action_logp" not in problem.batch and ope.ImportanceEstimator in bases:
         yield (
             "The logs have no action probabilities, so weights come from a policy that was fitted "
             "to them. That misleads if several policies made the logs, or one that saw more."
