@@ -27,7 +27,7 @@ def ends(results):
         ),
     ],
 )
-def test_95_percent_intervals_cover_92_to_98_percent(name, rows):
+def test_95_percent_intervals_cover_92_to_98_percent(name, rows, optimized):
     """The logs are cut to one size, so that they share a compile. That shortens one episode."""
     estimator, covered, sizes = UNBIASED[name](Table(TARGET), GAMMA, num_resamples=400), [], []
     for seed in range(600):
