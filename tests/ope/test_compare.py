@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from dm_env import specs
 from scipy import stats
 
 import jaxrl
@@ -168,6 +169,20 @@ class FirstReward(ope.ReturnEstimator):
     def evaluate(self, logs, key):
         is_first = logs.episodes.step == 0
         return {"v_target": logs.rewards.mean(where=is_first)}, {"is odd": logs.take("t") > 9}
+
+
+def test_saved_joint_networks_read_each_agents_vector(tmp_path):
+    def save(name, size):
+        spec = {"x": specs.Array((), float), "y": specs.Array((size,), float)}
+        network = jaxrl.MLPPolicy.create(spec, specs.Array((1,), float), jax.random.key(0), ())
+        jaxrl.save_policy(tmp_path / name, JointPolicy({"p": network}, {"a": "p"}))
+        return {name: tmp_path / name}
+
+    rows = bandit(0) | {"eps_id": np.arange(500), "obs": np.zeros((500, 2))}
+    logs = jaxrl.MultiAgentBatch({"p": jaxrl.SampleBatch(rows)}, 500)
+    assert "read as x (1), y (1)." in compare(save("team", 1), [FirstReward], logs).notes[-1]
+    with pytest.raises(ValueError, match=r"'wide \(a\)' does not fit the logs"):
+        compare(save("wide", 2), [FirstReward], logs)
 
 
 def test_estimators_and_models_of_ones_own(tmp_path):
