@@ -3,31 +3,28 @@
 A block's activations stay in a CPU's cache, and memory never holds those of every row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl._core import devices
+from jaxrl._core.types import PyTree
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1024, 65536
 
 
-def each(function: Callable[..., Any], *columns: Any) -> Any:
+def each(function: Callable[..., PyTree], *columns: PyTree) -> PyTree:
     """`jax.vmap(function)(*columns)`."""
     size = len(jax.tree.leaves(columns)[0])
     block = _block(size)
 
-    def run(number: jax.Array, results: Any) -> Any:
+    def run(number: jax.Array, results: PyTree) -> PyTree:
         start = jnp.minimum(number * block, size - block)  # the last overlaps the one before
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, block), columns)
         put = jax.lax.dynamic_update_slice_in_dim
-        return jax.tree.map(
-            lambda x, part: put(x, part, start, 0), results, jax.vmap(function)(*rows)
-        )
+        parts = jax.vmap(function)(*rows)
+        return jax.tree.map(lambda x, part: put(x, part, start, 0), results, parts)
 
     if block == size:
         return jax.vmap(function)(*columns)
@@ -42,10 +39,8 @@ def where(wanted: jax.Array, function: Callable[[jax.Array], jax.Array]) -> jax.
     (rows,) = jnp.nonzero(wanted, size=size + -size % block, fill_value=size)
 
     def run(numbers: jax.Array) -> jax.Array:
-        inside = jnp.minimum(numbers, size - 1)
-        return jax.lax.cond(
-            numbers[0] < size, jax.vmap(function), lambda _: jnp.zeros(block), inside
-        )
+        inside, skip = jnp.minimum(numbers, size - 1), lambda _: jnp.zeros(block)
+        return jax.lax.cond(numbers[0] < size, jax.vmap(function), skip, inside)
 
     values = jax.lax.map(run, rows.reshape(-1, block))
     return jnp.zeros(size).at[rows].set(values.ravel(), mode="drop")

@@ -20,14 +20,14 @@ def ends(results):
         ("IS", 650),
         ("WIS", 650),
         *(
-            pytest.param(name, rows, marks=pytest.mark.slow)
+            pytest.param(name, rows, marks=pytest.mark.exhaustive)
             for name in UNBIASED
             for rows in (650, 3000)
             if rows > 650 or name not in ("IS", "WIS")
         ),
     ],
 )
-def test_95_percent_intervals_cover_92_to_98_percent(name, rows):
+def test_95_percent_intervals_cover_92_to_98_percent(name, rows, optimized):
     """The logs are cut to one size, so that they share a compile. That shortens one episode."""
     estimator, covered, sizes = UNBIASED[name](Table(TARGET), GAMMA, num_resamples=400), [], []
     for seed in range(600):
