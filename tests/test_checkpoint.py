@@ -323,3 +323,13 @@ def test_a_draft_in_use_is_left_alone_and_replaces_no_file_that_appears(tmp_path
     with pytest.raises(FileExistsError):
         write()
     assert (tmp_path / "a").read_text() == "DRAFT"
+
+
+def test_a_fitted_behavior_of_version_2_loads():
+    obs = np.linspace(-1, 1, 8)[:, None]
+    columns = {"obs": obs, "actions": obs, "rewards": np.ones(8), "terminateds": np.ones(8, bool)}
+    model = jaxrl.ope.FittedBehavior(hidden_sizes=(2,), num_updates=200)
+    train = jaxrl.ope.ImportanceSampling(Constant(), 1.0, behavior=model).train
+    trained, _ = jax.eval_shape(train, jaxrl.SampleBatch(columns), jax.random.key(0))
+    policy = jaxrl.load_policy(VERSION_2 / "behavior", trained.behavior)
+    assert policy.distribution(np.array([0.5])).mode() == pytest.approx(0.37172312)  # as it gave

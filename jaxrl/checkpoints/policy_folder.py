@@ -79,7 +79,10 @@ def _read_description(path: Path) -> Description:
     if not (path / _DESCRIPTION).is_file():
         raise FileNotFoundError(f"There is no saved policy at {path}: it has no {_DESCRIPTION}.")
     with reading(path):
-        description = json.loads((path / _DESCRIPTION).read_bytes())
+        text = (path / _DESCRIPTION).read_bytes()
+        if b'_fit.features.edges"' in text:  # before version 4, a `FittedBehavior` had other names
+            text = re.sub(rb'(?<=[".])_fit\.', b"params.", text).replace(b'.whole"', b'.integers"')
+        description = json.loads(text)
         version = description["format_version"]
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(

@@ -26,11 +26,6 @@ Deterministic = Annotated[
 ]
 
 
-def refuse_to_replace(out: Path, overwrite: bool) -> None:
-    if out.is_file() and not overwrite:
-        raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
-
-
 def in_flags(message: object) -> str:
     """A message of the library, for the command line."""
     return re.sub(r"\b(overwrite|resume)=True\b", r"--\1", str(message))

@@ -17,7 +17,6 @@ from jaxrl.cli.common import (
     Overwrite,
     Policies,
     Seed,
-    refuse_to_replace,
     reporting,
 )
 from jaxrl.cli.labels import Labels, parse
@@ -69,7 +68,6 @@ def command(
     with reporting(OSError, ValueError, ImportError):
         if out.suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"The report's name must end in .html, unlike {out}.")
-        refuse_to_replace(out, overwrite)
         with files.drafting(out, overwrite) as draft, bar:  # so a bad --out fails before the work
             comparison = compare(
                 logs,

@@ -76,7 +76,6 @@ def export(
     with common.reporting(OSError, ValueError, ImportError, NotImplementedError):
         if out.suffix.lower() != ".onnx":
             raise ValueError(f"The model's name must end in .onnx, unlike {out}.")
-        common.refuse_to_replace(out, overwrite)
         predictor = RLPredictor.from_checkpoint(policy, policy_id=policy_id)
         features, repeat = predictor.export_onnx(out, overwrite=overwrite), predictor.action_repeat
     summary = {

@@ -1,15 +1,12 @@
 """The demo's work: train, save, log, estimate, and simulate the truth."""
 
 import json
-import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import jax
-import numpy as np
-import optax
 from rich import progress
 from rich.console import Console
 
@@ -17,7 +14,6 @@ from jaxrl import ope, suite
 from jaxrl._core import files
 from jaxrl._core.types import Json, Observation, StrPath
 from jaxrl.agents import PPO
-from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import rollout
 from jaxrl.checkpoints import policy_folder, save_policy
 from jaxrl.control import Environment
@@ -25,9 +21,11 @@ from jaxrl.demo import report
 from jaxrl.distributions import Distribution
 from jaxrl.ope.comparison.estimation import Factory
 from jaxrl.ope.comparison.verdicts import LEAST_ESS
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import Policy
+from jaxrl.training import Run, evaluate, train
+from jaxrl.training.evaluation import mean_and_error
 
-_EPISODE_STEPS, _TEST_EPISODES = 1000, 100
+_TEST_EPISODES = 100
 # A weight is a product over steps, so its variance grows exponentially with the horizon and with
 # the distance from the logging policy. Four targets are near enough; the ends are not.
 _HORIZON, _LOGGED_EPISODES = 100, 4096
@@ -50,7 +48,7 @@ _WITH_Q: dict[str, Factory] = {
 class Blend(Policy):
     """Acts at random with a `skill` of 0, as `expert` does with 1, and in between otherwise."""
 
-    expert: MLPPolicy
+    expert: Policy
     skill: float
 
     def distribution(self, observation: Observation) -> Distribution:
@@ -68,8 +66,10 @@ def run(
     """Trains PPO on cartpole-swingup, and estimates the values of six policies from logs.
 
     Args:
-      out: the folder for `policy`, `demo.png` and `summary.json`, which only `overwrite` replaces.
+      out: the folder for `policy`, `demo.png` and `summary.json`.
       steps: of the environment, to train for.
+      seed: decides every figure.
+      overwrite: whether to replace those three.
       console: shows the progress. Without one, nothing is printed.
 
     Returns:
@@ -77,24 +77,25 @@ def run(
     """
     start, out = time.perf_counter(), Path(out).expanduser()
     _claim(out, overwrite)
-    train_key, test_key, estimate_key = jax.random.split(jax.random.key(seed), 3)
+    estimate_key = jax.random.split(jax.random.key(seed), 3)[2]  # training takes the first two
     columns = "{task.description:<10}", progress.BarColumn(), progress.TaskProgressColumn()
     more = progress.TimeElapsedColumn(), "{task.fields[note]}"
     with progress.Progress(*columns, *more, console=console, disable=not console) as bar:
         compiling = bar.add_task("Compiling", total=None, note="cartpole-swingup")
         env = suite.load("cartpole", "swingup")
         bar.update(compiling, total=1, completed=1, note=f"{env.physics.engine} engine")
-        policy, training = _train(env, steps, train_key, bar)
-        test = rollout(env, policy, test_key, _TEST_EPISODES, _EPISODE_STEPS, deterministic=True)
+        policy, training = _train(env, steps, seed, bar)
         rows, diverged = _estimate(env, policy, estimate_key, bar)
 
-    mean, error = _mean_return(test)
     summary = {"command": "demo", "task": "cartpole-swingup", "seed": seed, **training}
     summary |= {"engine": env.physics.engine, "episodes": _TEST_EPISODES, "trusted_ess": LEAST_ESS}
-    summary |= {"return": mean, "return_standard_error": error, "horizon": _HORIZON}
-    summary |= {"logged_episodes": _LOGGED_EPISODES, "logging_skill": _LOGGING_SKILL}
+    summary |= {
+        "horizon": _HORIZON,
+        "logged_episodes": _LOGGED_EPISODES,
+        "logging_skill": _LOGGING_SKILL,
+    }
     summary["estimates"] = rows
-    summary["diverged"] += int(test["diverged"].sum()) + diverged
+    summary["diverged"] += diverged
     save_policy(out / report.POLICY, policy, task=summary["task"], overwrite=overwrite)
     with files.drafting(out / report.PICTURE, overwrite) as draft:
         report.plot(summary, draft)
@@ -104,28 +105,29 @@ def run(
     return summary
 
 
-def _train(
-    env: Environment, steps: int, key: jax.Array, bar: progress.Progress
-) -> tuple[MLPPolicy, Json]:
-    ppo = PPO()
-    per_iteration = ppo.num_envs * ppo.num_steps
-    iterations = math.ceil(steps / per_iteration)
-    schedule = optax.linear_schedule(ppo.learning_rate, 0.0, iterations)
-    task = bar.add_task("Training", total=iterations, note="")
-    state, curve, diverged = ppo.init(env, key), [], 0
-    for done in range(iterations):
-        state, metrics = ppo.replace(learning_rate=float(schedule(done))).step(env, state)
-        diverged += int(metrics["diverged"])
-        if metrics["episodes"]:
-            latest = float(metrics["episode_return"])
-            curve.append({"steps": (done + 1) * per_iteration, "return": latest})
-            bar.update(task, note=f"return {latest:.0f}")
-        bar.advance(task)
-    return state.policy, {"steps": iterations * per_iteration, "curve": curve, "diverged": diverged}
+def _train(env: Environment, steps: int, seed: int, bar: progress.Progress) -> tuple[Policy, Json]:
+    task, curve = bar.add_task("Training", total=steps, note=""), []
+
+    def show(run: Run) -> None:
+        bar.update(task, completed=run.steps)
+        for row in (x for x in run.history[-1:] if x["episodes"]):
+            curve.append({"steps": row["steps"], "return": row["episode_return"]})
+            bar.update(task, note=f"return {row['episode_return']:.0f}")
+
+    run = train(
+        env, None, PPO(), steps, seed, callback=show, eval_every=steps, eval_episodes=_TEST_EPISODES
+    )
+    return run.policy, {
+        "steps": run.steps,
+        "curve": curve,
+        "diverged": sum(row["diverged"] for row in run.history),
+        "return": run.history[-1]["eval_return"],
+        "return_standard_error": run.history[-1]["eval_standard_error"],
+    }
 
 
 def _estimate(
-    env: Environment, expert: MLPPolicy, key: jax.Array, bar: progress.Progress
+    env: Environment, expert: Policy, key: jax.Array, bar: progress.Progress
 ) -> tuple[list[Json], int]:
     """A row for each target policy, and how many episodes diverged."""
     task = bar.add_task("Estimating", total=len(_TARGET_SKILLS), note="")
@@ -139,10 +141,12 @@ def _estimate(
     found = [*without_q.result().summary["policies"], *with_q.summary["policies"]]
     rows, diverged = [], int(logs["diverged"].sum())
     for (name, target), truth_key in zip(targets.items(), truth_keys, strict=True):
-        simulated = rollout(env, target, truth_key, _LOGGED_EPISODES, _HORIZON)
+        simulated = evaluate(
+            env, target, truth_key, _LOGGED_EPISODES, deterministic=False, steps=_HORIZON
+        )
         diverged += int(simulated["diverged"].sum())
         own = {k: x for row in found if row["policy"] == name for k, x in row["estimates"].items()}
-        truth, error = _mean_return(simulated)
+        truth, error = mean_and_error(simulated["returns"])
         own["fqe"]["warnings"] += own["model"]["warnings"]  # only the ensemble measures novelty
         row = {"skill": target.skill, "true": truth, "true_standard_error": error}
         row |= {x: own[x]["v_target"] for x in own} | {"ess": own["wis"]["ess"]}
@@ -151,19 +155,12 @@ def _estimate(
     return rows, diverged
 
 
-def _mean_return(batch: SampleBatch) -> tuple[float, float]:
-    """The mean return of each environment's first episode, and its standard error."""
-    is_first = batch["eps_id"] == batch["eps_id"][:, :1]
-    returns = np.sum(np.asarray(batch["rewards"], float), axis=1, where=np.asarray(is_first))
-    return float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(len(returns)))
-
-
 def _claim(out: Path, overwrite: bool) -> None:
     """Makes sure, before any work, that the outputs can be written."""
     if out.exists() and not out.is_dir():
         raise NotADirectoryError(f"{out} is a file, and the demo writes a folder.")
     names = (report.POLICY, report.PICTURE, report.SUMMARY)
     if taken := ", ".join(name for name in names if (out / name).exists() and not overwrite):
-        raise FileExistsError(f"{out} holds {taken}. Pass --overwrite (overwrite=) to replace it.")
+        raise FileExistsError(f"{out} holds {taken}. Pass overwrite=True to replace it.")
     policy_folder.check_free(out / report.POLICY, overwrite)
     out.mkdir(parents=True, exist_ok=True)

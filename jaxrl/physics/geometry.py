@@ -146,7 +146,8 @@ def from_ellipsoid(
         return shift + (jnp.sqrt(x @ x) - 1) * (x @ x) / (x @ (x / (gaps + shift))), None
 
     start = jnp.max(size * jnp.abs(point) - gaps)  # below the root, where no step overshoots
-    shift, _ = jax.lax.scan(improve, start, length=steps, unroll=True)
+    # The root does not depend on it, and the derivative of `max` is NaN if XLA rounds it two ways.
+    shift, _ = jax.lax.scan(improve, jax.lax.stop_gradient(start), length=steps, unroll=True)
     outward, length = direction(point / (gaps + shift), point)
     return outward, (shift - least**2) * length
 
