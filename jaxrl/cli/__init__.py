@@ -12,7 +12,7 @@ from jaxrl.cli import demo, list_tasks, ope, serving, simulation, train
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("demo")(demo.command)
 app.command("list")(list_tasks.command)
-app.command("train")(train.command)
+app.command("train", context_settings=train.CONTEXT)(train.command)
 app.command()(simulation.collect)
 app.command()(simulation.evaluate)
 app.command("ope")(ope.command)

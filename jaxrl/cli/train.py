@@ -18,6 +18,23 @@ from jaxrl.cli.common import AsJson, Overwrite
 from jaxrl.training import Run, folder, settings, train
 from jaxrl.training.overrides import Override
 
+CONTEXT = {"token_normalize_func": lambda flag: flag.replace("_", "-")}  # so --num_envs works too
+_HELP = {
+    "agent": "ppo, sac or, with --split, mappo. The default is the one tuned for the task.",
+    "steps": "How many of the task's own steps to take, such as 2e7.",
+    "seed": "With the settings, it decides the whole run.",
+    "action_repeat": "How many steps each action lasts.",
+    "engine": "auto, fused, native, mjx or warp.",
+    "anneal": "true or false: whether the learning rate falls linearly to 0.",
+    "eval_every": "The steps between evaluations. The default is a tenth of --steps.",
+    "eval_episodes": "The episodes of each evaluation.",
+    "hidden_sizes": "The widths of the layers, such as 64,64.",
+    "activation": "tanh or relu.",
+    "split": "A preset such as 2x3, or each agent's actuators in YAML.",
+    "observation": "What each agent sees: local or full.",
+    "multiagent": "RLlib's block of policies and their mapping, in YAML.",
+}
+
 
 def command(
     out: Annotated[Path, typer.Option(help="The run's folder.")],
@@ -111,8 +128,10 @@ def _with_a_flag_for_each_setting(signature: inspect.Signature) -> inspect.Signa
     }
     parameters = list(signature.parameters.values())[:-1]
     for name, panel in (panels | dict.fromkeys(settings.TEAM, "Several agents")).items():
-        spellings = dict.fromkeys(f"--{x}" for x in (name.replace("_", "-"), name))
-        option = typer.Option(*spellings, metavar="VALUE", rich_help_panel=panel)
+        flag, text = f"--{name.replace('_', '-')}", _HELP.get(name)
+        option = typer.Option(
+            flag, metavar="VALUE", help=text, hidden=name == "task", rich_help_panel=panel
+        )
         kind = Annotated[list[str] | None, option]
         parameters.append(
             inspect.Parameter(
