@@ -7,10 +7,13 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from jaxrl._core import messages
 from jaxrl._core.types import Json
 from jaxrl.agents import PPO, SAC, Agent
 from jaxrl.agents.hyperparameters import POSITIVE, Range
+from jaxrl.multi_agent.learner import MultiAgentLearner
 from jaxrl.training import overrides
 from jaxrl.training.overrides import Override, Overrides
 
@@ -70,9 +73,11 @@ def resolve(
         of_task = _preset(LEARNERS[tuned](), task)
         preset = {x: of_task[x] for x in ("steps", "action_repeat") if x in of_task} | preset
     settings = RUN | hyperparameters(learner)
+    if learner is agent:
+        preset = {k: x for k, x in preset.items() if k in RUN or k not in vars(learner)}
     for unknown in preset.keys() - settings.keys():
-        raise ValueError(f"In {name}.presets: {messages.unknown('setting', unknown, settings)}")
-    settings |= {k: x for k, x in preset.items() if k in RUN or learner is not agent}
+        raise ValueError(f"In {name}.presets: {_why_unknown(unknown, settings, learner)}")
+    settings |= preset
     if task is None:
         del settings["engine"]
     if "split" in given:
@@ -117,6 +122,7 @@ def hyperparameters(agent: AnyAgent) -> Settings:
         value = getattr(agent, field.name)
         if field.name in RUN | TEAM or not field.repr:
             continue
+        value = value.item() if isinstance(value, np.generic) else value  # as from np.linspace
         if type(value) in (bool, int, float, str):
             is_float = type(value) is int and field.type in (float, "float")
             found[field.name] = float(value) if is_float else value
@@ -140,6 +146,9 @@ def name_of(agent: AnyAgent | type[AnyAgent]) -> str:
 
 
 def _preset(agent: AnyAgent, task: str | None) -> Settings:
+    if isinstance(agent, MultiAgentLearner) and not agent.presets:
+        agent.validate()
+        return {name: x for name, x in _preset(agent.learner, task).items() if name in RUN}
     preset = {**agent.presets.get("*", {}), **agent.presets.get(task or "*", {})}
     return {name: list(x) if isinstance(x, tuple) else x for name, x in preset.items()}
 
@@ -166,6 +175,8 @@ def _why_unknown(name: str, settings: Mapping[str, Json], agent: AnyAgent) -> st
         return "The run has no split, and cannot be given one."
     if name in TEAM:
         return f"{name} {_NEEDS_SPLIT}"
+    if name in vars(agent.learner if isinstance(agent, MultiAgentLearner) else agent):
+        return f"{name} is no setting of a run. Give it to the agent, and pass that as `agent`."
     for owner, kind in LEARNERS.items():
         if name in hyperparameters(kind()) and type(agent) in LEARNERS.values():
             return f"{name} is a setting of {owner}, and the agent is {name_of(agent).lower()}."
