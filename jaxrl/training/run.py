@@ -75,17 +75,21 @@ def start(saved: SavedRun, env: EnvLike, agent: AnyAgent) -> Run:
     if saved.history:
         state = saved.restore(jax.eval_shape(lambda: agent.init(env, key)))
     else:
-        state = _copy(agent.init(env, key))
-    if not isinstance(getattr(state, "policy", None), Policy):
+        state = agent.init(env, key)
+    if jax.tree_util.all_leaves([state]) or not isinstance(getattr(state, "policy", None), Policy):
         raise TypeError(
-            f"The state of {type(agent).__name__} must have a `policy`, a jaxrl.Policy."
+            f"The state of {type(agent).__name__} must have a `policy`, a jaxrl.Policy, and be a "
+            "pytree such as a NamedTuple or a flax.struct.PyTreeNode."
         )
+    state = state if saved.history else _copy(state)
     policy = _copy(state.policy).with_wrappers(wrapper_specs.of(env))
     run = Run(policy, saved.settings, env, agent, state, list(saved.history))
     if (stride := _stride(run)) < 1:
         raise ValueError(f"An iteration must take at least one step, not {stride}.")
     if run.steps > run.total_steps:
         raise ValueError(f"The run has already taken {run.steps:,} steps, more than it is to take.")
+    if not saved.history:  # so that a mistake in `step` shows before a folder is made or cleared
+        _step.trace(*_step_arguments(run))
     return run
 
 
@@ -94,8 +98,7 @@ def iterate(run: Run) -> Run:
 
     Raises `FloatingPointError` if a loss or a weight is no longer finite.
     """
-    done = run.steps / run.total_steps if run.settings["anneal"] else None
-    state, policy, metrics, is_finite = _step(run.agent, evaluation.adopt(run.env), run.state, done)
+    state, policy, metrics, is_finite = _step(*_step_arguments(run))
     steps, every = run.steps + _stride(run), run.settings["eval_every"]
     if not is_finite:
         raise FloatingPointError(f"A loss or a weight is not finite at step {steps:,}.")
@@ -127,6 +130,11 @@ def _stride(run: Run) -> int:
     return int(run.agent.steps_per_iteration(run.env)) * repeat
 
 
+def _step_arguments(run: Run) -> tuple[AnyAgent, EnvLike, PyTree, float | None]:
+    done = run.steps / run.total_steps if run.settings["anneal"] else None
+    return run.agent, evaluation.adopt(run.env), run.state, done
+
+
 def _keys(settings: Settings) -> jax.Array:
     """For the learner, and for evaluations."""
     return jax.random.split(jax.random.key(settings["seed"]))
@@ -141,13 +149,22 @@ def _copy(state: PyTree) -> PyTree:
     return jax.tree.map(copy, state, is_leaf=lambda x: isinstance(x, Replay))
 
 
+def _shapes(state: PyTree) -> dict[str, tuple[int, ...]]:
+    return {jax.tree_util.keystr(k): jnp.shape(x) for k, x in jax.tree.leaves_with_path(state)}
+
+
 @jax.jit(donate_argnames="state")  # so that a replay buffer is updated in place
 def _step(
     agent: AnyAgent, env: EnvLike, state: PyTree, done: ArrayLike | None
 ) -> tuple[PyTree, Policy, Metrics, jax.Array]:
     """The state, a copy of its policy, the metrics, and whether losses and weights are finite."""
     agent = agent if done is None else agent.scale_learning_rate(_ANNEALING(done))
-    state, metrics = agent.step(foreign.original(env), state)
+    before, (state, metrics) = _shapes(state), agent.step(foreign.original(env), state)
+    for name, _ in sorted(before.items() ^ (after := _shapes(state)).items()):
+        raise ValueError(  # or the checkpoint would not fit the state of `init`
+            f"step must keep the shapes of its state, and changed that of state{name} from "
+            f"{before.get(name)} to {after.get(name)}."
+        )
     if not isinstance(metrics, dict) or any(map(jnp.ndim, metrics.values())):
         shapes = jax.tree.map(jnp.shape, metrics)
         raise ValueError(
