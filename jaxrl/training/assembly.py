@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import metadata
 
 import jax
 import numpy as np
@@ -69,6 +70,9 @@ def describe(name: str, own: object) -> dict[str, str]:
     found = {name: repr(own) if isinstance(own, Environment) else type(own).__name__}
     if jax.tree_util.all_leaves([own]):
         return found
+    if backend := getattr(getattr(tasks.unsplit(own), "physics", None), "backend", None):
+        # Another version compiles one model to other bytes, and may still resume the run.
+        found[f"{name}'s MuJoCo {metadata.version('mujoco')}"] = repr(getattr(backend, "model", ""))
     description, arrays = templates.take_apart(own)
     found |= {f"{name}.{k}": x for k, x in description["settings"].items()}
     for leaf, entry in description["leaves"].items():
