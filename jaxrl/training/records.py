@@ -80,8 +80,9 @@ class Recorder(contextlib.ExitStack):
 
 def _write_config(path: Path, run: Run) -> None:
     """Unless the file has this run's length already: it may hold the user's comments."""
-    settings = {name: x for name, x in run.settings.items() if x is not None}
-    text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
+    settings = {name: x for name, x in run.settings.items() if x not in (None, "")}
+    is_flat = not any(isinstance(x, list | dict) for x in settings.values())  # would be one line
+    text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=False if is_flat else None)
     if not path.exists() or f"\nsteps: {settings['steps']}\n" not in path.read_text("utf-8"):
         with files.drafting(path) as draft:
             draft.write_text(f"# A record. It is read only if passed as a config.\n{text}", "utf-8")
