@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -150,6 +151,8 @@ def _preset(agent: AnyAgent, task: str | None) -> Settings:
         agent.validate()
         return {name: x for name, x in _preset(agent.learner, task).items() if name in RUN}
     preset = {**agent.presets.get("*", {}), **agent.presets.get(task or "*", {})}
+    for heir in itertools.takewhile(lambda x: "presets" not in vars(x), type(agent).__mro__):
+        preset = {k: x for k, x in preset.items() if k not in vars(heir)}  # its own defaults hold
     return {name: list(x) if isinstance(x, tuple) else x for name, x in preset.items()}
 
 

@@ -62,6 +62,14 @@ def test_a_config_without_lists_has_a_line_for_each_setting_and_keeps_comments(t
     assert "\nsteps: 20\n" in config.read_text() == text
 
 
+def test_a_subclass_keeps_its_own_defaults_over_the_presets_that_it_inherits():
+    class Myopic(PPO):
+        gamma = 0.5
+
+    chosen = settings.resolve({}, Myopic)
+    assert (chosen["gamma"], chosen["gae_lambda"]) == (0.5, PPO.presets["*"]["gae_lambda"])
+
+
 def test_a_team_takes_the_run_settings_of_its_learner():
     config = MultiAgentConfig.from_dict({"multiagent": {}})
     assert settings.resolve({}, IndependentSAC(config, SAC()), True)["steps"] == 500_000
