@@ -7,9 +7,9 @@ import os
 import pytest
 
 # Most of a test's time goes on compiling small programs that run once.
-UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+QUICK_FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
 if importlib.metadata.version("jaxlib").startswith("0.10."):
-    UNOPTIMISED += " --xla_cpu_use_fusion_emitters=false"
+    QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
 
 
 def pytest_addoption(parser):
@@ -23,7 +23,8 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{cache}/xla")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     if not config.getoption("optimise"):
-        os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
+        os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
+        os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     gc.set_threshold(100_000, 10, 100)  # tracing makes millions of objects, and few cycles
 
 
@@ -34,6 +35,17 @@ def pytest_collection_modifyitems(config, items):
     in_ci = {x.function for x in items if not x.get_closest_marker("exhaustive")}
     if never := {x.nodeid.partition("[")[0] for x in items if x.function not in in_ci}:
         raise pytest.UsageError(f"Every case of {sorted(never)} is exhaustive, so CI runs none.")
+
+
+@pytest.fixture
+def optimised():
+    """For a test that computes for longer than it compiles."""
+    import jax
+
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ def run(tmp_path, monkeypatch, capsys):
     return numbers
 
 
+@pytest.mark.usefixtures("optimised")
 def test_sweep(run):
     slow, usual, _ = run("sweep.py", "--iterations=5", "--seeds=2")
     assert usual > slow
@@ -39,6 +40,7 @@ def test_many_policies(run):
     assert again == pytest.approx(best, rel=0.2)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_own_learner(run):
     assert run("own_learner.py", "--steps=20000")[-3] == run("own_learner.py", "--steps=20000")[-3]
     assert run("own_learner.py", "--steps=60000")[-1] > 800

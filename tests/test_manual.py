@@ -16,8 +16,8 @@ PAGES = [x for x in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if BLOCK.searc
 @pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch, request):
-    if page.name == "rendering.md":
-        request.getfixturevalue("gl")
+    if fixture := {"rendering.md": "gl", "tutorial.md": "optimised"}.get(page.name):
+        request.getfixturevalue(fixture)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}

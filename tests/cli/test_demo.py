@@ -14,6 +14,7 @@ def demo(out, *options):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_a_short_demo_over_an_earlier_one(tmp_path):
     (tmp_path / "summary.json").write_text('{"command": "demo"}')
     result = demo(tmp_path, "--overwrite")
@@ -36,6 +37,7 @@ def test_a_short_demo_over_an_earlier_one(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_the_demo_counts_divergence(tmp_path, monkeypatch):
     env = jaxrl.suite.load("cartpole", "swingup")
     fragile = env.replace(physics=env.physics.with_model(actuator_gear=[[1e14, 0, 0, 0, 0, 0]]))

@@ -201,7 +201,7 @@ main()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", RUNS)
+@pytest.mark.parametrize("agent", ["sac", pytest.param("ppo", marks=pytest.mark.exhaustive)])
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path, agent):
     whole, out = tmp_path / "whole", tmp_path / "killed"
     assert train(whole, RUNS[agent]).exit_code == 0

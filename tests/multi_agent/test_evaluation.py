@@ -49,6 +49,7 @@ def test_the_agents_modes_with_exploration(logs):
 @pytest.mark.parametrize(
     ("kind", "model"), [(ope.DirectMethod, ope.FittedQ), (ope.ModelBased, ope.DynamicsEnsemble)]
 )
+@pytest.mark.usefixtures("optimised")
 def test_fitted_models_take_joint_actions(logs, kind, model):
     policy = tables(*TARGET)
     rows = policy.joint_batch(logs)

@@ -27,6 +27,7 @@ def ends(results):
         ),
     ],
 )
+@pytest.mark.usefixtures("optimised")
 def test_95_percent_intervals_cover_92_to_98_percent(name, rows, optimized):
     """The logs are cut to one size, so that they share a compile. That shortens one episode."""
     estimator, covered, sizes = UNBIASED[name](Table(TARGET), GAMMA, num_resamples=400), [], []

@@ -15,7 +15,8 @@ from jaxrl.physics import native
 from tests.physics.models import HOPPER, SKITTLE, TENDON, TUMBLER, arm, assert_same_data, simulate
 from tests.toys import assert_trees_equal, is_finite, keys
 
-engines = pytest.mark.parametrize("engine", ["native", "fused", "mjx"])
+MJX = pytest.param("mjx", marks=pytest.mark.slow)  # it runs the same function as `fused`
+engines = pytest.mark.parametrize("engine", ["native", "fused", MJX])
 MODEL = mujoco.MjModel.from_xml_string(HOPPER)
 ELLIPTIC = '<option cone="elliptic" impratio="3"/><default><geom condim="6"/></default>'
 NUDGES = 1e-6 * np.eye(2), -1e-6 * np.eye(2)
@@ -171,7 +172,7 @@ def test_native_as_an_accelerator_calls_it(monkeypatch):
     assert_same_data(jax.tree.map(lambda x: x[1], batch), simulate(MODEL, 7, **START))
 
 
-@pytest.mark.parametrize("engine", ["fused", "mjx"])
+@pytest.mark.parametrize("engine", ["fused", MJX])
 def test_gradients_through_constraints(engine):
     xml = arm(joint='range="-1 1"')
     physics, model = (
@@ -190,7 +191,7 @@ def test_an_engine_without_derivatives_says_which_has_them(engine):
         jax.grad(lambda q: hopper(engine).with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))
 
 
-@pytest.mark.parametrize("engine", ["fused", "mjx"])
+@pytest.mark.parametrize("engine", ["fused", MJX])
 def test_a_model_without_reverse_mode_says_which_mode_it_has(engine):
     xml = arm('iterations="10"', 'frictionloss="0.5"')
     physics = MujocoPhysics.from_xml_string(xml, engine)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.test_package import run_python
 
 # With each new reward the physics is known to the cache, and is first traced within the mesh.
@@ -23,6 +25,7 @@ np.testing.assert_array_equal(actual, jax.jit(run)(keys))
 """
 
 
+@pytest.mark.slow
 def test_an_edited_task_runs_on_a_mesh_with_a_warm_cache(tmp_path):
     for scale in (1, 2, 3):
         assert run_python(CODE.format(scale=scale), tmp_path) == ""

@@ -71,9 +71,12 @@ def test_step(legacy):
         battery.test_overrides_match_a_model_compiled_with_them,
         battery.test_nested_vmap_over_states_and_models,
         test_constants.test_constants,
-        test_overrides.test_each_field_has_its_effect,
+        pytest.param(test_overrides.test_each_field_has_its_effect, marks=pytest.mark.exhaustive),
         test_overrides.test_the_friction_of_a_listed_pair,
-        test_overrides.test_a_pulley_a_simple_body_and_a_mocap_body,
+        pytest.param(
+            test_overrides.test_a_pulley_a_simple_body_and_a_mocap_body,
+            marks=pytest.mark.exhaustive,
+        ),
         battery.test_an_engine_without_derivatives_says_which_has_them,
     ],
 )
@@ -189,7 +192,13 @@ def test_episodes_restart_inside_scan_and_vmap():
 @runs_warp
 @pytest.mark.parametrize(
     "name",
-    ["pendulum-swingup", "cartpole-swingup", "cheetah-run", "walker-walk", "humanoid-walk"],
+    [
+        "walker-walk",
+        *(
+            pytest.param(name, marks=pytest.mark.exhaustive)
+            for name in ("pendulum-swingup", "cartpole-swingup", "cheetah-run", "humanoid-walk")
+        ),
+    ],
 )
 def test_one_control_step(name):
     task = name.split("-")

@@ -86,6 +86,7 @@ def test_a_gradient_through_an_episode_and_its_reset_with_respect_to_the_model()
     assert by_actions[10] == 0  # the step that resets
 
 
+@pytest.mark.slow
 def test_the_example_swings_the_pole_up(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example"])
     example = Path(__file__).parents[2] / "examples/swing_up_by_gradient.py"

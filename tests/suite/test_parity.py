@@ -12,7 +12,7 @@ from tests.suite.cases import CLASSICS, NATIVE_DOMAINS, case, load
 
 QUICK = {
     "native": [*CLASSICS, ("manipulator", "insert_peg"), ("quadruped", "escape")],
-    "fused": [*CLASSICS[:4], ("reacher", "hard"), ("finger", "turn_hard"), ("hopper", "hop")],
+    "fused": [*CLASSICS[:4], ("reacher", "hard"), ("hopper", "hop")],
     "mjx": [("cartpole", "swingup")],
 }
 # Compiling is slow, so of the tasks that share a model, only one runs where `auto` would not.
@@ -29,7 +29,7 @@ TASKS = {
     "fused": [*(x for x in suite.ALL_TASKS if x[0] not in NATIVE_DOMAINS), *LARGE],
     "mjx": [*SMALL, *LARGE, ("humanoid_CMU", "walk")],
 }
-SLOW = [("walker", "walk", "mjx")]
+SLOW = [("walker", "walk", "mjx"), ("finger", "turn_hard", "fused")]
 STEPS = [
     pytest.param(*task, engine, marks=pytest.mark.slow)
     if (*task, engine) in SLOW
