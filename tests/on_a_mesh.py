@@ -49,7 +49,7 @@ def learning(mesh):
         assert jaxrl.load_policy("tests/data/policy-v1").layout
         jaxrl.save_policy(folder, state.policy)
         assert_trees_equal(jaxrl.load_policy(folder), jax.device_get(state.policy))
-    assert modes(jax.device_get(state.replace(_carry=None, _returns=None, _key=None))) == (
+    assert modes(jax.device_get(state.replace(carry=None, returns=None, key=None))) == (
         pytest.approx([-0.5, 0.5], abs=0.06)
     )
     assert np.asarray(metrics["episodes"]).tolist() == [32 * 16] * 30

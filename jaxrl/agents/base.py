@@ -26,14 +26,14 @@ Arguments = ParamSpec("Arguments")
 
 
 def checked(
-    is_start: bool = False, at_run_time: bool = False
+    at_run_time: bool = False,
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Makes a jitted method of an agent call `check_hyperparameters` while they have values."""
 
     def decorate(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(method, updated=())
         def check_and_call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            cast(Agent[Any, Any], args[0]).check_hyperparameters(is_start, at_run_time)
+            cast(Agent[Any, Any], args[0]).check_hyperparameters(at_run_time)
             return method(*args, **kwargs)
 
         return check_and_call
@@ -89,14 +89,13 @@ class Agent(trees.Base, abc.ABC, Generic[Env, State]):
     def validate(self) -> None:
         """Override this to raise `ValueError` for static fields that cannot work."""
 
-    def check_hyperparameters(self, is_start: bool = True, at_run_time: bool = False) -> None:
+    def check_hyperparameters(self, at_run_time: bool = False) -> None:
         """Raises `ValueError` for a float that is out of its range, and calls `validate`.
 
         Args:
-          is_start: whether a run is to start, which a learning rate of 0 cannot.
           at_run_time: whether to check traced values too, which takes a call to the host.
         """
-        hyperparameters.check_floats(self, self.hyperparameter_ranges, is_start, at_run_time)
+        hyperparameters.check_floats(self, self.hyperparameter_ranges, at_run_time)
         self.validate()
 
     def _require(self, field: str, method: str) -> Any:

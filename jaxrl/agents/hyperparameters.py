@@ -26,24 +26,20 @@ _LIMIT = Range("above 0", lambda x: x > 0)  # infinity stands for none
 
 FLOATS = {
     **dict.fromkeys(["gamma", "gae_lambda", "target_rate"], SHARE),
-    **dict.fromkeys(["learning_rate", "initial_temperature"], POSITIVE),
+    **dict.fromkeys(["learning_rate", "entropy_cost"], NOT_NEGATIVE),
     **dict.fromkeys(["clip", "max_grad_norm"], _LIMIT),
-    "entropy_cost": NOT_NEGATIVE,
+    "initial_temperature": POSITIVE,
     "target_entropy": Range("finite", np.isfinite),
 }
 
 
-def check_floats(
-    learner: object, ranges: Mapping[str, Range], is_start: bool, at_run_time: bool
-) -> None:
+def check_floats(learner: object, ranges: Mapping[str, Range], at_run_time: bool) -> None:
     """Raises `ValueError` if a hyperparameter of `learner`, or any of a sweep's, is out of range.
 
     One that is traced has no value yet. With `at_run_time`, it is checked when the program runs.
     """
     for name in (x for x in ranges if hasattr(learner, x)):
-        is_annealed = name == "learning_rate" and not is_start  # a schedule may end at 0
-        allowed = NOT_NEGATIVE if is_annealed else ranges[name]
-        value, check = getattr(learner, name), functools.partial(_check_float, name, allowed)
+        value, check = getattr(learner, name), functools.partial(_check_float, name, ranges[name])
         if not isinstance(value, jax.core.Tracer):
             check(value)
         elif at_run_time:

@@ -107,7 +107,7 @@ class PPO(Agent[Environment, PPOState]):
     presets: ClassVar[Presets] = presets.PPO
     hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
 
-    @checked(is_start=True, at_run_time=True)
+    @checked(at_run_time=True)
     @foreign.jit()
     def init(self, env: Environment, key: jax.Array) -> PPOState:
         footprint.check(self, env)

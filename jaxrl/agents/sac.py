@@ -109,7 +109,7 @@ class SAC(Agent[Environment, SACState]):
     presets: ClassVar[Presets] = presets.SAC
     hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
 
-    @checked(is_start=True, at_run_time=True)
+    @checked(at_run_time=True)
     @foreign.jit()
     def init(self, env: Environment, key: jax.Array) -> SACState:
         footprint.check(self, env)

@@ -185,13 +185,13 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         """What one step of the environment counts for."""
         return len(env.agents) if self.config.count_steps_by == "agent_steps" else 1
 
-    def check_hyperparameters(self, is_start: bool = True, at_run_time: bool = False) -> None:
+    def check_hyperparameters(self, at_run_time: bool = False) -> None:
         self.validate()
-        self.learner.check_hyperparameters(is_start, at_run_time)
+        self.learner.check_hyperparameters(at_run_time)
         for name in self.config.policies:
             if own := self._overrides(name):  # which are static, so they have values now
                 try:
-                    self.learner.replace(**own).check_hyperparameters(is_start)
+                    self.learner.replace(**own).check_hyperparameters()
                 except ValueError as error:
                     raise ValueError(f"In the config of policy {name!r}: {error}") from None
 

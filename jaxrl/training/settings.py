@@ -39,7 +39,7 @@ TEAM: Settings = {"split": None, "observation": "local", "multiagent": None}
 
 _EVALUATIONS = 10  # unless `eval_every` is given
 _NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
-_RANGES = dict.fromkeys(["steps", "action_repeat", "eval_every"], POSITIVE) | {
+_RANGES = dict.fromkeys(["steps", "action_repeat", "eval_every", "learning_rate"], POSITIVE) | {
     "seed": Range("between 0 and 2147483647", lambda x: (x >= 0) & (x < 2**31)),
     "eval_episodes": Range("2 or more", lambda x: x >= 2),
 }

@@ -19,7 +19,7 @@ TEAMS = {PPO: (IndependentPPO, MAPPO), SAC: (IndependentSAC,)}
     ("kind", "name", "value"),
     [
         *((kind, "gamma", x) for kind in (PPO, SAC) for x in (1.5, -0.1, np.nan, "0.9")),
-        *((kind, "learning_rate", x) for kind in (PPO, SAC) for x in (-1e-3, 0, np.inf)),
+        *((kind, "learning_rate", x) for kind in (PPO, SAC) for x in (-1e-3, np.inf)),
         *((kind, "hidden_sizes", x) for kind in (PPO, SAC) for x in ((64, 0), (1.5,), 64)),
         *((kind, "num_envs", x) for kind in (PPO, SAC) for x in (0, 32.0)),
         (PPO, "gamma", jnp.array([0.9, 1.5])),
