@@ -30,6 +30,12 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # The longest files first, so that the workers end together.
+    items.sort(
+        key=lambda item: (
+            not item.nodeid.startswith(("tests/suite", "tests/physics", "tests/test_manual"))
+        )
+    )
     if any("::" in argument for argument in config.args):
         return
     in_ci = {x.function for x in items if not x.get_closest_marker("exhaustive")}

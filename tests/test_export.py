@@ -11,9 +11,8 @@ from tests.toys import keys
 PLATFORMS = ("cuda", "tpu")
 
 
-@pytest.mark.parametrize(
-    "task", [("cartpole", "swingup"), pytest.param(("walker", "walk"), marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("task", [("cartpole", "swingup"), ("walker", "walk")])
+@pytest.mark.slow
 def test_mjx_environments(task):
     env = jaxrl.suite.load(*task, engine="mjx")
 

@@ -31,11 +31,11 @@ def predict(
     """Does the work of `RLPredictor.predict_file`."""
     if out.exists() and source.exists() and out.samefile(source):
         raise ValueError(f"{out} is the input. Write the actions to another file.")
-    read, done, watch = reading.reader_of(source), 0, totals.Watch()
-    history = stacking.History()
+    done, watch, history = 0, totals.Watch(), stacking.History()
     labels = {name: choices.check(name, own) for name, own in labels.items()}
     writing.Sink.check(out)
     with files.drafting(out, overwrite) as draft, writing.Sink(draft) as sink:
+        read = reading.reader_of(source)
         try:
             for block, share in read(source):
                 rows = _FileBlock(block, labels)

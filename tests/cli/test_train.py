@@ -24,7 +24,7 @@ from jaxrl.training import folder
 from jaxrl.training import run as running
 from tests.toys import assert_trees_equal
 
-VERSION_1 = Path(__file__).parents[1] / "data" / "training-v1"
+DATA = Path(__file__).parents[1] / "data"
 SMALL = "cartpole-balance --num-envs 2 --num-steps 100 --hidden-sizes 4 --action-repeat 2"
 SMALL += " --steps 2900 --eval-every 1200 --eval-episodes 2 --checkpoint-seconds 0"
 RUNS = {
@@ -164,9 +164,11 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(whole, tmp_pat
     assert_same_run(tmp_path, whole[0])
 
 
-@pytest.mark.parametrize("agent", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
-def test_format_version_1_resumes(tmp_path, agent):
-    shutil.copy(VERSION_1 / f"{agent}.npz", tmp_path / "checkpoint.npz")
+@pytest.mark.parametrize(
+    "name", ["v1/ppo", "v2/ppo", pytest.param("v1/sac", marks=pytest.mark.slow)]
+)
+def test_a_stored_run_resumes(tmp_path, name):
+    shutil.copy(DATA / f"training-{name}.npz", tmp_path / "checkpoint.npz")
     stored = saved_run.read(tmp_path / "checkpoint.npz").history
     assert (result := train(tmp_path, "--resume --steps 3600")).exit_code == 0, result.output
     assert list(metrics(tmp_path)["value_loss"][:-1]) == pytest.approx(

@@ -69,6 +69,7 @@ def target(kind):
 
 
 @pytest.mark.parametrize("name", EXPECTED["files"])
+@pytest.mark.slow
 def test_estimates_from_rllibs_logs(name):
     expected, batch = EXPECTED["files"][name], jaxrl.read_batch(LOGS / name)
     assert len(batch) == expected["rows"]

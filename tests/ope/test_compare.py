@@ -73,6 +73,7 @@ def bandit(seed, rows=500):
     return columns | {"rewards": actions, "action_logp": stats.norm.logpdf(actions, 1, 0.5)}
 
 
+@pytest.mark.slow
 def test_paired_intervals_cover_and_are_as_narrow_as_the_closed_form(optimized):
     policies, found = {"a": Constant(1.1), "b": Constant(1.05)}, []
     for seed in range(300):

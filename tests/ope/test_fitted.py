@@ -158,6 +158,7 @@ def linear_value(batch, gain, noise):
     return total
 
 
+@pytest.mark.slow
 def test_the_ensemble_learns_noisy_dynamics_and_knows_what_it_has_not_seen():
     batch = linear_logs()
     estimator, _ = ope.ModelBased(Linear(-0.8), GAMMA, MODEL, num_rollouts=1024).train(batch)

@@ -33,6 +33,7 @@ print(json.dumps(results))
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_loads_each_models_own_program(tmp_path):
     (script := tmp_path / "fall.py").write_text(PROGRAM)
     env = os.environ | {

@@ -17,12 +17,13 @@ NATIVE_DOMAINS = ["dog", "humanoid", "humanoid_CMU", "manipulator", "quadruped",
 load = functools.cache(suite.load)
 
 
-def case(*values, quick):
-    return pytest.param(*values, marks=() if quick else pytest.mark.exhaustive)
+def case(*values, quick, slow=False):
+    tier = pytest.mark.slow if slow else pytest.mark.exhaustive
+    return pytest.param(*values, marks=() if quick else tier)
 
 
-def every_task(quick):
-    """Parametrises a test by `domain` and `task`. All but those in `quick` are exhaustive."""
+def every_task(quick, slow=()):
+    """Parametrises a test by `domain` and `task`. Those in neither list are exhaustive."""
     assert set(quick) <= set(suite.ALL_TASKS)
-    cases = [case(*task, quick=task in quick) for task in suite.ALL_TASKS]
+    cases = [case(*task, quick=task in quick, slow=task in slow) for task in suite.ALL_TASKS]
     return pytest.mark.parametrize(("domain", "task"), cases)

@@ -40,7 +40,7 @@ def slopes(theirs, point, nudge):
     ("domain", "task"),
     [
         ("pendulum", "swingup"),
-        ("cartpole", "swingup"),
+        pytest.param("cartpole", "swingup", marks=pytest.mark.slow),
         pytest.param("walker", "walk", marks=pytest.mark.slow),
         pytest.param("finger", "spin", marks=pytest.mark.exhaustive),
     ],
@@ -96,6 +96,7 @@ def test_the_example_swings_the_pole_up(monkeypatch, capsys):
     assert angle < 15
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     env = suite.load("cartpole", "swingup")
     state, _ = env.reset(jax.random.key(0))

@@ -19,7 +19,7 @@ def manual_row(domain, task):
     return row[1:]
 
 
-@every_task(quick=[*CLASSICS, ("finger", "turn_hard"), ("stacker", "stack_2")])
+@every_task(quick=[*CLASSICS, ("stacker", "stack_2")], slow=[("finger", "turn_hard")])
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_what_auto_takes_and_what_refuses(domain, task):
     listed = catalogue.describe(domain, task)

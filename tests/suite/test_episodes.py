@@ -28,7 +28,7 @@ class Aimless(jaxrl.Policy):
         return jaxrl.distributions.SquashedNormal(self.loc, 1.0, -1.0, 1.0)
 
 
-@every_task(quick=[("pendulum", "swingup"), ("cartpole", "swingup"), ("cheetah", "run")])
+@every_task(quick=[("cheetah", "run")], slow=[("pendulum", "swingup"), ("cartpole", "swingup")])
 def test_episode_length_and_mean_return(domain, task):
     env, theirs = load(domain, task), parity.load_reference(domain, task)
     shape, rng, expected = env.action_spec().shape, np.random.default_rng(0), []

@@ -12,8 +12,8 @@ from tests.suite.cases import CLASSICS, NATIVE_DOMAINS, case, load
 
 QUICK = {
     "native": [*CLASSICS, ("manipulator", "insert_peg"), ("quadruped", "escape")],
-    "fused": [*CLASSICS[:4], ("reacher", "hard"), ("hopper", "hop")],
-    "mjx": [("cartpole", "swingup")],
+    "fused": [*CLASSICS[:4], ("reacher", "hard")],
+    "mjx": [],
 }
 # Compiling is slow, so of the tasks that share a model, only one runs where `auto` would not.
 SMALL_MODELS = """acrobot-swingup ball_in_cup-catch cartpole-swingup cartpole-two_poles
@@ -29,11 +29,13 @@ TASKS = {
     "fused": [*(x for x in suite.ALL_TASKS if x[0] not in NATIVE_DOMAINS), *LARGE],
     "mjx": [*SMALL, *LARGE, ("humanoid_CMU", "walk")],
 }
-SLOW = [("walker", "walk", "mjx"), ("finger", "turn_hard", "fused")]
+SLOW = {
+    "native": [],
+    "fused": [("finger", "turn_hard"), ("hopper", "hop")],
+    "mjx": [("cartpole", "swingup"), ("walker", "walk")],
+}
 STEPS = [
-    pytest.param(*task, engine, marks=pytest.mark.slow)
-    if (*task, engine) in SLOW
-    else case(*task, engine, quick=task in QUICK[engine])
+    case(*task, engine, quick=task in QUICK[engine], slow=task in SLOW[engine])
     for task in suite.ALL_TASKS
     for engine, tasks in TASKS.items()
     if task in tasks
