@@ -174,3 +174,9 @@ def test_bad_arguments_are_named():
 def test_a_suite_task_passes(engine):
     env = jaxrl.suite.load("pendulum", "swingup", engine)
     assert check_environment(repeat_action(env, 2)) is None
+
+
+def test_a_static_array_is_found_though_jit_takes_it_for_a_number_that_it_has_seen():
+    jaxrl.Environment(Point(), Reach(limit=1.0)).reset(jax.random.key(0))
+    with pytest.raises(AssertionError, match="static field holds an array"):
+        jaxrl.testing.check_environment(jaxrl.Environment(Point(), Reach(limit=np.ones(1))))

@@ -34,7 +34,7 @@ class Features(struct.PyTreeNode):
         rows, where = jax.vmap(ravel)(column), typical[:, None]
         example = jax.tree.map(lambda x: x[0], column)
         kinds = [np.full(x.size, x.dtype.kind in "biu") for x in jax.tree.leaves(example)]
-        picks = draw(jax.random.key(0), jnp.cumsum(typical), _SAMPLE)
+        picks = draw(jax.random.key(0), running_totals(typical), _SAMPLE)
         low = rows.min(0, where=where, initial=np.inf)
         high = rows.max(0, where=where, initial=-np.inf)
         deviation = jnp.where(high > low, rows.std(axis=0, where=where), 1)
@@ -74,6 +74,11 @@ def unravel(numbers: jax.Array, like: PyTree) -> PyTree:
     parts = jnp.split(numbers, np.cumsum([x.size for x in leaves])[:-1])
     arrays = (part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True))
     return jax.tree.unflatten(structure, arrays)
+
+
+def running_totals(weights: jax.Array) -> jax.Array:
+    """For `draw`. Were the weights constant, XLA would take seconds to add them up in compiling."""
+    return jnp.cumsum(jax.lax.optimization_barrier(weights))
 
 
 def draw(key: jax.Array, totals: jax.Array, count: int) -> jax.Array:

@@ -9,7 +9,7 @@ import optax
 from flax import linen, struct
 
 from jaxrl._core.types import Params, PyTree
-from jaxrl.ope.features import draw
+from jaxrl.ope.features import draw, running_totals
 from jaxrl.ope.models import FittedModel
 from jaxrl.ope.transitions import Transitions
 
@@ -94,7 +94,7 @@ class NeuralModel(FittedModel, kw_only=True):
           loss: of the parameters, the numbers of a minibatch's rows, and a key.
           weights: [rows]: how many times each row counts.
         """
-        totals, length = jnp.cumsum(weights), self._round_length
+        totals, length = running_totals(weights), self._round_length
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
         def update(carry: PyTree, x: tuple[jax.Array, jax.Array]) -> tuple[PyTree, None]:
@@ -123,4 +123,4 @@ def best(history: Params, error: Callable[[Params], jax.Array]) -> tuple[Params,
 
 def sample(key: jax.Array, wanted: jax.Array, otherwise: jax.Array) -> jax.Array:
     """The numbers of `SAMPLE` rows that are `wanted` or, if none is, that are `otherwise`."""
-    return draw(key, jnp.cumsum(jnp.where(wanted.any(), wanted, otherwise)), SAMPLE)
+    return draw(key, running_totals(jnp.where(wanted.any(), wanted, otherwise)), SAMPLE)

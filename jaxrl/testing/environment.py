@@ -70,14 +70,14 @@ class _Subject:
         for name, spec in self.specs.items():
             _report("A spec is not met", leaves.spec_mismatches(name, spec, getattr(first, name)))
 
+        # The cache of `Environment.reset` would hide whatever is made anew in each trace.
+        begin = self.env.begin_episode if isinstance(self.env, Environment) else self.env.reset
         _report(
             "A static field holds an array, which `jit` cannot compare",
-            leaves.static_arrays("state", state),
+            leaves.static_arrays("state", jax.eval_shape(lambda key: begin(key)[0], key)),
             "Make it a leaf or a tuple.",
         )
 
-        # The cache of `Environment.reset` would hide whatever is made anew in each trace.
-        begin = self.env.begin_episode if isinstance(self.env, Environment) else self.env.reset
         one, other = (jax.jit(lambda key: begin(key)[0])(key) for _ in range(2))
         _report(
             "`step` would compile a second time, because from one `reset` to the next",

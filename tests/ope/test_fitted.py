@@ -28,6 +28,7 @@ def fitted_q():
     return ope.DirectMethod(Table(FAR), GAMMA, Q, num_resamples=0).train(logs())
 
 
+@pytest.mark.slow
 def test_fitted_q_finds_the_action_values_at_every_horizon():
     estimator, metrics = fitted_q()
     assert value(FAR) - value(BEHAVIOR) > 0.4

@@ -30,7 +30,8 @@ def test_auto_warns_once_and_moves_on_if_compiling_fails(monkeypatch):
     xml = arm('gravity="0 0 -1.25"')
     with pytest.warns(UserWarning, match="primitive 'sin'") as caught:
         engines = [MujocoPhysics.from_xml_string(xml).engine for _ in range(2)]
-    assert (engines, len(caught)) == (["native", "native"], 1)
+    ours = [x for x in caught if x.category is UserWarning]  # on the newest NumPy, MJX has its own
+    assert (engines, len(ours)) == (["native", "native"], 1)
 
 
 def test_models_hash_by_content_and_are_copied():

@@ -147,6 +147,7 @@ def test_osmesa_takes_over_from_an_egl_with_no_driver(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems come with OpenGL.")
+@pytest.mark.slow
 def test_with_no_opengl_the_message_says_what_to_install(tmp_path):
     """Empty files stand in front of the libraries, so that none can be loaded."""
     for name in ("EGL", "OSMesa"):

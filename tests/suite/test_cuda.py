@@ -13,7 +13,7 @@ tasks = pytest.mark.parametrize(
     "task",
     [
         ("cartpole", "swingup"),
-        ("walker", "walk"),
+        pytest.param(("walker", "walk"), marks=pytest.mark.slow),
         pytest.param(("pendulum", "swingup"), marks=pytest.mark.exhaustive),
         pytest.param(("cheetah", "run"), marks=pytest.mark.exhaustive),
     ],

@@ -71,6 +71,7 @@ def test_both_modes_match_finite_differences(domain, task):
     assert domain != "walker" or contacts >= 10
 
 
+@pytest.mark.slow
 def test_a_gradient_through_an_episode_and_its_reset_with_respect_to_the_model():
     def total(engine, damping, actions):
         env = suite.load("pendulum", "swingup", engine, time_limit=0.2)
