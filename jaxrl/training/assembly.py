@@ -72,7 +72,8 @@ def describe(name: str, own: object) -> dict[str, str]:
         return found
     if backend := getattr(getattr(tasks.unsplit(own), "physics", None), "backend", None):
         # Another version compiles one model to other bytes, and may still resume the run.
-        found[f"{name}'s MuJoCo {metadata.version('mujoco')}"] = repr(getattr(backend, "model", ""))
+        version = metadata.version("mujoco-core")
+        found[f"{name}'s MuJoCo {version}"] = repr(getattr(backend, "model", ""))
     description, arrays = templates.take_apart(own)
     found |= {f"{name}.{k}": x for k, x in description["settings"].items()}
     for leaf, entry in description["leaves"].items():
