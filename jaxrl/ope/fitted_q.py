@@ -11,7 +11,7 @@ from jaxrl._core.types import Action, Observation, Params
 from jaxrl.ope import target
 from jaxrl.ope.episodes import Trajectories
 from jaxrl.ope.faults import Faults
-from jaxrl.ope.features import draw
+from jaxrl.ope.features import draw, running_totals
 from jaxrl.ope.models import Metrics
 from jaxrl.ope.networks import ROUNDS, Network, NeuralModel, sample
 from jaxrl.ope.target import TargetPolicy
@@ -128,7 +128,7 @@ def _fit(
         return jnp.mean((errors / jnp.where(critic.unit > 0, critic.unit, 1)) ** 2)
 
     start_key, noise_key, key = jax.random.split(key, 3)
-    starts = logs.take(draw(start_key, jnp.cumsum(episodes.step == 0), _STARTS))
+    starts = logs.take(draw(start_key, running_totals(episodes.step == 0), _STARTS))
 
     def estimate(params: Params) -> jax.Array:
         of_start = jax.vmap(lambda obs, key: value(params, obs, episodes.horizon, key, 2))

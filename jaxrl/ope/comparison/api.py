@@ -115,9 +115,7 @@ class Comparison:
         """Writes an HTML page that needs no other file. Only `overwrite` replaces one."""
         from jaxrl.ope.comparison import report  # which imports Matplotlib and Jinja2
 
-        if (path := Path(path).expanduser()).is_file() and not overwrite:
-            raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
-        with files.drafting(path, overwrite) as draft:
+        with files.drafting(Path(path).expanduser(), overwrite) as draft:
             draft.write_text(report.render(self.summary), "utf-8", errors="replace")
 
     def __repr__(self) -> str:
