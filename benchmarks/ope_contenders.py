@@ -7,8 +7,10 @@ keeps its estimate in `value`, so that a benchmark can check that they agree.
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -190,6 +192,21 @@ class Rllib:
 def _continuous_logs(rows: int) -> dict[str, np.ndarray]:
     actions = np.random.default_rng(2).uniform(-1, 1, (rows, NUM_ACTIONS)).astype(np.float32)
     return make_logs(rows) | {"actions": actions}
+
+
+def compare(policies: int, rows: int, estimators: list[str] | None) -> tuple[float, float]:
+    """The seconds, and those of CPU, that `compare` takes on networks with continuous actions."""
+    import jax
+
+    import jaxrl
+
+    logs = _continuous_logs(rows) | {"action_prob": np.full(rows, 0.5**NUM_ACTIONS, np.float32)}
+    spec = specs.BoundedArray((NUM_ACTIONS,), np.float32, -1, 1)
+    create = functools.partial(jaxrl.MLPPolicy.create, logs["obs"][0], spec)
+    candidates = {str(i): create(jax.random.key(i)) for i in range(policies)}
+    start, used = time.perf_counter(), time.process_time()
+    jaxrl.ope.compare(jaxrl.SampleBatch(logs), candidates, GAMMA, estimators)
+    return time.perf_counter() - start, time.process_time() - used
 
 
 def jaxrl_fqe(rows: int, hidden: tuple[int, ...], batch_size: int) -> Run:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
 
 from benchmarks import ope_contenders
 from benchmarks.ope_contenders import Jaxrl, Numpy, Rllib
@@ -13,6 +17,8 @@ METHODS = ("IS", "WIS", "DR")
 MODELS = {"linear": (), "64 x 64": (64, 64)}
 FQE_NETWORKS = ((64, 64), (256, 256))
 FQE_BATCH = 256
+COMPARISONS = (6, 200_000, None, 60), (2, 2000, None, 30), (2, 2000, ["is", "wis"], 10)
+"""Policies, rows, estimators, and the most seconds."""
 
 
 def estimates(rounds: int) -> bool:
@@ -38,13 +44,28 @@ def estimates(rounds: int) -> bool:
             times = " | ".join(f"{1000 * ROWS / x.rate:,.0f} ms" for x in timings.values())
             cells = " | ".join(f"{x:.3g}" for x in ratios.values())
             print(f"| {models} | {method} | {times} | {cells} |", flush=True)
-            for peer, least in (("NumPy", 1.5), ("RLlib", 50)):
-                label = f"{method} with {models} models"
+            label, slowdown = f"{method} with {models} models", ours.rate / timings["shuffled"].rate
+            met.append(meets(f"{label}: the cost of shuffled rows", slowdown, most=2))
+            for peer, least in (("NumPy", 2 if method == "IS" else 1.5), ("RLlib", 50)):
                 met.append(meets(f"{label}, to {peer},", ratios[peer], least=least))
                 # RLlib's WIS is another estimator, when episodes differ in length.
                 if (method, peer) != ("WIS", "RLlib"):
                     gap = abs(timings[peer].value / ours.value - 1)
                     met.append(meets(f"{label}: its difference from {peer}", gap, most=1e-4))
+    return all(met)
+
+
+def comparing(rounds: int) -> bool:
+    """Each round is a fresh process that compiles everything, as a user's first call does."""
+    print("\n| policies | rows | estimators | seconds | of CPU |\n|--:|--:|---|--:|--:|")
+    met, spawn = [], multiprocessing.get_context("spawn")
+    for policies, rows, estimators, most in COMPARISONS:
+        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+            run = functools.partial(pool.submit, ope_contenders.compare, policies, rows, estimators)
+            seconds, cpu = np.median([run().result() for _ in range(rounds)], axis=0)
+        named = ", ".join(estimators or ["all six"])
+        print(f"| {policies} | {rows:,} | {named} | {seconds:.0f} | {cpu:.0f} |", flush=True)
+        met.append(meets(f"The time to compare on {rows:,} rows", seconds, most=most))
     return all(met)
 
 
@@ -86,4 +107,4 @@ def scaling(rounds: int) -> bool:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, estimates, fitting, scaling)
+    run_parts(__doc__, estimates, comparing, fitting, scaling)

@@ -66,12 +66,21 @@ class Index:
         return cls(ids, rows.t, rows.agents, rows.parts, rows.ended, counts > 0)
 
 
+class MissingColumn(ValueError):
+    """A table lacks the column `name`, and anything that could stand in for it."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def check_marked(columns: Mapping[str, PyTree]) -> None:
     """Raises unless a table's columns show its episodes."""
     if not {"eps_id", "t", *schema.ENDS} & columns.keys():
-        raise ValueError(
+        raise MissingColumn(
+            "terminateds",
             "Nothing says where episodes end. That takes one of the columns "
-            f"eps_id, t, {', '.join(schema.ENDS)}."
+            f"eps_id, t, {', '.join(schema.ENDS)}.",
         )
 
 

@@ -15,7 +15,6 @@ from jaxrl.cli.common import (
     Deterministic,
     Gamma,
     Overwrite,
-    Policies,
     Seed,
     reporting,
 )
@@ -24,11 +23,32 @@ from jaxrl.cli.labels import Labels, parse
 
 def command(
     logs: Annotated[str, typer.Argument(help="A file, a folder or a quoted glob of logs.")],
-    policies: Policies,
+    policies: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="POLICY...",
+            help="Saved policies' folders, uniform, or functions named as in file.py:name.",
+        ),
+    ] = None,
+    target_column: Annotated[
+        list[str] | None,
+        typer.Option(help="A column of a candidate's probabilities of the actions. Repeatable."),
+    ] = None,
     gamma: Gamma = 0.99,
     estimator: Annotated[
         list[str] | None,
         typer.Option(help="is, wis, dr, wdr, fqe or model. Repeatable.", show_default="all"),
+    ] = None,
+    horizon: Annotated[
+        int | None,
+        typer.Option(min=1, help="The steps that a value counts.", show_default="the longest"),
+    ] = None,
+    reward_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(help="The least and most that a step can earn.", show_default="from the logs"),
+    ] = None,
+    behavior: Annotated[
+        list[str] | None, typer.Option(help="A policy that made the logs. Repeatable.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The HTML report to write.")] = Path("ope-report.html"),
     truth: Annotated[
@@ -58,22 +78,25 @@ def command(
 ) -> None:
     """Rank policies from the logs of others, and say how far each estimate can be trusted."""
     from jaxrl._core import files
-    from jaxrl.ope import compare
+    from jaxrl.ope import LoggedTarget, compare
 
     parts = progress.SpinnerColumn(), "{task.description}", progress.BarColumn()
     console = Console(stderr=True)
     bar = progress.Progress(*parts, progress.TimeElapsedColumn(), console=console, transient=True)
     bar.disable = not console.is_terminal
     task = bar.add_task("Reading", total=None)
-    with reporting(OSError, ValueError, ImportError):
+    with reporting(OSError, ValueError, ImportError, TypeError):
         if out.suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"The report's name must end in .html, unlike {out}.")
         with files.drafting(out, overwrite) as draft, bar:  # so a bad --out fails before the work
             comparison = compare(
                 logs,
-                policies,
+                [*(policies or ()), *map(LoggedTarget, target_column or ())],
                 gamma,
                 [x.strip().lower() for names in estimator or () for x in names.split(",")] or None,
+                horizon=horizon,
+                reward_range=reward_range,
+                behavior=behavior,
                 truth=truth,
                 deterministic=deterministic,
                 updates=updates,
@@ -103,10 +126,9 @@ def _parse_column(option: str) -> tuple[str, Json]:
 def _show(summary: Json, console: Console) -> None:
     from jaxrl.ope.comparison import tables
 
-    console.print(tables.introduction(summary))
-    shown = [tables.ranking(summary, summary["ranked_by"])]
-    shown += [tables.comparison(summary)] if len(summary["estimators"]) > 1 else []
-    for title, rows in shown + ([tables.scores(summary)] if summary["scores"] else []):
+    console.print(summary["decision"], style="bold")
+    console.print(f"\n{tables.introduction(summary)}")
+    for title, rows in tables.overview(summary):
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for name in rows[0]:
             side: Literal["left", "right"] = "left" if name in tables.WORDS else "right"

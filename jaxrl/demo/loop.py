@@ -2,8 +2,6 @@
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -19,8 +17,7 @@ from jaxrl.checkpoints import policy_folder, save_policy
 from jaxrl.control import Environment
 from jaxrl.demo import report
 from jaxrl.distributions import Distribution
-from jaxrl.ope.comparison.estimation import Factory
-from jaxrl.ope.comparison.verdicts import LEAST_ESS
+from jaxrl.ope.trust import LEAST_ESS
 from jaxrl.policies import Policy
 from jaxrl.training import Run, evaluate, train
 from jaxrl.training.evaluation import mean_and_error
@@ -30,19 +27,6 @@ _TEST_EPISODES = 100
 # the distance from the logging policy. Four targets are near enough; the ends are not.
 _HORIZON, _LOGGED_EPISODES = 100, 4096
 _LOGGING_SKILL, _TARGET_SKILLS = 0.5, (0.0, 0.47, 0.485, 0.515, 0.53, 1.0)
-
-# Smaller than the defaults, which suit longer episodes of larger bodies.
-_DYNAMICS = ope.DynamicsEnsemble(hidden_sizes=(64, 64), num_updates=2000, num_members=3)
-_Q = ope.FittedQ(num_folds=1)
-_WITHOUT_Q: dict[str, Factory] = {
-    "is": partial(ope.ImportanceSampling, num_resamples=0),
-    "wis": partial(ope.WeightedImportanceSampling, num_resamples=0),
-    "model": partial(ope.ModelBased, model=_DYNAMICS, num_resamples=0),
-}
-_WITH_Q: dict[str, Factory] = {
-    "wdr": partial(ope.WeightedDoublyRobust, q_model=_Q, num_resamples=0, num_action_samples=2),
-    "fqe": partial(ope.DirectMethod, q_model=_Q, num_resamples=0),
-}
 
 
 class Blend(Policy):
@@ -85,7 +69,7 @@ def run(
         env = suite.load("cartpole", "swingup")
         bar.update(compiling, total=1, completed=1, note=f"{env.physics.engine} engine")
         policy, training = _train(env, steps, seed, bar)
-        rows, diverged = _estimate(env, policy, estimate_key, bar)
+        estimates, diverged = _estimate(env, policy, estimate_key, bar)
 
     summary = {"command": "demo", "task": "cartpole-swingup", "seed": seed, **training}
     summary |= {"engine": env.physics.engine, "episodes": _TEST_EPISODES, "trusted_ess": LEAST_ESS}
@@ -94,7 +78,7 @@ def run(
         "logged_episodes": _LOGGED_EPISODES,
         "logging_skill": _LOGGING_SKILL,
     }
-    summary["estimates"] = rows
+    summary |= estimates
     summary["diverged"] += diverged
     save_policy(out / report.POLICY, policy, task=summary["task"], overwrite=overwrite)
     with files.drafting(out / report.PICTURE, overwrite) as draft:
@@ -128,31 +112,35 @@ def _train(env: Environment, steps: int, seed: int, bar: progress.Progress) -> t
 
 def _estimate(
     env: Environment, expert: Policy, key: jax.Array, bar: progress.Progress
-) -> tuple[list[Json], int]:
-    """A row for each target policy, and how many episodes diverged."""
+) -> tuple[Json, int]:
+    """The decision, with a row for each target policy, and how many episodes diverged."""
     task = bar.add_task("Estimating", total=len(_TARGET_SKILLS), note="")
     log_key, fit_key, *truth_keys = jax.random.split(key, 2 + len(_TARGET_SKILLS))
     logs = rollout(env, Blend(expert, _LOGGING_SKILL), log_key, _LOGGED_EPISODES, _HORIZON)
-    targets = {str(skill): Blend(expert, skill) for skill in _TARGET_SKILLS}
-    compare = partial(ope.compare, logs, targets, 1.0, seed=int(jax.random.bits(fit_key) >> 1))
-    with ThreadPoolExecutor(1) as pool:  # most of the time goes on compiling, on one core
-        without_q = pool.submit(compare, _WITHOUT_Q)
-        with_q = compare(_WITH_Q, progress=lambda _, done, total: bar.update(task, completed=done))
-    found = [*without_q.result().summary["policies"], *with_q.summary["policies"]]
+    targets = {f"{skill:.1%}": Blend(expert, skill) for skill in _TARGET_SKILLS}
+    comparison = ope.compare(
+        logs,
+        targets,
+        1.0,
+        list(report.ESTIMATORS),
+        seed=int(jax.random.bits(fit_key) >> 1),
+        progress=lambda _, done, total: bar.update(task, completed=done),
+    )
+    found = {row["policy"]: row for row in comparison.summary["policies"]}
     rows, diverged = [], int(logs["diverged"].sum())
     for (name, target), truth_key in zip(targets.items(), truth_keys, strict=True):
         simulated = evaluate(
             env, target, truth_key, _LOGGED_EPISODES, deterministic=False, steps=_HORIZON
         )
         diverged += int(simulated["diverged"].sum())
-        own = {k: x for row in found if row["policy"] == name for k, x in row["estimates"].items()}
-        truth, error = mean_and_error(simulated["returns"])
-        own["fqe"]["warnings"] += own["model"]["warnings"]  # only the ensemble measures novelty
-        row = {"skill": target.skill, "true": truth, "true_standard_error": error}
+        own, (truth, error) = found[name]["estimates"], mean_and_error(simulated["returns"])
+        row: Json = {"skill": target.skill, "true": truth, "true_standard_error": error}
+        row |= {"rank": comparison.ranking.index(name) + 1, "by": found[name]["recommended"]}
         row |= {x: own[x]["v_target"] for x in own} | {"ess": own["wis"]["ess"]}
+        row["intervals"] = {x: [own[x]["v_target_low"], own[x]["v_target_high"]] for x in own}
         row |= {"converged": own["fqe"]["converged"], "novelty": own["model"]["novelty"]}
-        rows.append(row | {"untrusted": [x for x in own if own[x]["warnings"]]})
-    return rows, diverged
+        rows.append(row | {"untrusted": [x for x in own if not own[x]["trusted"]]})
+    return {"decision": comparison.decision, "estimates": rows}, diverged
 
 
 def _claim(out: Path, overwrite: bool) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxrl._core.types import Cells, PyTree
-from jaxrl.batch import gathering, labels, plans, schema, steps
+from jaxrl.batch import episodes, gathering, labels, plans, schema, steps
 from jaxrl.batch.chronology import Timing
 from jaxrl.tables import cells, headers
 from jaxrl.tables.blocks import Block
@@ -149,9 +149,10 @@ class Source:
         if names not in self._plans:
             plan = _with_agents(plans.plan(names, self.mapping))
             if missing := [name for name in schema.REQUIRED if name not in plan]:
-                raise ValueError(
+                raise episodes.MissingColumn(
+                    missing[-1],
                     f"It has no column {' or '.join(missing)}, only {list(names)[:20]}. For other "
-                    f"names, pass columns={{{missing[0]!r}: ...}}."
+                    f"names, pass columns={{{missing[0]!r}: ...}}.",
                 )
             self._plans[names] = plan
         return self._plans[names]

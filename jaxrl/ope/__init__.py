@@ -7,8 +7,9 @@ from jaxrl.ope import formulas
 from jaxrl.ope.action_values import QModel
 from jaxrl.ope.base import OffPolicyEstimator, ReturnEstimator
 from jaxrl.ope.behavior import FittedBehavior
+from jaxrl.ope.candidates import LoggedTarget, Uniform
 from jaxrl.ope.dynamics import DynamicsEnsemble
-from jaxrl.ope.episodes import Episodes, Trajectories
+from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.estimators import (
     DirectMethod,
     DoublyRobust,
@@ -18,10 +19,14 @@ from jaxrl.ope.estimators import (
 )
 from jaxrl.ope.fitted_q import FittedQ
 from jaxrl.ope.importance import ImportanceEstimator
+from jaxrl.ope.mixture import Mixture
 from jaxrl.ope.model_based import ModelBased
 from jaxrl.ope.models import FittedModel
+from jaxrl.ope.returns import ReturnDistribution
 from jaxrl.ope.selection import rank, score_ranking
+from jaxrl.ope.trajectories import Trajectories
 from jaxrl.ope.transitions import Transitions
+from jaxrl.ope.trust import Reason, explain
 from jaxrl.ope.weighted_sum import WeightedSum
 
 if TYPE_CHECKING:
@@ -38,16 +43,22 @@ __all__ = [
     "FittedQ",
     "ImportanceEstimator",
     "ImportanceSampling",
+    "LoggedTarget",
+    "Mixture",
     "ModelBased",
     "OffPolicyEstimator",
     "QModel",
+    "Reason",
+    "ReturnDistribution",
     "ReturnEstimator",
     "Trajectories",
     "Transitions",
+    "Uniform",
     "WeightedDoublyRobust",
     "WeightedImportanceSampling",
     "WeightedSum",
     "compare",
+    "explain",
     "formulas",
     "rank",
     "score_ranking",

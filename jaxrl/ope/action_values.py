@@ -6,11 +6,14 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
+from jaxrl._core import quick_keys
 from jaxrl._core.types import Action, Observation
 from jaxrl.ope import blocks, target
-from jaxrl.ope.episodes import Trajectories
 from jaxrl.ope.fitted_q import FittedQ
+from jaxrl.ope.trajectories import Trajectories
 from jaxrl.policies import Policy
+
+_MANY_SAMPLES, _FEW_ROWS = 16, 20_000
 
 
 class QModel(Protocol):
@@ -31,18 +34,20 @@ def check(model: QModel) -> None:
 
 
 def of_starts(
-    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int
+    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int | None
 ) -> jax.Array:
     """[rows]: the value of each episode's first state, and 0 elsewhere."""
-    at = _evaluator(model, policy, logs, key, num_samples)
+    at = _evaluator(model, policy, logs, key, num_samples or _MANY_SAMPLES)
     return blocks.where(logs.episodes.step == 0, lambda row: at(row, None)[0])
 
 
 def of_rows(
-    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int
+    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int | None
 ) -> tuple[jax.Array, jax.Array]:
     """[rows] each: the value of the state, and that of the logged action."""
-    at, rows = _evaluator(model, policy, logs, key, num_samples), jnp.arange(len(logs.rewards))
+    rows = jnp.arange(len(logs.rewards))
+    num_samples = num_samples or (_MANY_SAMPLES if len(rows) <= _FEW_ROWS else 2)
+    at = _evaluator(model, policy, logs, key, num_samples)
     v, q = blocks.each(lambda row: at(row, logs.take("actions", row)), rows)
     return v, jnp.where(logs.placeholder | jnp.isneginf(logs.log_weights), v, q)
 
@@ -52,11 +57,11 @@ def _evaluator(
 ) -> Callable[[jax.Array, Action | None], tuple[jax.Array, jax.Array]]:
     """A function of a row's number, which gives V there, and Q of any action (or else V again)."""
     # The same horizon for all: an episode's own length would tell the model how it ends.
-    episodes, horizon = logs.episodes, logs.episodes.horizon
+    episodes, horizon, key = logs.episodes, logs.episodes.horizon, quick_keys.of(key)
 
     def at(row: jax.Array, action: Action | None) -> tuple[jax.Array, jax.Array]:
         obs, number = logs.take("obs", row), episodes.number[row]
-        left = horizon - episodes.step[row]
+        left = jnp.maximum(horizon - episodes.step[row], 1)
 
         def q(action: Action) -> jax.Array:
             if isinstance(model, FittedQ):

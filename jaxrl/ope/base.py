@@ -1,23 +1,26 @@
 """What every estimator offers, and the checks and results that surround each one's formula."""
 
 import abc
-import functools
 import math
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jax.scipy.special import logsumexp
+from jax.sharding import Mesh
 
-from jaxrl._core import trees
+from jaxrl._core import sharding, trees
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.multi_agent.batch import MultiAgentBatch
-from jaxrl.ope import action_values
-from jaxrl.ope.episodes import Trajectories
-from jaxrl.ope.faults import Faults, RowError
+from jaxrl.ope import action_values, candidates, episodes, trust, weights
+from jaxrl.ope.faults import Faults, RowError, nan_if, of_any_batch
+from jaxrl.ope.limits import Range
 from jaxrl.ope.models import FittedModel, Metrics
+from jaxrl.ope.staging import stage
 from jaxrl.ope.target import TargetPolicy
+from jaxrl.ope.trajectories import Trajectories
+from jaxrl.ope.trust import Reason
 from jaxrl.policies import Policy
 
 Batch = SampleBatch | MultiAgentBatch
@@ -27,13 +30,16 @@ _RANGES = {
     **dict.fromkeys(("gamma", "epsilon_greedy", "confidence"), (0, 1)),
     **dict.fromkeys(("num_action_samples", "num_rollouts", "max_weight"), (1, math.inf)),
     "num_resamples": (0, math.inf),
+    "horizon": (1, 10_000_000),
 }
 
 
 class OffPolicyEstimator(trees.Base, abc.ABC):
-    """Estimates the expected return of `policy`, discounted by `gamma`, over the logged horizon.
+    """Estimates the expected return of `policy`, discounted by `gamma`.
 
     Attributes:
+      policy: a `Policy`, such as a `LoggedTarget`. `estimate` and `train` also take a function of
+        one observation, or "uniform".
       deterministic: evaluate the policy's mode, and not its samples.
       epsilon_greedy: the chance that a discrete action is replaced by a uniformly random one.
     """
@@ -73,8 +79,7 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
 
     def check_action_prob_in_batch(self, batch: Batch) -> None:
         """Raises `ValueError` unless the batch says how likely its actions were."""
-        batch = self.convert_ma_batch_to_sample_batch(batch)
-        if "action_logp" not in batch and "action_prob" not in batch:
+        if not weights.are_logged(self.convert_ma_batch_to_sample_batch(batch)):
             raise ValueError(
                 "Off-policy estimation needs the probability with which each logged action was "
                 "taken, but the batch has neither an 'action_logp' nor an 'action_prob' column. "
@@ -84,25 +89,29 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
     def action_log_likelihood(self, batch: Batch) -> jax.Array:
         """The log-probability that `policy` gives each logged action, with the batch's shape."""
         batch = self.convert_ma_batch_to_sample_batch(batch)
-        rows, act = batch.flatten(), self.target_policy.distribution
-        log_prob = jax.vmap(lambda obs, action: act(obs).log_prob(action))
-        return log_prob(rows["obs"], rows["actions"]).reshape(batch.shape)
+        target = self.replace(policy=candidates.as_policy(self.policy, batch)).target_policy
+        return jax.vmap(target.log_prob)(dict(batch.flatten())).reshape(batch.shape)
 
 
 class ReturnEstimator(OffPolicyEstimator):
     """An estimator that checks its logs and trains its models. A subclass writes `evaluate`.
 
     Attributes:
+      horizon: how many steps the value counts. The default is the longest logged episode's length.
+      reward_range: the least and the most that a step can earn, which bound the interval where the
+        logs say little. By default, they are inferred from the logged rewards.
       confidence: the chance that the interval is meant to hold the true value.
       num_resamples: of the bootstrap. With 0, the results have no interval.
     """
 
+    horizon: int | None = struct.field(default=None, kw_only=True)
+    reward_range: Range | None = struct.field(default=None, kw_only=True)
     confidence: float = struct.field(default=0.95, kw_only=True)
     num_resamples: int = struct.field(pytree_node=False, default=1000, kw_only=True)
 
     @abc.abstractmethod
     def evaluate(self, logs: Trajectories, key: jax.Array) -> tuple[Results, Faults]:
-        """Computes the estimate, under `jit`.
+        """Computes the estimate, in code that `jit` can trace.
 
         Returns:
           Scalars by name: `v_target` and, for an interval, `v_target_low` and `v_target_high`.
@@ -123,20 +132,28 @@ class ReturnEstimator(OffPolicyEstimator):
         Returns:
           Scalars: the estimate `v_target`, its interval `v_target_low` to `v_target_high`, the
           logs' own value `v_behavior`, the deviations `v_target_std` and `v_behavior_std` over
-          episodes, `v_delta`, `v_gain`, and the effective sample size `ess`.
+          episodes, `v_delta`, `v_gain`, the effective sample size `ess`, and `trusted`, with the
+          `verdict` and the `reasons` that `explain` puts in words.
         """
-        self.check(batch := self.convert_ma_batch_to_sample_batch(batch))
-        self = self.replace(epsilon_greedy=self.target_policy.epsilon)
-        results, error = self._estimate(batch, jax.random.key(0) if key is None else key, resamples)
-        error.throw(batch)
-        return results
+        self, batch = self.prepare(batch)
+        logs, errors = self.arrange(batch)
+        for error in errors:
+            error.throw(batch)
+        results, faults = self.evaluate(logs, jax.random.key(0) if key is None else key)
+        results = {k: x for k, x in results.items() if resamples or not k.endswith("_resamples")}
+        if faults:
+            errors.append(_find(faults, logs.episodes.order))
+            errors[-1].throw(batch)
+        return _judge(
+            results | _behavior(logs.bare()), logs.value_range, [x.failed for x in errors]
+        )
 
     def train(self, batch: Batch, key: jax.Array | None = None) -> tuple[Self, Metrics]:
         """The estimator with each of its `models` fitted afresh to `batch`, and their metrics."""
         metrics: Metrics = {}
         for name, model in self.models().items():
-            self.check(batch := self.convert_ma_batch_to_sample_batch(batch))
-            model, more = model.train(batch, self.target_policy, self.gamma, key)
+            self, batch = self.prepare(batch)
+            model, more = model.train(batch, self.target_policy, self.gamma, key, self.horizon)
             self, metrics = self.replace(**{name: model}), metrics | more
         return self, metrics
 
@@ -154,33 +171,73 @@ class ReturnEstimator(OffPolicyEstimator):
             value = getattr(self, name, None)
             if not isinstance(value, jax.core.Tracer | None) and not low <= value <= high:
                 raise ValueError(f"{name} must be between {low} and {high}, not {value}.")
+        if not isinstance(self.horizon, jax.core.Tracer | None) and self.horizon % 1:
+            raise ValueError(f"horizon is a whole number of steps, not {self.horizon}.")
+        ends = None if trees.is_traced(self.reward_range) else self.reward_range
+        if ends is not None and not (np.shape(ends) == (2,) and ends[0] <= ends[1]):
+            raise ValueError(f"reward_range is (lowest, highest), not {ends}.")
         if hasattr(self, "q_model"):
             action_values.check(self.q_model)
 
-    def arrange(self, batch: SampleBatch) -> tuple[Trajectories, Faults]:
-        """What `evaluate` is given, and any rows to refuse. Every weight is 1."""
-        return Trajectories.of(batch, self.gamma), {}
+    def prepare(self, batch: Batch) -> tuple[Self, SampleBatch]:
+        """The estimator with a `Policy` for its candidate, and the rows that it reads, checked."""
+        self.check(batch := self.convert_ma_batch_to_sample_batch(batch))
+        is_one_step = not trees.is_traced(self.horizon) and self.horizon == 1
+        if is_one_step and not episodes.are_marked(batch):
+            batch = batch.replace(terminateds=jnp.ones(batch.count, bool))
+        return self.replace(policy=candidates.as_policy(self.policy, batch)), batch
 
-    @functools.partial(jax.jit, static_argnums=3)
-    def _estimate(
-        self, batch: SampleBatch, key: jax.Array, resamples: bool
-    ) -> tuple[Results, RowError]:
-        logs, faults = self.arrange(batch)
-        (results, more_faults), episodes = self.evaluate(logs, key), logs.episodes
-        results = {k: x for k, x in results.items() if resamples or not k.endswith("_resamples")}
-        v_behavior, v_behavior_std = episodes.moments_of_sums(logs.discounted_rewards)
-        v_delta = results["v_target"] - v_behavior
-        last_weights = jnp.where(episodes.is_last, logs.log_weights, 0)
-        results |= {"v_behavior": v_behavior, "v_behavior_std": v_behavior_std, "v_delta": v_delta}
-        results["v_gain"] = 1 + v_delta / jnp.maximum(jnp.abs(v_behavior), 1e-8)
-        results["ess"] = episodes.describe(last_weights, _effective_sample_size)
-        error = RowError.find(logs.batch, episodes, faults | more_faults)
-        return error.nan_if_failed(results), error
+    def arrange(self, batch: SampleBatch) -> tuple[Trajectories, list[RowError]]:
+        """What `evaluate` is given, and the first rows to refuse. Every weight is 1."""
+        mesh, options = getattr(self, "mesh", None), (self.gamma, self.horizon, self.reward_range)
+        logs, error = _arrange(batch, *options, mesh=mesh)
+        return logs.replace(batch=batch.flatten()), [error]
 
 
-def _effective_sample_size(log_weights: jax.Array, real: jax.Array) -> jax.Array:
-    """Kish's (sum w)^2 / sum w^2, or 0 if every weight is 0."""
-    log_weights = jnp.where(real, log_weights, -jnp.inf)
-    relative = log_weights - log_weights.max()
-    size = jnp.exp(2 * logsumexp(relative) - logsumexp(2 * relative))
-    return jnp.where(jnp.isneginf(log_weights.max()), 0, size)
+# The stages are compiled apart, so that all estimators and policies share those that they can.
+_find = stage()(RowError.find)
+
+
+@stage("mesh")
+def _arrange(
+    batch: SampleBatch, gamma: float, horizon: int | None, given: Range | None, mesh: Mesh | None
+) -> tuple[Trajectories, RowError]:
+    if mesh is not None:
+        scalars = {name: batch[name] for name in schema.SCALARS if name in batch}
+        batch = batch.replace(**sharding.replicate(scalars, mesh))
+    logs = Trajectories.of(batch, gamma, horizon, given)
+    faults = of_any_batch(logs.rewards, logs.batch, logs.episodes)
+    if given is not None:
+        faults["has a reward outside reward_range"] = (logs.rewards < given[0]) | (
+            logs.rewards > given[1]
+        )
+    return logs.bare(), RowError.find(faults, logs.episodes.order)
+
+
+@stage()
+def _behavior(logs: Trajectories) -> Results:
+    returns = logs.discounted_rewards * jnp.exp(logs.censoring.log_weights)
+    mean, deviation = logs.episodes.moments_of_sums(logs.balanced(returns))
+    trials = logs.episodes.trials()[1]
+    return {"v_behavior": mean, "v_behavior_std": deviation, "episodes": trials}
+
+
+@stage()
+def _judge(results: Results, value_range: jax.Array, failed: list[jax.Array]) -> Results:
+    """Adds what follows from the other results, and makes every float NaN if a row is refused."""
+    v_delta = results["v_target"] - results["v_behavior"]
+    v_gain = 1 + v_delta / jnp.maximum(jnp.abs(results["v_behavior"]), 1e-8)
+    results = {"ess": jnp.array(jnp.nan), **results, "v_delta": v_delta, "v_gain": v_gain}
+    results = nan_if(jnp.stack(failed).any(), results)
+    value, (low, high), count = results["v_target"], value_range, results["episodes"]
+    slack = 3 * results.get("v_target_std", 0) / jnp.sqrt(count) + 0.01 * jnp.abs(value)
+    conditions = {
+        Reason.NOT_FINITE: ~jnp.isfinite(value),
+        Reason.OUT_OF_RANGE: (value < low - slack) | (value > high + slack),
+        Reason.SAME_REWARDS: jnp.isinf(value_range).all() & (count > 1),
+        Reason.FEW_EPISODES: count < trust.LEAST_EPISODES,
+    }
+    reasons = results.get("reasons", 0) | trust.reasons(conditions)
+    reasons = jnp.where(jnp.stack(failed).any(), int(Reason.NOT_FINITE), reasons)
+    verdict = jnp.where(reasons, 0, results.get("verdict", trust.VERDICTS.index(trust.MODELLED)))
+    return results | {"trusted": reasons == 0, "reasons": reasons, "verdict": verdict}

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl._core import quick_keys
 from jaxrl._core.types import Observation, Params
 from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
 from jaxrl.ope.features import Features
 from jaxrl.ope.models import Metrics
-from jaxrl.ope.networks import Network, NeuralModel, best, sample
+from jaxrl.ope.networks import Network, NeuralModel, best, initialize, sample
 from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.transitions import Transitions
 from jaxrl.policies import Policy
@@ -32,12 +33,13 @@ class FittedBehavior(NeuralModel, Policy, kw_only=True):
     def fit(
         self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
     ) -> tuple[Params, Metrics]:
-        key = jax.random.fold_in(key, 1)  # unlike that of a Q model
+        key = jax.random.fold_in(quick_keys.of(key), 1)  # unlike that of a Q model
         init_key, split_key, descent_key, sample_key = jax.random.split(key, 4)
-        features, first = Features.of(logs.obs, logs.typical), logs.take(0).obs
+        features, first = Features.of(logs.obs, logs.typical, with_ramps=True), logs.take(0).obs
         base, size = _base(policy.policy.distribution(first), logs)
         network = Network(self.hidden_sizes, size)
-        start = _Actor(features, base, network.init(init_key, features.encode(first)), network)
+        params = initialize(network, init_key, features.encode(first))
+        start = _Actor(features, base, params, network)
 
         def loss(params: Params, rows: jax.Array, key: jax.Array | None = None) -> jax.Array:
             actor, chosen = start.replace(params=params), logs.take(rows)
@@ -46,9 +48,9 @@ class FittedBehavior(NeuralModel, Policy, kw_only=True):
 
         # A policy that memorised the logs would call every action likely, and shrink every weight.
         is_held = jax.random.bernoulli(split_key, _HELD_OUT, logs.rewards.shape).at[0].set(False)
-        history = self.descend(loss, start.params, optax.adam(self.schedule), ~is_held, descent_key)
+        history = self.descend(loss, params, optax.scale_by_adam(), ~is_held, descent_key)
         held = sample(sample_key, is_held, ~is_held)
-        params, error = best(history, lambda params: loss(params, held))
+        params, error = best(history, jax.lax.map(lambda params: loss(params, held), history))
         return start.replace(params=params), {"behavior_loss": error}
 
 

@@ -1,6 +1,7 @@
 """An ensemble of networks that imitate the environment in which the logs were made."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +10,20 @@ import optax
 from flax import struct
 from jax.scipy.special import logit
 
+from jaxrl._core import quick_keys
 from jaxrl._core.types import Action, Observation, Params
 from jaxrl.ope.features import NUM_CATEGORIES, ravel, unravel
 from jaxrl.ope.models import Metrics
-from jaxrl.ope.networks import GatedNetwork, Network, NeuralModel, best, sample
+from jaxrl.ope.networks import GatedNetwork, Network, NeuralModel, best, initialize, sample
+from jaxrl.ope.support import Support, usual
 from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.transitions import Inputs, Transitions
 
 _OUTCOME_SIZES = (64, 64)
 _LOWEST_LOG_SCALE = -7.0
-_JITTER = 0.2  # strides
-_THRESHOLD = 0.99  # of the logged rows
+_JITTERS = 0.005, 0.08  # strides, for the first member and the last
+_EARLY_WEIGHT, _EARLY_STEPS = 15, 100
+_MEDIAN_DISSENT, _MEAN_DISSENT = 0.25, 0.08  # as shares of the squared errors
 
 
 class DynamicsEnsemble(NeuralModel, kw_only=True):
@@ -28,25 +32,34 @@ class DynamicsEnsemble(NeuralModel, kw_only=True):
     It knows nothing of any policy, so once trained it serves them all.
     """
 
-    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128, 128))
-    learning_rate: float = 1e-2
+    hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
+    learning_rate: float = 2e-2
     num_members: int = struct.field(pytree_node=False, default=4)
+
+    most_updates: ClassVar[int] = 2400
 
     def fit(
         self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
     ) -> tuple[Params, Metrics]:
-        return _fit(self, logs, key)
+        return _fit(self, logs, Inputs.of(logs, policy.policy), quick_keys.of(key))
 
     def check(self, logs: Transitions | None) -> None:
         super().check(logs)
-        for path, leaf in jax.tree.leaves_with_path(logs and logs.obs):
-            span = np.ptp(np.asarray(leaf, float), 0).max() if leaf.dtype.kind in "iu" else 0
-            if span >= NUM_CATEGORIES:
-                raise ValueError(
-                    f"A DynamicsEnsemble treats an integer as one of {NUM_CATEGORIES} categories, "
-                    f"but obs{jax.tree_util.keystr(path)} spans {span + 1:.0f}. If it is a "
-                    "quantity, make it a float."
-                )
+        if logs is not None and np.any(logs.continues) and (cause := why_not(logs.obs)):
+            raise ValueError(cause)
+
+
+def why_not(observations: Observation) -> str | None:
+    """Why an ensemble cannot predict a column of observations, if it cannot."""
+    for path, leaf in jax.tree.leaves_with_path(observations):
+        span = np.ptp(np.asarray(leaf, float), 0).max() if leaf.dtype.kind in "iu" else 0
+        if span >= NUM_CATEGORIES:
+            return (
+                f"A DynamicsEnsemble treats an integer as one of {NUM_CATEGORIES} categories, but "
+                f"obs{jax.tree_util.keystr(path)} spans {span + 1:.0f}. If it is a quantity, make "
+                "it a float."
+            )
+    return None
 
 
 class Member(struct.PyTreeNode):
@@ -54,6 +67,7 @@ class Member(struct.PyTreeNode):
 
     transition: Params
     outcome: Params
+    jitter: jax.Array  # of the observations that it learned from
 
 
 class Dynamics(struct.PyTreeNode):
@@ -63,6 +77,7 @@ class Dynamics(struct.PyTreeNode):
     stride: jax.Array  # the root mean square of each number's change in a step, or 0 for an integer
     rewards: jax.Array  # [4]: their mean, standard deviation, lowest and highest
     stop_rate: jax.Array
+    is_noisy: jax.Array  # whether each number changes at random
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
     def step(
@@ -72,7 +87,7 @@ class Dynamics(struct.PyTreeNode):
         x, seen = self.inputs.encode(observation, action), self.inputs.obs
         change, log_scale, logits = self.transition(member.transition, x)
         noise_key, choice_key = jax.random.split(key)
-        variance = jnp.maximum(jnp.exp(2 * log_scale) - _JITTER**2, 0)  # without training's own
+        variance = self.is_noisy * jnp.maximum(jnp.exp(2 * log_scale) - member.jitter**2, 0)
         change += jnp.sqrt(variance) * jax.random.normal(noise_key, change.shape)
         numbers, places = ravel(observation) + self.stride * change, np.array(seen.integers, int)
         if seen.integers:
@@ -99,7 +114,7 @@ class Dynamics(struct.PyTreeNode):
     def transition(self, params: Params, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The mean and log deviation of each change, and [integers, categories] of logits."""
         seen, size = self.inputs.obs, len(self.stride)
-        output = self.networks().transition.apply(params, x)
+        output = jnp.asarray(self.networks()[0].apply(params, x))
         change, spread, logits = jnp.split(output, [size, 2 * size])
         log_scale = _LOWEST_LOG_SCALE + jax.nn.softplus(spread - _LOWEST_LOG_SCALE)
         is_possible = jnp.arange(NUM_CATEGORIES)[None] <= seen.categories(seen.high)[:, None]
@@ -107,31 +122,39 @@ class Dynamics(struct.PyTreeNode):
 
     def outcome(self, params: Params, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The standardised reward, and the logit of stopping."""
-        output = self.networks().outcome.apply(params, x)
+        output = jnp.asarray(self.networks()[1].apply(params, x))
         return output[0], output[1] + logit(jnp.clip(self.stop_rate, 1e-6, 1 - 1e-6))
 
-    def networks(self) -> Member:
+    def networks(self) -> tuple[GatedNetwork, Network]:
         size = 2 * len(self.stride) + NUM_CATEGORIES * len(self.inputs.obs.integers)
-        return Member(GatedNetwork(self.hidden_sizes, size), Network(_OUTCOME_SIZES, 2))
+        return GatedNetwork(self.hidden_sizes, size), Network(_OUTCOME_SIZES, 2)
 
 
 class Ensemble(struct.PyTreeNode):
-    """A trained ensemble. Its members disagree by more than `threshold` on 1% of the logs."""
+    """A trained ensemble.
+
+    Attributes:
+      usual_disagreement: what the members exceed on 1% of the logs.
+    """
 
     dynamics: Dynamics
     members: Member  # [num_members, ...]
-    threshold: jax.Array
+    support: Support
+    usual_disagreement: jax.Array
 
 
 _Loss = Callable[[Dynamics, Params, Transitions, jax.Array], tuple[jax.Array, jax.Array]]
 """Of one row, and noise for its observation: what is descended, and what picks the best round."""
 
 
-def _fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[Ensemble, Metrics]:
-    dynamics, first = _dynamics(logs, model.hidden_sizes), logs.take(0)
+def _fit(
+    model: DynamicsEnsemble, logs: Transitions, inputs: Inputs, key: jax.Array
+) -> tuple[Ensemble, Metrics]:
+    dynamics, first = _dynamics(logs, inputs, model.hidden_sizes), logs.take(0)
 
     # Muon fits the stiff parts of the dynamics more closely than Adam does.
-    muon, adam = optax.contrib.muon(model.schedule, ns_steps=4), optax.adam(model.schedule)
+    muon = optax.contrib.muon(-1.0, ns_steps=4, weight_decay=0.05)
+    adam = optax.flatten(optax.scale_by_adam())
 
     def train(
         network: Network | GatedNetwork,
@@ -139,44 +162,65 @@ def _fit(model: DynamicsEnsemble, logs: Transitions, key: jax.Array) -> tuple[En
         optimizer: optax.GradientTransformation,
         usable: jax.Array,
         weights: jax.Array,
+        jitter: jax.Array,
         key: jax.Array,
     ) -> tuple[Params, jax.Array]:
         def losses(params: Params, rows: jax.Array, key: jax.Array) -> jax.Array:
-            noise = jax.random.normal(key, (len(rows), len(dynamics.stride)))
+            noise = jitter * jax.random.normal(key, (len(rows), len(dynamics.stride)))
             each = jax.vmap(row_loss, (None, None, 0, 0))(dynamics, params, logs.take(rows), noise)
             return jnp.stack(each).mean(axis=1)
 
         init_key, descent_key, sample_key, noise_key = jax.random.split(key, 4)
-        params = network.init(init_key, dynamics.inputs.encode(first.obs, first.actions))
+        params = initialize(network, init_key, inputs.encode(first.obs, first.actions))
         seen = weights * usable
         history = model.descend(lambda *x: losses(*x)[0], params, optimizer, seen, descent_key)
         unseen = sample(sample_key, usable & (weights == 0), usable)
-        return best(history, lambda params: losses(params, unseen, noise_key)[1])
+        return best(history, jax.lax.map(lambda x: losses(x, unseen, noise_key)[1], history))
 
-    def one_member(key: jax.Array) -> tuple[Member, jax.Array, jax.Array]:
-        resample_key, move_key, outcome_key = jax.random.split(key, 3)
-        weights, networks = logs.episodes.resample(resample_key), dynamics.networks()
-        moves, every = logs.continues, jnp.ones_like(logs.stops)
-        move, miss = train(networks.transition, _transition_loss, muon, moves, weights, move_key)
-        outcome, error = train(networks.outcome, _outcome_loss, adam, every, weights, outcome_key)
-        return Member(move, outcome), miss, error
+    def one_member(x: tuple[jax.Array, jax.Array]) -> tuple[Member, jax.Array, jax.Array]:
+        jitter, (resample_key, *keys) = x[0], jax.random.split(x[1], 3)
+        # Episodes settle into a few states, so their first steps show most of the dynamics.
+        early = _EARLY_WEIGHT * jnp.exp(-logs.episodes.step / _EARLY_STEPS)
+        weights = logs.episodes.resample(resample_key) * (1 + early.astype(int))
+        (moving, earning), every = dynamics.networks(), jnp.ones_like(logs.stops)
+        move, miss = train(moving, _transition_loss, muon, logs.continues, weights, jitter, keys[0])
+        outcome, error = train(earning, _outcome_loss, adam, every, weights, jitter, keys[1])
+        return Member(move, outcome, jitter), miss, error
 
-    sample_key, key = jax.random.split(key)
-    members, move_errors, errors = jax.lax.map(one_member, jax.random.split(key, model.num_members))
+    sample_key, support_key, key = jax.random.split(key, 3)
+    each = jnp.geomspace(*_JITTERS, model.num_members), jax.random.split(key, model.num_members)
+    members, move_errors, errors = jax.lax.map(one_member, each)
     rows = logs.take(sample(sample_key, logs.typical, logs.typical))
     spreads = jax.vmap(dynamics.disagreement, (None, 0, 0))(members, rows.obs, rows.actions)
-    trained = Ensemble(dynamics, members, jnp.quantile(spreads, _THRESHOLD))
+    dynamics = dynamics.replace(is_noisy=_find_noise(dynamics, members, rows))
+    trained = Ensemble(dynamics, members, Support.of(logs, inputs, support_key), usual(spreads))
     return trained, {"observation_loss": move_errors.mean(), "reward_loss": errors.mean()}
 
 
-def _dynamics(logs: Transitions, hidden_sizes: tuple[int, ...]) -> Dynamics:
-    inputs, rewards, typical = Inputs.of(logs), logs.rewards, logs.typical
+def _dynamics(logs: Transitions, inputs: Inputs, hidden_sizes: tuple[int, ...]) -> Dynamics:
+    rewards, typical = logs.rewards, logs.typical
     changes = jax.vmap(ravel)(logs.new_obs) - jax.vmap(ravel)(logs.obs)
     moves = logs.continues & typical
     stride = jnp.sqrt(jnp.where(moves[:, None], changes**2, 0).sum(0) / jnp.maximum(moves.sum(), 1))
     stride = stride.at[np.array(inputs.obs.integers, int)].set(0)
     moments = rewards.mean(where=typical), rewards.std(where=typical), rewards.min(), rewards.max()
-    return Dynamics(inputs, stride, jnp.stack(moments), logs.stop_rate, hidden_sizes)
+    return Dynamics(inputs, stride, jnp.stack(moments), logs.stop_rate, stride > 0, hidden_sizes)
+
+
+def _find_noise(dynamics: Dynamics, members: Member, rows: Transitions) -> jax.Array:
+    """Which numbers change at random. Simulating mere errors as noise would shake a body about.
+
+    Members that lack the skill to predict a number disagree by about as much as they err. Where it
+    is the world that is random, they agree, and err alike.
+    """
+    x = jax.vmap(dynamics.inputs.encode)(rows.obs, rows.actions)
+    predict = jax.vmap(jax.vmap(dynamics.transition, (None, 0)), (0, None))
+    changes = predict(members.transition, x)[0] * dynamics.stride[None, None]
+    actual = jax.vmap(ravel)(rows.new_obs) - jax.vmap(ravel)(rows.obs)
+    errors, dissent = jnp.mean((changes - actual[None]) ** 2, 0), changes.var(0, ddof=1)
+    where = rows.continues[:, None]
+    is_often = jnp.mean(dissent > _MEDIAN_DISSENT * errors, axis=0, where=where) > 0.5
+    return ~(is_often & (dissent.sum(0, where=where) > _MEAN_DISSENT * errors.sum(0, where=where)))
 
 
 def _transition_loss(
@@ -184,7 +228,8 @@ def _transition_loss(
 ) -> tuple[jax.Array, jax.Array]:
     # A simulation's errors lead to impossible states, such as a sine and cosine that disagree.
     # Predicting the true next state from a jittered one teaches the network to return from those.
-    obs = unravel(ravel(row.obs) + _JITTER * dynamics.stride * noise, row.obs)
+    # That also blurs fine dynamics, and the best amount differs by task, so the members differ.
+    obs = unravel(ravel(row.obs) + dynamics.stride * noise, row.obs)
     x = dynamics.inputs.encode(obs, row.actions)
     change, log_scale, logits = dynamics.transition(params, x)
     seen, is_real = dynamics.inputs.obs, (dynamics.stride > 0) & row.continues

@@ -3,13 +3,14 @@
 import jax
 from flax import struct
 
-from jaxrl.ope import action_values, bootstrap, formulas
+from jaxrl.ope import action_values, audit, formulas, trust, weighted
 from jaxrl.ope.action_values import QModel
 from jaxrl.ope.base import Results, ReturnEstimator
-from jaxrl.ope.episodes import Trajectories
 from jaxrl.ope.faults import Faults
 from jaxrl.ope.fitted_q import FittedQ
 from jaxrl.ope.importance import ImportanceEstimator
+from jaxrl.ope.staging import stage
+from jaxrl.ope.trajectories import Trajectories
 from jaxrl.ope.weighted_sum import WeightedSum
 
 
@@ -42,31 +43,39 @@ class WeightedImportanceSampling(ImportanceEstimator):
 class DirectMethod(ReturnEstimator):
     """The mean of a Q model's value of each episode's first state. It needs no probabilities.
 
-    Its interval shows the spread of those states, and nothing of the model's error.
+    Nothing in a Q model shows its error, so the interval spans the estimate and what importance
+    weights allow. Without those, it is all that the rewards allow.
 
     Attributes:
       q_model: a `FittedQ`, which `train` fits, or any other `QModel`.
-      num_action_samples: for a state's value, where actions cannot be listed.
+      num_action_samples: for a state's value, where actions cannot be listed. The default is 16.
     """
 
     q_model: QModel = struct.field(default_factory=FittedQ)
-    num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+    num_action_samples: int | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     def evaluate(self, logs: Trajectories, key: jax.Array) -> tuple[Results, Faults]:
-        action_key, key = jax.random.split(key)
+        (results, faults), policy = self._value(logs, key), self.target_policy
+        results = audit.audited(results, logs, policy, key, self.confidence, self.num_resamples)
+        return results, faults | audit.faults(logs)
+
+    @stage()
+    def _value(self, logs: Trajectories, key: jax.Array) -> tuple[Results, Faults]:
         model, policy = self.q_model, self.target_policy
-        v = action_values.of_starts(model, policy, logs, action_key, self.num_action_samples)
+        v = action_values.of_starts(model, policy, logs, key, self.num_action_samples)
         terms = formulas.direct_method(logs, v)
-        results = bootstrap.estimate(terms, logs, key, self.confidence, self.num_resamples)
-        stale = model.faults(logs, policy, self.gamma) if isinstance(model, FittedQ) else {}
-        return results, terms.faults | stale
+        results = weighted.moments(terms, logs)
+        if not isinstance(model, FittedQ):
+            return results, terms.faults
+        results["reasons"] = trust.reasons({trust.Reason.UNSETTLED: ~model.has_settled})
+        return results, terms.faults | model.faults(logs, policy, self.gamma)
 
 
 class DoublyRobust(ImportanceEstimator):
     """Corrects `DirectMethod` by importance sampling: unbiased if either of them is right."""
 
     q_model: QModel = struct.field(default_factory=FittedQ)
-    num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+    num_action_samples: int | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     def formula(self, logs: Trajectories, key: jax.Array) -> WeightedSum:
         policy, samples = self.target_policy, self.num_action_samples
@@ -78,7 +87,7 @@ class WeightedDoublyRobust(ImportanceEstimator):
     """`DoublyRobust` with the weights, and the `keep_ended`, of `WeightedImportanceSampling`."""
 
     q_model: QModel = struct.field(default_factory=FittedQ)
-    num_action_samples: int = struct.field(pytree_node=False, default=16, kw_only=True)
+    num_action_samples: int | None = struct.field(pytree_node=False, default=None, kw_only=True)
     keep_ended: bool = struct.field(pytree_node=False, default=True, kw_only=True)
 
     def formula(self, logs: Trajectories, key: jax.Array) -> WeightedSum:

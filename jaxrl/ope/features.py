@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxrl._core import quick_keys
 from jaxrl._core.types import PyTree
 from jaxrl.policies.layout import named_leaves
 
 NUM_CATEGORIES = 64
 _BINS = 4
-_SAMPLE = 4096  # rows from which the bins' edges are taken
+_SAMPLE = 1024  # rows from which the bins' edges are taken
 _LIMIT = 10.0  # standard deviations
 _NARROWEST_BIN = 0.01  # standard deviations
 
@@ -24,29 +25,32 @@ class Features(struct.PyTreeNode):
     deviation: jax.Array
     low: jax.Array
     high: jax.Array
-    edges: jax.Array  # [bins + 1, numbers]: quantiles
+    edges: jax.Array | None  # [bins + 1, numbers]: quantiles
     layout: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)  # names and sizes
     integers: tuple[int, ...] = struct.field(pytree_node=False)  # which of the numbers are
+    num_categories: int = struct.field(pytree_node=False, default=NUM_CATEGORIES)
 
     @classmethod
-    def of(cls, column: PyTree, typical: jax.Array) -> Self:
+    def of(cls, column: PyTree, typical: jax.Array, with_ramps: bool = False) -> Self:
         """From those rows of `column` that are `typical`."""
         rows, where = jax.vmap(ravel)(column), typical[:, None]
         example = jax.tree.map(lambda x: x[0], column)
         kinds = [np.full(x.size, x.dtype.kind in "biu") for x in jax.tree.leaves(example)]
-        picks = draw(jax.random.key(0), running_totals(typical), _SAMPLE)
         low = rows.min(0, where=where, initial=np.inf)
         high = rows.max(0, where=where, initial=-np.inf)
         deviation = jnp.where(high > low, rows.std(axis=0, where=where), 1)
-        edges = jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0)
+        edges = None
+        if with_ramps:
+            picks = draw(quick_keys.of(jax.random.key(0)), running_totals(typical), _SAMPLE)
+            edges = jnp.quantile(rows[picks], jnp.linspace(0, 1, _BINS + 1), axis=0)
         integers = tuple(np.flatnonzero(np.concatenate(kinds)).tolist())
         mean = rows.mean(axis=0, where=where)
         return cls(mean, deviation, low, high, edges, _layout(example), integers)
 
     def encode(self, value: PyTree) -> jax.Array:
-        """Each number standardised, and as a ramp in each bin; and each integer as a category.
+        """Each number standardised, and as a ramp in any bins; and each integer as a category.
 
-        The ramps let a small network learn what changes abruptly, such as a joint at its limit.
+        Ramps let a small network learn what changes abruptly, but extrapolate badly.
         """
         if (layout := _layout(value)) != self.layout:
             raise ValueError(
@@ -54,10 +58,13 @@ class Features(struct.PyTreeNode):
                 f"given {dict(layout)}."
             )
         x = ravel(value)
-        widths = jnp.maximum(jnp.diff(self.edges, axis=0), _NARROWEST_BIN * self.deviation[None])
-        ramps = 2 * jnp.clip((x[None] - self.edges[:-1]) / widths, 0, 1) - 1
+        ramps = jnp.zeros(0)
+        if self.edges is not None:
+            narrowest = _NARROWEST_BIN * self.deviation[None]
+            widths = jnp.maximum(jnp.diff(self.edges, axis=0), narrowest)
+            ramps = 2 * jnp.clip((x[None] - self.edges[:-1]) / widths, 0, 1) - 1
         standard = jnp.clip((x - self.mean) / self.deviation, -_LIMIT, _LIMIT)
-        categories = jax.nn.one_hot(self.categories(x), NUM_CATEGORIES)
+        categories = jax.nn.one_hot(self.categories(x), self.num_categories)
         return jnp.concatenate([standard, ramps.ravel(), categories.ravel()])
 
     def categories(self, numbers: jax.Array) -> jax.Array:

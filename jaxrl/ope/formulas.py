@@ -1,14 +1,15 @@
 """The estimators' formulas, in the notation of Thomas and Brunskill (2016).
 
 Each takes `Trajectories`, and gives the terms of its sum. Below, `rho_t` is the product of an
-episode's probability ratios up to step `t`, and `mean` is over episodes.
+episode's probability ratios up to step `t`, and `mean` is over episodes. Where episodes are cut
+off, `WeightedSum.of` multiplies `rho_t` by the weight of the censoring.
 """
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from jaxrl.ope.episodes import Trajectories
+from jaxrl.ope.trajectories import Trajectories
 from jaxrl.ope.weighted_sum import WeightedSum
 
 _NOT_FINITE = "is given a value that is not finite by the Q model or the policy"
@@ -20,10 +21,11 @@ def importance_sampling(logs: Trajectories, per_decision: bool = True) -> Weight
     if per_decision:
         return WeightedSum.of(logs, logs.rewards)
     # A whole episode is one decision, which its last row stands for.
-    is_last, returns = logs.episodes.is_last, logs.episodes.cumsum(logs.discounted_rewards)
-    return WeightedSum.of(logs, jnp.where(is_last, returns, 0)).replace(
+    returns = logs.episodes.cumsum(logs.discounted_rewards)
+    terms = WeightedSum.of(logs, jnp.where(logs.is_end, returns, 0))
+    return terms.replace(
         log_discounts=jnp.zeros_like(returns),
-        log_weights=jnp.where(is_last, logs.log_weights, -jnp.inf),
+        log_weights=terms.last_weights(logs),
         step=jnp.zeros_like(logs.episodes.step),
     )
 
@@ -51,8 +53,10 @@ def doubly_robust(logs: Trajectories, v: jax.Array, q: jax.Array, gamma: float) 
     """
     chex.assert_equal_shape([logs.rewards, logs.log_weights, v, q])
     v_0 = jnp.where(logs.episodes.step == 0, v, 0)
-    v_next = jnp.where(logs.episodes.is_last, 0, jnp.roll(v, -1))
-    td_errors = logs.rewards + gamma * v_next - q
+    is_final = logs.episodes.is_last | (logs.episodes.step >= logs.episodes.horizon - 1)
+    v_next = jnp.where(is_final, 0, jnp.roll(v, -1))
+    # A row that is cut off has no next state, so those that go on stand in for it.
+    td_errors = (logs.rewards + gamma * v_next - q) * logs.censoring.continuation
     return WeightedSum.of(logs, td_errors, v_0).replace(faults={_NOT_FINITE: ~jnp.isfinite(v + q)})
 
 

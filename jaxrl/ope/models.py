@@ -5,13 +5,16 @@ from typing import Self
 
 import jax
 from flax import struct
+from jax.typing import ArrayLike
 
 from jaxrl._core import trees
 from jaxrl._core.types import Params
 from jaxrl.batch import SampleBatch
 from jaxrl.ope import target
+from jaxrl.ope.candidates import LoggedTarget
 from jaxrl.ope.episodes import Episodes
-from jaxrl.ope.faults import RowError
+from jaxrl.ope.faults import RowError, nan_if, of_any_batch
+from jaxrl.ope.staging import stage
 from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.transitions import Transitions
 from jaxrl.policies import Policy
@@ -46,26 +49,35 @@ class FittedModel(trees.Base, abc.ABC, kw_only=True):
         return self.params
 
     def train(
-        self, batch: SampleBatch, policy: TargetPolicy, gamma: float, key: jax.Array | None = None
+        self,
+        batch: SampleBatch,
+        policy: TargetPolicy,
+        gamma: float,
+        key: jax.Array | None = None,
+        horizon: ArrayLike | None = None,
     ) -> tuple[Self, Metrics]:
         """Checks `batch`, and returns the model with the `params` of a fresh `fit`, and metrics."""
-        logs, error = _transitions(batch, policy.policy)
+        logs, error = _transitions(batch, policy.policy, horizon)
         error.throw(batch)
         self.check(None if isinstance(logs.rewards, jax.core.Tracer) else logs)
         key = jax.random.key(0) if key is None else key
         params, metrics = self.replace(params=None)._fit(logs, error, policy, gamma, key)
         return self.replace(params=params), metrics
 
-    @jax.jit
+    @stage(has_loops=True)
     def _fit(
         self, logs: Transitions, error: RowError, policy: TargetPolicy, gamma: float, key: jax.Array
     ) -> tuple[Params, Metrics]:
-        return error.nan_if_failed(self.fit(logs, policy, gamma, key))
+        return nan_if(error.failed, self.fit(logs, policy, gamma, key))
 
 
-@jax.jit
-def _transitions(batch: SampleBatch, policy: Policy) -> tuple[Transitions, RowError]:
-    logs = Transitions.of(batch, Episodes.find(batch))
-    allows = jax.vmap(lambda obs, action: target.allows(policy.distribution(obs), action))
-    faults = logs.faults() | {target.NO_CHOICE: ~allows(logs.obs, logs.actions)}
-    return logs, RowError.find(batch, logs.episodes, faults)
+@stage()
+def _transitions(
+    batch: SampleBatch, policy: Policy, horizon: ArrayLike | None
+) -> tuple[Transitions, RowError]:
+    logs = Transitions.of(batch, episodes := Episodes.find(batch, horizon))
+    faults = of_any_batch(logs.rewards, batch, episodes) | logs.faults()
+    if not isinstance(policy, LoggedTarget):
+        allows = jax.vmap(lambda obs, action: target.allows(policy.distribution(obs), action))
+        faults[target.NO_CHOICE] = ~allows(logs.obs, logs.actions)
+    return logs, RowError.find(faults, episodes.order)

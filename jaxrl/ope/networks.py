@@ -2,21 +2,24 @@
 
 import functools
 from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import linen, struct
 
 from jaxrl._core.types import Params, PyTree
-from jaxrl.ope.features import draw, running_totals
+from jaxrl.ope.features import draw, running_totals, unravel
 from jaxrl.ope.models import FittedModel
 from jaxrl.ope.transitions import Transitions
 
 ROUNDS = 20
-SAMPLE = 4096  # rows on which a model is scored
+SAMPLE = 2048  # rows on which a model is scored
 
-_SMALL = linen.initializers.variance_scaling(1e-4, "fan_in", "normal")
+_FEWEST_UPDATES, _EPOCHS = 400, 40
+_OUTPUT_GAIN = 0.01
 
 
 class Network(linen.Module):
@@ -28,8 +31,8 @@ class Network(linen.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         for size in self.hidden_sizes:
             x = linen.Dense(size, param_dtype=x.dtype)(x)
-            x = linen.silu(linen.LayerNorm(param_dtype=x.dtype)(x) if self.layer_norm else x)
-        return linen.Dense(self.output_size, kernel_init=_SMALL, param_dtype=x.dtype)(x)
+            x = linen.silu(jax.nn.standardize(x) if self.layer_norm else x)
+        return linen.Dense(self.output_size, param_dtype=x.dtype)(x)
 
 
 class GatedNetwork(linen.Module):
@@ -40,45 +43,56 @@ class GatedNetwork(linen.Module):
 
     @linen.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        dense = functools.partial(linen.Dense, param_dtype=x.dtype)
+        # An input of 1 serves for all the biases, so that every parameter is a matrix.
+        dense = functools.partial(linen.Dense, use_bias=False, param_dtype=x.dtype)
         width = max(self.hidden_sizes, default=len(x))
-        x = dense(width)(x)
+        x = dense(width)(jnp.append(x, 1))
         for size in self.hidden_sizes:
-            y = linen.LayerNorm(param_dtype=x.dtype)(x)
-            x += 0.3 * dense(width)(linen.silu(dense(size)(y)) * dense(size)(y))
-        return dense(self.output_size, kernel_init=_SMALL)(x)
+            gate, value = jnp.split(dense(2 * size)(x * jax.lax.rsqrt(jnp.mean(x**2) + 1e-6)), 2)
+            x += 0.3 * dense(width)(linen.silu(gate) * value)
+        return dense(self.output_size)(x)
+
+
+def initialize(network: linen.Module, key: jax.Array, x: jax.Array) -> Params:
+    """LeCun's initialisation, with a small last layer. One draw compiles faster than many."""
+    shapes = jax.eval_shape(network.init, key, x)
+    last = f"Dense_{len(shapes['params']) - 1}"
+    scales = [
+        np.full(leaf.size, (leaf.ndim - 1) * leaf.shape[0] ** -0.5)
+        * (_OUTPUT_GAIN if path[1].key == last else 1)
+        for path, leaf in jax.tree.leaves_with_path(shapes)
+    ]
+    deviations = jnp.asarray(np.concatenate(scales), x.dtype)
+    return unravel(deviations * jax.random.normal(key, deviations.shape, x.dtype), shapes)
 
 
 class NeuralModel(FittedModel, kw_only=True):
     """A model that learns by gradient descent.
 
     Attributes:
-      num_updates: for each network, rounded up to a multiple of 20.
+      num_updates: for each network, rounded up to a multiple of 20. The default is 40 passes over
+        the logs, but at least 400 and at most `most_updates`.
     """
 
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
-    num_updates: int = struct.field(pytree_node=False, default=4000)
+    num_updates: int | None = struct.field(pytree_node=False, default=None)
     batch_size: int = struct.field(pytree_node=False, default=256)
     learning_rate: float
 
+    most_updates: ClassVar[int] = 4000
+
     def check(self, logs: Transitions | None) -> None:
         for name in ("num_updates", "batch_size", "num_folds", "num_members"):
-            if getattr(self, name, 1) < 1:
-                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}.")
+            if (count := getattr(self, name, None)) is not None and count < 1:
+                raise ValueError(f"{name} must be at least 1, not {count}.")
         if not isinstance(self.hidden_sizes, tuple) or min(self.hidden_sizes, default=1) < 1:
             raise ValueError(f"hidden_sizes must be a tuple of sizes, not {self.hidden_sizes}.")
         if not isinstance(self.learning_rate, jax.core.Tracer) and not self.learning_rate > 0:
             raise ValueError(f"learning_rate must be positive, not {self.learning_rate}.")
 
-    @property
-    def _round_length(self) -> int:
-        return -(-self.num_updates // ROUNDS)
-
-    def schedule(self, update: jax.Array) -> jax.Array:
-        """The learning rate: a cosine decay, under a linear warm-up over the first round."""
-        warmup = optax.linear_schedule(0.0, 1.0, self._round_length)
-        decay = optax.cosine_decay_schedule(1.0, ROUNDS * self._round_length)
-        return self.learning_rate * jnp.minimum(warmup(update + 1), decay(update + 1))
+    def pace(self, progress: jax.Array) -> jax.Array:
+        """The share of `learning_rate` to use when the share `progress` of training is done."""
+        return jnp.cos(jnp.pi / 2 * progress) ** 2
 
     def descend(
         self,
@@ -92,31 +106,34 @@ class NeuralModel(FittedModel, kw_only=True):
 
         Args:
           loss: of the parameters, the numbers of a minibatch's rows, and a key.
+          optimizer: gives a direction, which is then scaled by the learning rate.
           weights: [rows]: how many times each row counts.
         """
-        totals, length = running_totals(weights), self._round_length
+        passes = _EPOCHS * len(weights) // self.batch_size
+        updates = self.num_updates or min(max(passes, _FEWEST_UPDATES), self.most_updates)
+        totals, length = running_totals(weights), -(-updates // ROUNDS)
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
-        def update(carry: PyTree, x: tuple[jax.Array, jax.Array]) -> tuple[PyTree, None]:
-            params, state, mean = carry
-            changes, state = optimizer.update(jax.grad(loss)(params, *x), state, params)
-            params = optax.apply_updates(params, changes)
+        def update(carry: PyTree, x: tuple[jax.Array, ...]) -> tuple[PyTree, None]:
+            (params, state, mean), (rate, *minibatch) = carry, x
+            direction, state = optimizer.update(jax.grad(loss)(params, *minibatch), state, params)
+            params = jax.tree.map(lambda a, b: a - rate * b, params, direction)
             return (params, state, jax.tree.map(lambda a, b: a + b / length, mean, params)), None
 
-        def one_round(carry: PyTree, key: jax.Array) -> tuple[PyTree, Params]:
-            keys = jax.random.split(key, length + 1)
+        def one_round(carry: PyTree, number: jax.Array) -> tuple[PyTree, Params]:
+            keys = jax.random.split(jax.random.fold_in(key, number), length + 1)
             rows = draw(keys[0], totals, length * self.batch_size).reshape(length, -1)
+            rounds = number + (jnp.arange(length) + 0.5) / length  # the first is a warm-up
+            rates = self.learning_rate * jnp.minimum(rounds, self.pace(rounds / ROUNDS))
             start = (*carry, jax.tree.map(jnp.zeros_like, params))
-            (*carry, mean), _ = jax.lax.scan(update, start, (rows, keys[1:]))
+            (*carry, mean), _ = jax.lax.scan(update, start, (rates, rows, keys[1:]))
             return carry, mean
 
-        start = [params, optimizer.init(params)]
-        return jax.lax.scan(one_round, start, jax.random.split(key, ROUNDS))[1]
+        return jax.lax.scan(one_round, [params, optimizer.init(params)], jnp.arange(ROUNDS))[1]
 
 
-def best(history: Params, error: Callable[[Params], jax.Array]) -> tuple[Params, jax.Array]:
-    """The parameters of the round with the least `error`, and that error."""
-    errors = jax.lax.map(error, history)
+def best(history: Params, errors: jax.Array) -> tuple[Params, jax.Array]:
+    """The parameters of the round with the least of `errors` [ROUNDS], and that error."""
     choice = jnp.argmin(jnp.where(jnp.isnan(errors), jnp.inf, errors))
     return jax.tree.map(lambda x: x[choice], history), errors[choice]
 

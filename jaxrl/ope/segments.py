@@ -1,4 +1,4 @@
-"""Sorts, counts and sums rows in consecutive segments, whose number is not static.
+"""Counts and sums rows in consecutive segments, whose number is not static.
 
 A CPU is fastest going through the rows in turn, and an accelerator taking them all at once.
 """
@@ -78,36 +78,11 @@ def accumulate(combine: _Combine, x: jax.Array, behind: jax.Array, reach: ArrayL
     return jax.lax.scan(one_pass, x, 2 ** jnp.arange((len(places) - 1).bit_length()))[0]
 
 
-def by_id_and_time(ids: jax.Array, times: jax.Array) -> jax.Array:
-    """The rows' numbers by id, and then by time, as long as no pair of those is repeated.
-
-    Sorting them all costs more than an estimate, and is seldom needed.
-    """
-    size = len(ids)
-
-    def sort_rows() -> jax.Array:
-        return jax.lax.sort((ids, times, row_numbers(size)), num_keys=2)[2]
-
-    def sort_runs(is_break: jax.Array) -> jax.Array:
-        places, (_, runs) = jnp.arange(size), count(is_break)
-        lengths = jnp.bincount(runs, length=few(size))
-        starts = jnp.cumsum(lengths) - lengths
-        order = jnp.lexsort((times[starts], ids[starts]))
-        shifts = starts.at[order].set(jnp.cumsum(lengths[order]) - lengths[order]) - starts
-        numbers = row_numbers(size)
-        return numbers.at[places + shifts[runs]].set(numbers, unique_indices=True)
-
-    def sort() -> jax.Array:
-        is_break = jnp.append(True, (ids[1:] != ids[:-1]) | (times[1:] - times[:-1] != 1))
-        has_few = is_break.sum() <= few(size)
-        return jax.lax.cond(has_few, lambda: sort_runs(is_break), sort_rows)
-
-    if few(size) == size:
-        return sort_rows()
-    rises = jnp.where(ids[1:] == ids[:-1], times[1:] > times[:-1], ids[1:] > ids[:-1])
-    return jax.lax.cond(rises.all(), lambda: row_numbers(size), sort)
-
-
 def row_numbers(size: int) -> jax.Array:
     """Unsigned, which spares indexing a pass that looks for negative ones."""
     return jnp.arange(size, dtype=jnp.uint32)
+
+
+def changes(x: jax.Array) -> jax.Array:
+    """Whether each item differs from the one before. The first does."""
+    return jnp.append(True, x[1:] != x[:-1])

@@ -1,14 +1,14 @@
 """The distribution of actions that is evaluated, and expectations under it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax.typing import ArrayLike
 
-from jaxrl._core.types import Action, Observation
+from jaxrl._core.types import Action, Observation, PyTree
 from jaxrl.distributions import Categorical, Distribution, Joint, Normal, SquashedNormal
+from jaxrl.ope.candidates import Deterministic, LoggedTarget
 from jaxrl.policies import Policy
 
 NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
@@ -24,26 +24,24 @@ class TargetPolicy(Policy):
     def distribution(self, observation: Observation) -> Distribution:
         return _adjust(self.policy.distribution(observation), self.deterministic, self.epsilon)
 
+    @property
+    def logged(self) -> LoggedTarget | None:
+        """`policy`, if only its column is to be read."""
+        is_plain = not self.deterministic and self.epsilon is None
+        return self.policy if isinstance(self.policy, LoggedTarget) and is_plain else None
 
-class Deterministic(Distribution):
-    """One action, always. It has no density to compare with a logged one."""
+    def log_prob(self, row: Mapping[str, PyTree]) -> jax.Array:
+        """Of one row's action."""
+        if self.logged is None:
+            return self.distribution(row["obs"]).log_prob(row["actions"])
+        value = row[self.logged.column].reshape(()).astype(float)
+        return value if self.logged.log else jnp.log(value)
 
-    action: jax.Array
-
-    def log_prob(self, action: ArrayLike) -> jax.Array:
-        raise ValueError(
-            "A deterministic policy never repeats a logged continuous action, so it has no "
-            "importance weights. Use DirectMethod or ModelBased, or evaluate it with some noise."
-        )
-
-    def sample(self, key: jax.Array) -> jax.Array:
-        return self.action
-
-    def mode(self) -> jax.Array:
-        return self.action
-
-    def entropy(self) -> jax.Array:
-        return jnp.array(-jnp.inf)
+    def has_log_prob(self, observations: Observation) -> bool:
+        """False if it is deterministic in a continuous action, which no logs ever repeat."""
+        found = () if self.logged else jax.eval_shape(jax.vmap(self.distribution), observations)
+        parts = jax.tree.leaves(found, lambda x: isinstance(x, Deterministic))
+        return all(x.action.dtype.kind in "biu" for x in parts if isinstance(x, Deterministic))
 
 
 def _adjust(distribution: Distribution, deterministic: bool, epsilon: float | None) -> Distribution:

@@ -7,9 +7,12 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl._core.types import Action, Observation, PyTree
-from jaxrl.batch import SampleBatch, schema
-from jaxrl.ope.episodes import Episodes
-from jaxrl.ope.features import Features
+from jaxrl.batch import SampleBatch
+from jaxrl.distributions import Categorical
+from jaxrl.ope.censoring import terminated
+from jaxrl.ope.episodes import Episodes, flag
+from jaxrl.ope.features import NUM_CATEGORIES, Features
+from jaxrl.policies import Policy
 
 
 class Transitions(struct.PyTreeNode):
@@ -34,18 +37,16 @@ class Transitions(struct.PyTreeNode):
     def of(cls, batch: SampleBatch, episodes: Episodes) -> Self:
         """From a table or a rollout, whose rows `episodes` arranges."""
         rows = batch.flatten()[episodes.order]
-        stops = terminated(rows) if rows.keys() & schema.ENDS else episodes.is_last
+        stops = terminated(batch, episodes)
         if "new_obs" in rows:
             new_obs = jax.tree.map(_like, rows["obs"], rows["new_obs"])
             continues = ~stops
         else:
             new_obs = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), rows["obs"])
             continues = ~stops & ~episodes.is_last
-        # Many logs call a time limit a termination, so the horizon's last step proves nothing.
-        is_inside = episodes.step < episodes.horizon - 1
-        diverges = jax.ops.segment_max(
-            _flag(rows, "diverged").astype(int), episodes.number, rows.count
-        )
+        # Many logs call a time limit a termination, so the longest's last step proves nothing.
+        is_inside = episodes.step < jnp.maximum(episodes.step.max(), episodes.horizon - 1)
+        diverges = jax.ops.segment_max(flag(rows, "diverged") * 1, episodes.number, rows.count)
         typical = diverges[episodes.number] == 0
         logged = rows["obs"], rows["actions"], rows["rewards"].astype(float), new_obs
         flags = stops & is_inside, continues & is_inside, typical | ~typical.any()
@@ -53,7 +54,7 @@ class Transitions(struct.PyTreeNode):
 
     def take(self, rows: jax.Array | int) -> Self:
         """The rows with these numbers, such as a minibatch."""
-        return jax.tree.map(lambda x: x[rows], self)
+        return jax.tree.map(lambda x: x[rows] if x.ndim else jnp.full(jnp.shape(rows), x), self)
 
     @property
     def stop_rate(self) -> jax.Array:
@@ -77,21 +78,15 @@ class Inputs(struct.PyTreeNode):
     actions: Features
 
     @classmethod
-    def of(cls, logs: Transitions) -> Self:
-        return cls(Features.of(logs.obs, logs.typical), Features.of(logs.actions, logs.typical))
+    def of(cls, logs: Transitions, policy: Policy) -> Self:
+        like = policy.distribution(logs.take(0).obs)
+        choices = jnp.shape(like.logits)[-1] if isinstance(like, Categorical) else NUM_CATEGORIES
+        actions = Features.of(logs.actions, logs.typical).replace(num_categories=choices)
+        return cls(Features.of(logs.obs, logs.typical), actions)
 
     def encode(self, observation: Observation, action: Action) -> jax.Array:
-        return jnp.concatenate([self.obs.encode(observation), self.actions.encode(action)])
-
-
-def terminated(rows: SampleBatch) -> jax.Array:
-    """[rows]: whether the flags say that no reward can follow the step."""
-    is_done = _flag(rows, "dones") & ~_flag(rows, "truncateds")
-    return _flag(rows, "terminateds") | _flag(rows, "diverged") | is_done
-
-
-def _flag(rows: SampleBatch, name: str) -> jax.Array:
-    return rows.get(name, jnp.zeros(rows.count)) != 0
+        # One action changes little, and yet is all that tells policies apart, so it counts double.
+        return jnp.concatenate([self.obs.encode(observation), 2 * self.actions.encode(action)])
 
 
 def _like(obs: jax.Array, new_obs: jax.Array) -> jax.Array:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl.ope import segments
-from jaxrl.ope.episodes import Episodes, Trajectories
 from jaxrl.ope.faults import Faults
+from jaxrl.ope.trajectories import Trajectories
 
 
 class WeightedSum(struct.PyTreeNode):
@@ -37,20 +37,22 @@ class WeightedSum(struct.PyTreeNode):
         """Gives `values` [rows] the discounts and weights of `logs`, and `baseline` none."""
         baseline = jnp.zeros_like(values) if baseline is None else baseline
         chex.assert_shape([values, baseline, logs.log_weights], logs.episodes.step.shape)
-        return cls(values, baseline, logs.log_discounts, logs.log_weights, logs.episodes.step)
+        log_weights = logs.log_weights + logs.censoring.log_weights
+        return cls(values, baseline, logs.log_discounts, log_weights, logs.episodes.step)
 
-    def log_means(self, episodes: Episodes) -> jax.Array:
+    def log_means(self, logs: Trajectories) -> jax.Array:
         """For each step up to the number of rows, the log of what its weights are divided by."""
         size, last = len(self.step), self.step.max()
 
         def of_first(steps: int) -> jax.Array:
             totals = segment_logsumexp(self.log_weights, self.step, steps)
             if self.normalizer == "running":
-                means = totals - jnp.log(jnp.maximum(jnp.bincount(self.step, length=steps), 1))
+                running = jax.ops.segment_sum(jnp.exp(logs.censoring.log_weights), self.step, steps)
+                means = totals - jnp.log(jnp.maximum(running, 1))
             else:
-                ended = segment_logsumexp(self.last_weights(episodes), self.step + 1, steps)
+                ended = segment_logsumexp(self.last_weights(logs), self.step + 1, steps)
                 ended = segments.accumulate(_logaddexp, ended, jnp.arange(steps), last)
-                means = _logaddexp(totals, ended) - jnp.log(episodes.count)
+                means = _logaddexp(totals, ended) - jnp.log(logs.episodes.count)
             return jnp.pad(jnp.where(jnp.isneginf(means), 0, means), (0, size - steps))
 
         if self.normalizer not in ("none", "all", "running"):
@@ -59,9 +61,9 @@ class WeightedSum(struct.PyTreeNode):
             return jnp.zeros(size)
         return segments.with_room(last + 1, size, of_first)
 
-    def last_weights(self, episodes: Episodes) -> jax.Array:
-        """[rows]: the log of the weight on each episode's last row, and -inf elsewhere."""
-        return jnp.where(episodes.is_last, self.log_weights, -jnp.inf)
+    def last_weights(self, logs: Trajectories) -> jax.Array:
+        """[rows]: the log of the weight on each whole episode's last row, and -inf elsewhere."""
+        return jnp.where(logs.is_end, self.log_weights, -jnp.inf)
 
     def products(self, log_means: jax.Array) -> jax.Array:
         """`discount * weight * value`, which stays finite where its factors would not."""

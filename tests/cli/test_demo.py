@@ -33,6 +33,11 @@ def test_a_short_demo_over_an_earlier_one(tmp_path):
         assert [row["wis"], row["wdr"]] == pytest.approx([row["true"]] * 2, abs=4 * error)
         assert [row["fqe"], row["model"]] == pytest.approx([row["true"]] * 2, rel=0.25)
 
+    for row in summary["estimates"]:
+        low, high = row["intervals"][row["by"]]
+        slack = 3 * row["true_standard_error"]
+        assert low - slack < row["true"] < high + slack
+
     assert saved_policy.load(tmp_path / "policy").task == "cartpole-swingup"
 
 

@@ -91,7 +91,7 @@ def test_names_stay_text_in_the_terminal_and_the_report(monkeypatch):
     parser.feed(Path("ope-report.html").read_text("utf-8"))
     assert NAME in texts
     sources = [tag[x][:22] for tag in tags for x in tag.keys() & {"src", "href"}]
-    assert sources == ["data:image/png;base64,"] * 2
+    assert sources == ["data:image/png;base64,"] * 4
 
 
 def test_wrong_probabilities_are_noticed():
@@ -117,15 +117,24 @@ def test_uniform_logs_serve_a_policy_that_stays_within_them(mean, verdict):
 
 def test_logs_of_a_deterministic_policy_have_no_weights():
     table().assign(action_logp=0.0).to_csv("logs.csv", index=False)
-    assert "100% of the logged actions have a probability of exactly 1" in ope("low").stderr
+    own = summarize("low")["policies"][0]["estimates"]["wis"]
+    assert "a probability of exactly 1" in own["warnings"][0]
+    assert own["v_target_low"] < -2 * SPAN < 2 * SPAN < own["v_target_high"]
 
 
-@pytest.mark.slow
-def test_models_are_distrusted_where_short_episodes_do_not_say_how_they_ended():
-    ragged = table().query("t < 2 or eps_id % 2 == 0").assign(obs_0=lambda x: 100 * x.t)
-    ragged.to_csv("logs.csv", index=False)
-    (row,) = summarize("low", "--updates", "1", estimator="model")["policies"]
-    assert any("whether they terminated" in x for x in row["estimates"]["model"]["warnings"])
+def test_a_column_uniform_and_a_function_are_candidates_on_one_step_logs_with_text():
+    rng, words = np.random.default_rng(0), np.array(["cold", "hot"])
+    hot, action = rng.integers(0, 2, 3000), 1 * (rng.random(3000) < 0.3)
+    columns = {"obs_0": words[hot], "actions": action, "rewards": 1 * (action == hot)}
+    columns |= {"action_prob": np.where(action, 0.3, 0.7), "new": np.where(action == hot, 0.9, 0.1)}
+    pd.DataFrame(columns).to_csv("logs.csv", index=False)
+    Path("rule.py").write_text("def wrong(obs):\n    return (1 - obs).astype(int)\n")
+    summary = summarize("uniform", "rule.py:wrong", "--target-column", "new")
+    values = {x["policy"]: x["estimates"]["wis"]["v_target"] for x in summary["policies"]}
+    assert values == pytest.approx({"new": 0.9, "uniform": 0.5, "rule.py:wrong": 0}, abs=0.03)
+    assert (summary["winner"], summary["beat_logs"]) == ("new", ["new"])
+    assert ope("uniform", "--target-column", "new").stdout.startswith("new is the best")
+    assert "no column 'newer'" in ope("--target-column", "newer").stderr
 
 
 def test_other_names_for_columns():
@@ -146,7 +155,7 @@ def test_words_need_their_order_before_a_policy_can_read_them():
 def test_every_estimator_on_logs_with_no_probabilities():
     table().drop(columns="action_logp").to_csv("logs.csv", index=False)
     summary = summarize("low", NAME, "--updates", "600", estimator="is,wis,dr,wdr,fqe,model")
-    assert any("no action probabilities" in note for note in summary["notes"])
+    assert any("fitted to the logs" in note for note in summary["notes"])
     for row in summary["policies"]:
         assert len(row["estimates"]) == 6
         for estimate in row["estimates"].values():

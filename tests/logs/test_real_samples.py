@@ -120,3 +120,21 @@ def test_minaris_two_formats():
     arrow, hdf5 = map(jaxrl.read_batch, sorted(DATA.glob("minari/cartpole/tiny-*")))
     assert lengths(arrow) == [15, 9, 15, 9]
     assert_holds(hdf5, arrow)
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "expected"),
+    [
+        ("all", 0.0038, (0.0023596, 0.0023337, 340.4)),
+        ("men", 0.0046, (0.0030086, 0.0031894, 655.7)),
+    ],
+)
+def test_the_open_bandit_datasets_clicks_as_they_come(name, truth, expected):
+    """The truth is the click rate that a uniform policy was measured to have."""
+    columns = {"actions": "item_id", "rewards": "click", "action_prob": "propensity_score"}
+    columns["obs"] = [f"user_feature_{i}" for i in range(4)]
+    path = DATA / "open_bandit" / f"{name}.csv"
+    table = ope.compare(path, ["uniform"], estimators=["is", "wis"], columns=columns).table
+    wis, plain = table["v_target"]
+    assert (plain, wis, table["ess"][0]) == pytest.approx(expected, rel=1e-3)
+    assert table.eval(f"0 <= v_target_low < {truth} < v_target_high < 0.03").all()

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 
 import jaxrl
 from jaxrl import ope
@@ -14,6 +15,11 @@ LOGGED, TARGET = [0.5, 0.4, 0.6], ([0.2, 0.3, 0.9], [0.8, 0.1, 0.8])
 SHARED = JointPolicy(
     {"default_policy": Table(jnp.array(LOGGED))}, dict.fromkeys([0, 1], "default_policy")
 )
+
+
+class Nothing(struct.PyTreeNode):
+    def q(self, observation, action, steps_left):
+        return 0.0
 
 
 @pytest.fixture(scope="module")
@@ -57,10 +63,14 @@ def test_fitted_models_take_joint_actions(logs, kind, model):
     assert estimate["v_target"] == pytest.approx(values(*TARGET, GAMMA).mean(), rel=0.04)
 
 
-def test_with_a_shared_default_policy_one_agent_switches_at_a_time(logs):
-    estimator = ope.ImportanceSampling(Table(jnp.array(TARGET[0])), GAMMA, confidence=0.999)
-    truth = (values(TARGET[0], LOGGED, GAMMA)[0] + values(LOGGED, TARGET[0], GAMMA)[1]) / 2
-    assert_finds(estimator.estimate(logs), truth)
+def test_agents_that_share_a_policy_all_take_it_up(logs):
+    policy = Table(jnp.array(TARGET[0]))
+    truth = values(TARGET[0], TARGET[0], GAMMA).mean()
+    assert_finds(ope.ImportanceSampling(policy, GAMMA, confidence=0.999).estimate(logs), truth)
+    alone = (values(TARGET[0], LOGGED, GAMMA)[0] + values(LOGGED, TARGET[0], GAMMA)[1]) / 2
+    assert abs(alone / truth - 1) > 0.05
+    with pytest.raises(ValueError, match="several agents that share a policy"):
+        ope.DirectMethod(policy, GAMMA, Nothing(), num_resamples=0).estimate(logs)
 
 
 def test_agents_of_one_episode_are_not_taken_for_independent_evidence(logs):
@@ -68,9 +78,10 @@ def test_agents_of_one_episode_are_not_taken_for_independent_evidence(logs):
     one = rows[rows["agent_index"] == 0]
     copies = [one.replace(agent_index=one["agent_index"][:, None] + i) for i in range(9)]
     clones = jax.tree.map(lambda *x: jnp.concatenate(x), *copies).shuffle(KEY)
-    estimator = ope.WeightedImportanceSampling(Table(jnp.array(TARGET[0])), GAMMA)
+    estimator = ope.WeightedImportanceSampling(Table(jnp.array(LOGGED)), GAMMA)
     alone, cloned = (estimator.estimate(x) for x in (one, clones))
     assert cloned["v_target"] == pytest.approx(alone["v_target"].item(), rel=1e-5)
+    assert cloned["ess"] == pytest.approx(alone["ess"].item(), rel=1e-3)
     widths = [float(x["v_target_high"] - x["v_target_low"]) for x in (alone, cloned)]
     assert widths[1] == pytest.approx(widths[0], rel=0.2)
 

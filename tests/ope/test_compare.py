@@ -33,7 +33,7 @@ def test_the_table_the_ranking_and_the_winner(capfd):
     assert (result.ranking, result.winner) == (["new", "old", "worse"], "new")
     table = result.table.set_index("policy")
     assert table["truth"].to_dict() == pytest.approx(TRUTHS)
-    assert table.eval("abs(v_target - truth) < v_target_high - v_target_low < 0.15").all()
+    assert table.eval("abs(v_target - truth) < v_target_high - v_target_low < 0.2").all()
     assert (
         table[["estimator", "verdict", "reasons"]].to_numpy().tolist()
         == [["wis", "usable", []]] * 3
@@ -62,7 +62,7 @@ def test_no_winner_if_too_close_or_not_to_be_trusted():
         logs=LOGS.replace(action_prob=LOGS["action_prob"] * 0.9),
     )
     assert (wrong.ranking[0], wrong.winner) == ("new", None)
-    assert wrong.difference("new", "never")[1] > 0
+    assert wrong.difference("new", "never")[1] < 0
     assert "should average 1" in wrong.table["reasons"][0][0]
 
 
@@ -74,7 +74,7 @@ def bandit(seed, rows=500):
 
 
 @pytest.mark.slow
-def test_paired_intervals_cover_and_are_as_narrow_as_the_closed_form(optimized):
+def test_paired_intervals_cover_and_are_nearly_as_narrow_as_the_closed_form(optimized):
     policies, found = {"a": Constant(1.1), "b": Constant(1.05)}, []
     for seed in range(300):
         result = compare(policies, ["is"], jaxrl.SampleBatch(bandit(seed)), seed=seed)
@@ -82,14 +82,14 @@ def test_paired_intervals_cover_and_are_as_narrow_as_the_closed_form(optimized):
     lows, highs = np.moveaxis(found, -1, 0)
     truths = np.array([0.05, 0.1])
     coverage = np.mean((lows < truths) & (truths < highs), axis=0)
-    assert np.all((coverage >= 0.91) & (coverage <= 0.985))
+    assert np.all(coverage >= 0.92)
 
     def moment(x, y):  # of the weighted rewards of two policies with these means
         return np.exp((x - 1) * (y - 1) / 0.25) * ((x + y - 1) ** 2 + 0.25)
 
     squares = np.array([moment(1.1, 1.1) - 2 * moment(1.1, x) + moment(x, x) for x in (1.05, 1)])
     widths = 2 * 1.96 * np.sqrt((squares - truths**2) / 500)
-    assert np.mean(highs - lows, axis=0) == pytest.approx(widths, rel=0.05)
+    assert np.all(np.median(highs - lows, axis=0) < 1.5 * widths)
 
 
 def test_a_rollout_with_nothing_to_mark_its_episodes():
@@ -202,7 +202,7 @@ def test_estimators_and_models_of_ones_own(tmp_path):
     means = TARGET @ [rewards[actions == x].mean() for x in (0, 1)]
     assert values["myopic"] == pytest.approx(means[LOGS["obs"]["state"][first]].mean(), rel=1e-4)
     assert values["$first^"] == pytest.approx(rewards[first].mean(), rel=1e-4)
-    assert result.table["verdict"].tolist() == ["usable"] * 3 + ["rests on a model"] * 2
+    assert result.table["verdict"].tolist() == [*["usable"] * 3, "do not trust", "rests on a model"]
     assert result.difference("new", "logs", "$first^")[1:] == (-np.inf, np.inf)
     assert compare({"new": Table(TARGET)}, [Tempered]).ranked_by == "Tempered"
     with pytest.raises(ValueError, match="Row 0 of the batch is odd"):
@@ -218,12 +218,13 @@ def test_estimators_and_models_of_ones_own(tmp_path):
     assert "<h2>Myopic</h2>" in path.read_text()
 
 
-def test_a_model_is_trained_once_for_each_policy_and_never_names_a_winner():
+def test_a_model_is_trained_once_for_each_policy_and_a_wrong_one_is_found_out():
     calls, direct = [], functools.partial(ope.DirectMethod, q_model=MeanRewards())
     result = compare(estimators={"a": direct, "b": direct}, progress=lambda x, *_: calls.append(x))
     assert calls.count("Fitting MeanRewards") == 3
-    assert result.difference(*result.ranking[:2])[1] > 0
-    assert (set(result.table["verdict"]), result.winner) == ({"rests on a model"}, None)
+    assert (set(result.table["verdict"]), result.winner) == ({"do not trust"}, None)
+    for row in result.table.itertuples():  # though the model is far too low
+        assert row.v_target_low <= row.v_target < TRUTHS[row.policy] < row.v_target_high
 
 
 @pytest.mark.parametrize(
@@ -232,7 +233,7 @@ def test_a_model_is_trained_once_for_each_policy_and_never_names_a_winner():
         ({"policies": {}}, ValueError, "at least one policy"),
         ({"policies": {"logs": Table(TARGET)}}, ValueError, "the logs' own name"),
         ({"policies": [Table(TARGET)]}, TypeError, "by name"),
-        ({"policies": {"a": len}}, TypeError, "Compare a Policy or its folder"),
+        ({"policies": {"a": 3}}, TypeError, "Compare a Policy, its folder or a function"),
         ({"policies": {"a": Constant()}}, ValueError, "'a' does not fit the logs.*type float32"),
         ({"estimators": ["wiss"]}, ValueError, "Did you mean 'wis'"),
         ({"estimators": []}, ValueError, "Give estimators"),

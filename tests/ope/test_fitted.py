@@ -49,7 +49,7 @@ def test_fitted_q_serves_only_the_policy_it_was_trained_for():
 def test_fitted_q_serves_no_longer_episodes_than_it_was_trained_on():
     estimator, _ = fitted_q()
     six = logs()[:6].replace(eps_id=None, t=np.arange(6), terminateds=None, truncateds=None)
-    with pytest.raises(ValueError, match="Row 5 of the batch lies beyond the longest episode"):
+    with pytest.raises(ValueError, match="Row 5 of the batch is valued beyond the horizon"):
         estimator.estimate(six)
 
 

@@ -12,6 +12,7 @@ from jaxrl.ope import ImportanceSampling, WeightedImportanceSampling
 from tests.toys import Constant, Point, Reach
 
 both = pytest.mark.parametrize("estimator", [ImportanceSampling, WeightedImportanceSampling])
+FIGURES = "v_target", "v_target_std", "v_behavior", "v_behavior_std", "v_delta", "v_gain", "ess"
 
 
 def logs(lengths=(1, 7, 3, 12, 3, 5), seed=0):
@@ -27,14 +28,20 @@ def logs(lengths=(1, 7, 3, 12, 3, 5), seed=0):
     }
 
 
-def by_loop(columns, loc, gamma, weighted):
-    """The textbook formulas in float64, with ended episodes padded by ratio 1 and reward 0."""
+def padded(columns, loc, gamma):
+    """[episodes, steps] of ratios and discounted rewards, which are 1 and 0 after an end."""
     shape = columns["eps_id"].max() + 1, columns["t"].max() + 1
     ratios, rewards, places = np.ones(shape), np.zeros(shape), (columns["eps_id"], columns["t"])
     ratios[places] = stats.norm.pdf(columns["actions"][:, 0], loc, 0.5) / np.exp(
         columns["action_logp"]
     )
     rewards[places] = columns["rewards"] * gamma ** columns["t"]
+    return ratios, rewards
+
+
+def by_loop(columns, loc, gamma, weighted):
+    """The textbook formulas in float64."""
+    ratios, rewards = padded(columns, loc, gamma)
     weights = ratios.cumprod(axis=1)
     target = (weights / (weights.mean(axis=0) if weighted else 1) * rewards).sum(axis=1)
     behavior = rewards.sum(axis=1)
@@ -51,7 +58,7 @@ def by_loop(columns, loc, gamma, weighted):
 
 def estimate(estimator, columns, loc=1.2, gamma=0.9):
     results = estimator(Constant(loc), gamma, num_resamples=0).estimate(jaxrl.SampleBatch(columns))
-    return {name: float(value) for name, value in results.items()}
+    return {name: float(value) for name, value in results.items() if name in FIGURES}
 
 
 def without(columns, *names):
@@ -73,7 +80,7 @@ def test_other_forms_of_the_same_logs(estimator):
     for form in (
         {name: column[order] for name, column in columns.items()},
         without(columns, "eps_id", "t")
-        | {"terminateds": ends & (order < 15), "truncateds": ends & (order >= 15)},
+        | {"terminateds": ends & (columns["t"] < 11), "truncateds": columns["t"] == 11},
         without(columns, "eps_id"),
         without(columns, "action_logp", "t") | {"action_prob": np.exp(columns["action_logp"])},
     ):

@@ -74,9 +74,10 @@ def test_the_direct_method_is_as_good_as_its_model():
     for model in (EXACT, WRONG):
         values = (TARGET * model.values[-1]).sum(axis=1)[starts]
         results = estimate(ope.DirectMethod, logs, q_model=model)
-        assert (results["v_target"], results["v_target_std"], results["ess"]) == pytest.approx(
-            (values.mean(), values.std(), 40_000), rel=1e-4
+        assert (results["v_target"], results["v_target_std"]) == pytest.approx(
+            (values.mean(), values.std()), rel=1e-4
         )
+        assert np.isnan(results["ess"])
 
 
 @pytest.mark.parametrize("name", ["WIS", "DR"])

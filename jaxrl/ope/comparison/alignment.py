@@ -15,6 +15,7 @@ from jaxrl.control import wrapper_specs
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.multi_agent.batch import MultiAgentBatch, by_policy
 from jaxrl.ope.base import Batch
+from jaxrl.ope.candidates import LoggedTarget
 from jaxrl.ope.episodes import Episodes
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.serving import rescaling
@@ -39,10 +40,11 @@ def align(logs: Batch, policies: Policies, declared: Declared) -> tuple[Batch, d
     _check_timestep(logs, policies)
     converted = {name: rescaling.in_task_units(policy) for name, policy in policies.items()}
     networks = (x for own in converted.values() for x in members(own) if isinstance(x, MLPPolicy))
+    targets = {x for x in policies.values() if isinstance(x, LoggedTarget)}
     bounds = [x.bounds for x in networks if x.bounds]
 
     def convert(rows: SampleBatch) -> SampleBatch:
-        rows = _as_table(rows)
+        rows = as_table(rows)
         if not isinstance(rows["actions"], jax.Array):
             return rows
         if "action_scale" in rows and "action_shift" in rows:
@@ -50,7 +52,7 @@ def align(logs: Batch, policies: Policies, declared: Declared) -> tuple[Batch, d
         else:
             scale, shift = _unrecorded(np.asarray(rows["actions"]), policies, declared.action_units)
         is_identity = np.all(scale == 1) and np.all(shift == 0)
-        return rows if is_identity else _rescaled(rows, scale, shift, bounds)
+        return rows if is_identity else _rescaled(rows, scale, shift, bounds, targets)
 
     if isinstance(logs, SampleBatch):
         return convert(logs), converted
@@ -75,7 +77,7 @@ def check_part(policies: Policies, declared: Declared, name: object, part: Batch
             )
 
 
-def _as_table(rows: SampleBatch) -> SampleBatch:
+def as_table(rows: SampleBatch) -> SampleBatch:
     """Flat, with the same episodes, and with any probabilities as `action_logp` too."""
     if missing := [name for name in schema.REQUIRED if name not in rows]:
         raise ValueError(f"The batch lacks these columns: {', '.join(missing)}.")
@@ -152,7 +154,11 @@ def _is_within(actions: np.ndarray, bounds: rescaling.Range) -> bool:
 
 
 def _rescaled(
-    rows: SampleBatch, scale: np.ndarray, shift: np.ndarray, bounds: Sequence[rescaling.Range]
+    rows: SampleBatch,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    bounds: Sequence[rescaling.Range],
+    targets: set[LoggedTarget],
 ) -> SampleBatch:
     actions = scale * np.asarray(rows["actions"], float) + shift
     for pair in (x for x in bounds if x[0].shape == actions.shape[1:]):
@@ -160,9 +166,14 @@ def _rescaled(
         clipped = np.clip(actions, low, high)  # rounding must not take an action past its bound
         actions = np.where(np.abs(actions - clipped) <= 1e-5 * (high - low), clipped, actions)
     rows = rows.replace(actions=actions)
+    stretch = np.log(np.broadcast_to(scale, actions.shape)).reshape(len(actions), -1).sum(axis=1)
+    for target in (x for x in targets if x.column not in ("action_logp", "action_prob")):
+        own = np.asarray(rows[target.column], float).ravel()
+        rows = rows.replace(
+            **{target.column: own - stretch if target.log else own / np.exp(stretch)}
+        )
     if "action_logp" not in rows:
         return rows
-    stretch = np.log(np.broadcast_to(scale, actions.shape)).reshape(len(actions), -1).sum(axis=1)
     logp = np.asarray(rows["action_logp"], float)
     logp = np.where(logp == 0, 0, logp - stretch)  # 0 marks a deterministic action, in any units
     return rows.replace(action_logp=logp, action_prob=np.exp(logp))

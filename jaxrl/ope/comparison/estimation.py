@@ -1,7 +1,10 @@
 """Runs each estimator on each policy, and trains each model no more often than it must."""
 
+import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -9,11 +12,9 @@ import numpy as np
 
 from jaxrl import ope
 from jaxrl._core import memory, messages
-from jaxrl._core.types import Action, Json, Observation
-from jaxrl.distributions import SquashedNormal
-from jaxrl.ope.behavior import Fittable
-from jaxrl.ope.comparison.inputs import LOGS, Problem
-from jaxrl.ope.models import Metrics
+from jaxrl._core.types import Json
+from jaxrl.ope.comparison import feasibility
+from jaxrl.ope.comparison.inputs import Problem
 from jaxrl.ope.networks import ROUNDS, NeuralModel
 from jaxrl.policies import Policy
 
@@ -34,10 +35,12 @@ BUILT_IN: dict[str, tuple[Factory, str]] = {
 
 
 class Estimates(NamedTuple):
-    figures: dict[str, dict[str, Figures]]  # by policy, with `LOGS` as one, and by estimator
-    kinds: dict[str, type]  # the class of each estimator that ran
-    wrong_ratios: dict[str, float]  # the mean ratio of one step, by policy, where it is not 1
-    left_out: str | None  # why the estimators with weights could not run
+    """By policy. One that an estimator cannot value has no figures of it."""
+
+    figures: dict[str, dict[str, Figures]]  # and by estimator
+    distributions: dict[str, ope.ReturnDistribution]  # of those with weights
+    estimators: dict[str, ope.ReturnEstimator]  # by their own names: one of each that ran
+    left_out: list[str]  # why some did not run
 
 
 def choose(wanted: Estimators | None) -> dict[str, Factory]:
@@ -58,107 +61,97 @@ def run(
     problem: Problem, makers: dict[str, Factory], updates: int | None, seed: int, progress: Progress
 ) -> Estimates:
     if updates:  # the numbers of a round's rows are drawn at once
-        rows = updates // ROUNDS * ope.FittedQ().batch_size
+        rows = updates // ROUNDS * ope.DynamicsEnsemble().batch_size
         memory.check({f"the minibatches of {updates:,} updates": 4 * rows}, memory.of_device())
-    first = next(iter(problem.policies.values()))
-    kinds = {name: type(_make(x, first, problem)) for name, x in makers.items()}
-    weighted = {name for name, kind in kinds.items() if issubclass(kind, ope.ImportanceEstimator)}
-    ratios = dict(_wrong_ratios(problem)) if weighted else {}
-    if left_out := _why_no_weights(problem, ratios) if weighted else None:
-        kinds = {name: kind for name, kind in kinds.items() if name not in weighted}
-    if not kinds:
-        raise ValueError(f'{left_out} Use --estimator model or fqe (estimators=["model", "fqe"]).')
-    train_key, key = jax.random.split(jax.random.key(seed))
-    fits: dict[Hashable, tuple[ope.FittedModel, Metrics]] = {}
-
-    def estimate(done: int, estimator: ope.ReturnEstimator) -> Figures:
-        estimator.check(problem.batch)
-        metrics: Metrics = {}
-        for field, model in ((k, x) for k, x in estimator.models().items() if x.params is None):
-            if updates is not None and isinstance(model, NeuralModel):
-                model = model.replace(num_updates=updates)
-            if isinstance(model, ope.FittedQ):
-                model = model.replace(num_folds=min(model.num_folds, len(problem.lengths)))
-            target, gamma = estimator.target_policy, estimator.gamma
-            is_shared = isinstance(model, ope.DynamicsEnsemble | ope.FittedBehavior)
-            leaves, options = jax.tree.flatten((model, is_shared or (done, target.epsilon, gamma)))
-            if (same := (options, *(np.asarray(x).tobytes() for x in leaves))) not in fits:
-                progress(f"Fitting {type(model).__name__}", done, len(problem.policies))
-                fitted = model.train(problem.batch, target, gamma, train_key)
-                fits[same] = jax.block_until_ready(fitted)
-            estimator, metrics = estimator.replace(**{field: fits[same][0]}), fits[same][1]
-        progress("Estimating", done, len(problem.policies))
-        results = estimator.estimate(problem.batch, key, resamples=True)
-        results |= metrics if isinstance(estimator, ope.DirectMethod) else {}
-        unbounded = {"v_target_low": -math.inf, "v_target_high": math.inf}
-        return dict(sorted((unbounded | {k: x.tolist() for k, x in results.items()}).items()))
-
-    figures = {
-        name: {x: estimate(done, _make(makers[x], policy, problem)) for x in kinds}
-        for done, (name, policy) in enumerate(problem.policies.items())
+    made = {
+        name: {method: _make(x, policy, problem, updates) for method, x in makers.items()}
+        for name, policy in problem.policies.items()
     }
-    progress("Done", len(figures), len(figures))
-    logged = {k: _of_logs(x, problem.independent) for k, x in next(iter(figures.values())).items()}
-    return Estimates(figures | {LOGS: logged}, kinds, ratios, left_out)
+    plan, left_out = feasibility.plan(made, problem)
+    runner, pairs = _Runner(problem, plan, seed, progress), [(k, x) for k in plan for x in plan[k]]
+    # Compiling and small networks keep only one core busy, so the ensemble has a thread to itself.
+    slow = [x for x in pairs if isinstance(plan[x[0]][x[1]], ope.ModelBased)]
+    jobs = [slow, *([x for x in pairs if x[0] == name and x not in slow] for name in plan)]
+    if any(plan[name][method].models() for name, method in pairs):
+        pool = ThreadPoolExecutor(2)
+        try:
+            list(pool.map(runner.run, jobs))
+        finally:
+            runner.stop.set()
+            pool.shutdown(cancel_futures=True)
+    else:
+        runner.run(pairs)
+    progress("Done", len(plan), len(plan))
+    figures = {name: {x: runner.figures[name, x] for x in own} for name, own in plan.items()}
+    ran = {x: own[x] for x in makers for own in plan.values() if x in own}
+    return Estimates(figures, runner.distributions, ran, left_out)
 
 
-def _make(factory: Factory, policy: Policy, problem: Problem) -> ope.ReturnEstimator:
+class _Runner:
+    def __init__(
+        self, problem: Problem, plan: feasibility.Plan, seed: int, progress: Progress
+    ) -> None:
+        self.figures: dict[tuple[str, str], Figures] = {}
+        self.distributions: dict[str, ope.ReturnDistribution] = {}
+        self.stop = threading.Event()
+        self._batch, self._plan, self._progress = problem.batch, plan, progress
+        self._train_key, self._key = jax.random.split(jax.random.key(seed))
+        self._fits: dict[Hashable, tuple[ope.FittedModel, Mapping[str, jax.Array]]] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def run(self, pairs: Sequence[tuple[str, str]]) -> None:
+        for name, method in itertools.takewhile(lambda _: not self.stop.is_set(), pairs):
+            estimator, metrics = self._train(name, self._plan[name][method])
+            self._report("Estimating")
+            results = estimator.estimate(self._batch, self._key, resamples=True)
+            if isinstance(estimator, ope.ImportanceEstimator) and name not in self.distributions:
+                self.distributions[name] = estimator.returns(self._batch)
+            verdict, warnings = ope.explain(results)
+            results |= metrics if isinstance(estimator, ope.DirectMethod) else {}
+            figures: Figures = {"v_target_low": -math.inf, "v_target_high": math.inf}
+            figures |= {k: x.tolist() for k, x in results.items()}
+            words = {"verdict": verdict, "warnings": warnings}
+            self.figures[name, method] = dict(sorted((figures | words).items()))
+
+    def _train(
+        self, name: str, estimator: ope.ReturnEstimator
+    ) -> tuple[ope.ReturnEstimator, Mapping[str, jax.Array]]:
+        metrics: Mapping[str, jax.Array] = {}
+        for field, model in ((k, x) for k, x in estimator.models().items() if x.params is None):
+            target, gamma, horizon = estimator.target_policy, estimator.gamma, estimator.horizon
+            is_shared = isinstance(model, ope.DynamicsEnsemble | ope.FittedBehavior)
+            leaves, options = jax.tree.flatten(
+                (model, horizon, is_shared or (target.epsilon, gamma))
+            )
+            same = is_shared or name, options, *(np.asarray(x).tobytes() for x in leaves)
+            with self._locks.setdefault(same, threading.Lock()):
+                if same not in self._fits:
+                    self._report(f"Fitting {type(model).__name__}")
+                    fitted = model.train(self._batch, target, gamma, self._train_key, horizon)
+                    self._fits[same] = jax.block_until_ready(fitted)
+            model, metrics = self._fits[same]
+            estimator = estimator.replace(**{field: model})
+        return estimator, metrics
+
+    def _report(self, doing: str) -> None:
+        done = sum(all((k, x) in self.figures for x in own) for k, own in self._plan.items())
+        self._progress(doing, done, len(self._plan))
+
+
+def _make(
+    factory: Factory, policy: Policy, problem: Problem, updates: int | None
+) -> ope.ReturnEstimator:
     estimator = factory(policy, problem.gamma)
     if not isinstance(estimator, ope.ReturnEstimator):
         raise TypeError(f"compare takes a ReturnEstimator, not a {type(estimator).__name__}.")
-    if isinstance(estimator, ope.ImportanceEstimator) and "action_logp" not in problem.batch:
-        estimator = estimator.replace(behavior=estimator.behavior or ope.FittedBehavior())
-    return estimator.replace(deterministic=problem.deterministic, confidence=0.95)
-
-
-def _of_logs(own: Figures, episodes: int) -> Figures:
-    """The logs' own value, in the form of a policy's estimate."""
-    reach = 1.96 * own["v_behavior_std"] / math.sqrt(episodes - 1) if episodes > 1 else math.inf
-    value, resamples = own["v_behavior"], own.get("v_behavior_resamples")
-    ends = {"v_target_low": value - reach, "v_target_high": value + reach}
-    return {"v_target": value, "v_target_resamples": resamples, **ends}
-
-
-def _why_no_weights(problem: Problem, wrong_ratios: dict[str, float]) -> str | None:
-    if _is_continuous_mode(problem):
-        return "A policy's mode never repeats a logged continuous action, so it has no weights."
-    if "action_logp" in problem.batch:
-        # A density of 1 is also that of a uniform action between 0 and 1, whose ratios are sound.
-        share = np.mean(np.asarray(problem.batch["action_logp"]) == 0)
-        if len(wrong_ratios) < len(problem.policies) or share <= 0.01:
-            return None
-        return (
-            f"{share:.0%} of the logged actions have a probability of exactly 1, as those of a "
-            "deterministic policy do, so there are no importance weights."
-        )
-    obs, start = jax.tree.map(lambda x: x[0], problem.batch["obs"]), "The logs lack probabilities"
-    for name, policy in problem.policies.items():
-        if not isinstance(like := policy.distribution(obs), Fittable):
-            return f"{start}, and no {type(like).__name__} distribution can be fitted to them."
-        actions = np.asarray(problem.batch["actions"]).reshape(problem.batch.count, -1)
-        low, high = (like.low, like.high) if isinstance(like, SquashedNormal) else (-np.inf, np.inf)
-        if np.any((actions < np.ravel(low)) | (actions > np.ravel(high))):
-            return f"{start}, and no policy like {name} fits them: their actions pass its bounds."
-    return None
-
-
-def _is_continuous_mode(problem: Problem) -> bool:
-    def modes(obs: Observation) -> list[Action]:
-        return [x.distribution(obs).mode() for x in problem.policies.values()]
-
-    actions = jax.eval_shape(jax.vmap(modes), problem.batch["obs"]) if problem.deterministic else ()
-    return any(x.dtype.kind not in "biu" for x in jax.tree.leaves(actions))
-
-
-def _wrong_ratios(problem: Problem) -> Iterator[tuple[str, float]]:
-    if "action_logp" not in problem.batch or _is_continuous_mode(problem):
-        return
-    logged = np.asarray(problem.batch["action_logp"], float)
-    log_likelihood = jax.jit(ope.ImportanceSampling.action_log_likelihood)
-    for name, policy in problem.policies.items():
-        new = log_likelihood(_make(ope.ImportanceSampling, policy, problem), problem.batch)
-        ratios = np.exp(np.minimum(np.asarray(new, float) - logged, 100))
-        mean, error = np.nanmean(ratios), np.nanstd(ratios) / len(ratios) ** 0.5
-        # A shortfall compounds over the steps, so this one would cost an episode's weight 1%.
-        if abs(mean - 1) > max(4 * error, 0.01 / problem.lengths.mean()):
-            yield name, float(mean)
+    if isinstance(estimator, ope.ImportanceEstimator) and estimator.behavior is None:
+        fitted = None if "action_logp" in problem.batch else ope.FittedBehavior()
+        estimator = estimator.replace(behavior=problem.behavior or fitted)
+    for field, model in ((k, x) for k, x in estimator.models().items() if x.params is None):
+        if updates is not None and isinstance(model, NeuralModel):
+            model = model.replace(num_updates=updates)
+        if isinstance(model, ope.FittedQ):
+            model = model.replace(num_folds=min(model.num_folds, problem.episodes))
+        estimator = estimator.replace(**{field: model})
+    options = {k: x for k, x in problem.options.items() if x is not None}
+    return estimator.replace(confidence=0.95, **options)
