@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxrl._core import devices
 from jaxrl._core.types import PyTree
 
-_CPU_BLOCK, _ACCELERATOR_BLOCK = 1024, 65536
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 4096, 65536
 
 
 def each(function: Callable[..., PyTree], *columns: PyTree) -> PyTree:
@@ -23,7 +23,9 @@ def each(function: Callable[..., PyTree], *columns: PyTree) -> PyTree:
         start = jnp.minimum(number * block, size - block)  # the last overlaps the one before
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, block), columns)
         put = jax.lax.dynamic_update_slice_in_dim
-        parts = jax.vmap(function)(*rows)
+        # Always true. Fused into `put`, the function would lose its vector instructions on a CPU.
+        skip = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(block, *x.shape[1:])), blank)
+        parts = jax.lax.cond(start >= 0, jax.vmap(function), lambda *_: skip, *rows)
         return jax.tree.map(lambda x, part: put(x, part, start, 0), results, parts)
 
     if block == size:

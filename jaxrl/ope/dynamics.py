@@ -22,6 +22,7 @@ from jaxrl.ope.transitions import Inputs, Transitions
 _OUTCOME_SIZES = (64, 64)
 _LOWEST_LOG_SCALE = -7.0
 _JITTERS = 0.005, 0.08  # strides, for the first member and the last
+_MARGIN = 0.1  # of a number's logged range, by which a simulation may leave it
 _EARLY_WEIGHT, _EARLY_STEPS = 15, 100
 _MEDIAN_DISSENT, _MEAN_DISSENT = 0.25, 0.08  # as shares of the squared errors
 
@@ -95,7 +96,8 @@ class Dynamics(struct.PyTreeNode):
             numbers = numbers.at[places].set(chosen)
         reward, stop_logit = self.outcome(member.outcome, x)
         mean, deviation, low, high = self.rewards
-        observation = unravel(jnp.clip(numbers, seen.low, seen.high), observation)
+        margin = _MARGIN * (seen.high - seen.low)
+        observation = unravel(jnp.clip(numbers, seen.low - margin, seen.high + margin), observation)
         stop = jnp.where(self.stop_rate > 0, jax.nn.sigmoid(stop_logit), 0)
         return observation, jnp.clip(mean + deviation * reward, low, high), stop
 

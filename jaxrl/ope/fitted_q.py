@@ -137,8 +137,10 @@ def _fit(
 
     def td_error(params: Params, row: Transitions, key: jax.Array) -> jax.Array:
         # A transition holds whenever it happens, so it teaches the values at every horizon.
+        # Half of the time it teaches its own, which is the one that such a state will be asked.
         time_key, action_key = jax.random.split(key)
-        left = jax.random.randint(time_key, (), 0, episodes.horizon)
+        left = jax.random.randint(time_key, (), -episodes.horizon, episodes.horizon)
+        left = jnp.where(left < 0, jnp.maximum(episodes.horizon - 1 - row.episodes.step, 0), left)
         left = jnp.where(row.stops | row.continues, left, 0)
         new_obs = jax.tree.map(lambda a, b: jnp.where(row.continues, a, b), row.new_obs, row.obs)
         following = value(jax.lax.stop_gradient(params), new_obs, left, action_key, 1)

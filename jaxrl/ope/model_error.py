@@ -22,21 +22,23 @@ class Novelty(struct.PyTreeNode):
 
     Attributes:
       share: of those that are unlike 99% of the logged ones.
-      untried: the share whose discrete action the logs never take.
+      untried: the share whose discrete action the logs do not take in such a state.
+      reward_error: the standard error of a mean reward over the logged rows with such actions.
     """
 
     share: jax.Array
     untried: jax.Array
+    reward_error: jax.Array
 
     @classmethod
     def of(cls, ensemble: Ensemble, observations: Observation, actions: Action) -> Self:
         support, compare = ensemble.support, jax.vmap(ensemble.dynamics.disagreement, (None, 0, 0))
         variances = compare(ensemble.members, observations, actions)
         disagreements = jnp.sqrt(variances / (ensemble.usual_disagreement + 1e-12))
-        distances = support.distances(observations, actions) / (support.usual_distance + 0.01)
-        is_untried = jax.vmap(support.is_untried)(actions)
-        is_novel = (disagreements > 1.001) | (distances > 1) | is_untried
-        return cls(is_novel.mean(), is_untried.mean())
+        is_far, is_untried = support.judge(observations, actions)
+        is_novel = (disagreements > 1.001) | is_far
+        error = ensemble.dynamics.rewards[1] / jnp.sqrt(support.effective_rows(actions))
+        return cls(is_novel.mean(), is_untried.mean(), error)
 
 
 def interval(
@@ -55,7 +57,9 @@ def interval(
     scales = jnp.sqrt(jnp.sum(normals[1, :, 1:] ** 2, axis=1))
     resamples = value + normals[0] @ (means - value) / scales
     sampling = jnp.abs(bootstrap.quantiles(jnp.stack([resamples] * 2), confidence) - value)
-    sampling = jnp.hypot(sampling, ndtri((1 + confidence) / 2) * start_error)
+    # Members smooth over rare actions alike, and so agree better than the logs entitle them to.
+    error = jnp.hypot(start_error, novelty.reward_error * logs.span)
+    sampling = jnp.hypot(sampling, ndtri((1 + confidence) / 2) * error)
     # What all the members get wrong alike shows in none of that. It grows with the time that they
     # spend guessing. After an action that was never tried, anything may follow.
     doubt = _NOVEL_ERROR * novelty.share + novelty.untried * logs.span

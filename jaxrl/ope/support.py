@@ -12,44 +12,53 @@ from jaxrl.ope.features import Features, ravel
 from jaxrl.ope.networks import SAMPLE, sample
 from jaxrl.ope.transitions import Inputs, Transitions
 
+_ROUNDING = 0.01  # of a distance
+
 
 class Support(struct.PyTreeNode):
     """A sample of the logs, with each number in units of its standard deviation.
 
     Attributes:
       landmarks: [rows, numbers].
-      usual_distance: from the nearest landmark. 1% of the logged rows lie further.
-      is_taken: [integers, categories]: which values each discrete part of an action ever has.
+      choices: [rows, integers]: the discrete parts of their actions.
+      usual_distance: from the nearest landmark with the same choices. 1% of the logs lie further.
+      counts: [integers, categories]: how often each discrete part of an action has each value.
+      rows: how many the logs have.
     """
 
     inputs: Inputs
     landmarks: jax.Array
+    choices: jax.Array
     usual_distance: jax.Array
-    is_taken: jax.Array
+    counts: jax.Array
+    rows: jax.Array
 
     @classmethod
     def of(cls, logs: Transitions, inputs: Inputs, key: jax.Array) -> Self:
         numbers = sample(key, logs.typical, logs.typical)
-        rows, actions = logs.take(numbers), inputs.actions
-        landmarks = jax.vmap(_place, (None, 0, 0))(inputs, rows.obs, rows.actions)
+        rows, chosen = logs.take(numbers), _choices(inputs, logs.actions)
+        landmarks, choices = _places(inputs, rows.obs, rows.actions), chosen[numbers]
         # In small logs, a row is sampled many times. Its own copies are no neighbours.
-        is_copy = numbers[:, None] == numbers[None]
-        distances = jnp.where(is_copy, jnp.inf, _distances(landmarks, landmarks))
-        chosen = jax.vmap(lambda x: actions.categories(ravel(x)))(logs.actions)
-        parts = np.arange(len(actions.integers))[None]
-        is_taken = jnp.zeros((parts.size, actions.num_categories), bool).at[parts, chosen].set(True)
-        return cls(inputs, landmarks, usual(distances.min(axis=1)), is_taken)
+        is_peer = (numbers[:, None] != numbers[None]) & _are_equal(choices, choices)
+        nearest = _distances(landmarks, landmarks).min(axis=1, where=is_peer, initial=jnp.inf)
+        distance = usual(jnp.where(jnp.isinf(nearest), 0, nearest)) + _ROUNDING
+        parts, size = np.arange(chosen.shape[1])[None], inputs.actions.num_categories
+        counts = jnp.zeros((parts.size, size), int).at[parts, chosen].add(1)
+        return cls(inputs, landmarks, choices, distance, counts, logs.typical.sum())
 
-    def distances(self, observations: Observation, actions: Action) -> jax.Array:
-        """[rows]: from the nearest landmark."""
-        points = jax.vmap(_place, (None, 0, 0))(self.inputs, observations, actions)
-        return _distances(points, self.landmarks).min(axis=1)
+    def judge(self, observations: Observation, actions: Action) -> tuple[jax.Array, jax.Array]:
+        """[steps] each: whether it is far from the logs, and if only its discrete action is."""
+        distances = _distances(_places(self.inputs, observations, actions), self.landmarks)
+        distances /= self.usual_distance
+        is_alike = _are_equal(_choices(self.inputs, actions), self.choices)
+        nearest = distances.min(axis=1, where=is_alike, initial=jnp.inf)
+        return nearest > 1, jnp.isinf(nearest) | (nearest > 2) & (distances.min(axis=1) <= 1)
 
-    def is_untried(self, action: Action) -> jax.Array:
-        """Whether a discrete part of the action has a value that the logs never give it."""
-        seen, numbers = self.inputs.actions, ravel(action)
-        chosen = jax.nn.one_hot(seen.categories(numbers), seen.num_categories, dtype=bool)
-        return jnp.any(chosen & ~self.is_taken) | jnp.any(seen.categories(numbers) < 0)
+    def effective_rows(self, actions: Action) -> jax.Array:
+        """How many rows the logs are worth for `actions` [steps], by their discrete parts alone."""
+        shares = jax.nn.one_hot(_choices(self.inputs, actions), self.counts.shape[1]).mean(axis=0)
+        variances = jnp.sum(shares**2 / jnp.maximum(self.counts, 1), axis=1)
+        return 1 / variances.max(initial=1 / self.rows)
 
 
 def usual(x: jax.Array) -> jax.Array:
@@ -57,12 +66,24 @@ def usual(x: jax.Array) -> jax.Array:
     return jax.lax.top_k(x, SAMPLE // 100)[0][-1]
 
 
-def _place(inputs: Inputs, observation: Observation, action: Action) -> jax.Array:
-    def standardize(features: Features, x: jax.Array) -> jax.Array:
-        return (x - features.mean) / features.deviation
+def _places(inputs: Inputs, observations: Observation, actions: Action) -> jax.Array:
+    """[rows, numbers], without the discrete parts of the actions, which have no distances."""
 
-    parts = (inputs.obs, ravel(observation)), (inputs.actions, ravel(action))
-    return jnp.concatenate([standardize(*x) for x in parts])
+    def standardize(features: Features, column: Observation) -> jax.Array:
+        return jax.vmap(lambda x: (ravel(x) - features.mean) / features.deviation)(column)
+
+    moves = jnp.delete(
+        standardize(inputs.actions, actions), np.array(inputs.actions.integers, int), 1
+    )
+    return jnp.hstack([standardize(inputs.obs, observations), moves])
+
+
+def _choices(inputs: Inputs, actions: Action) -> jax.Array:
+    return jax.vmap(lambda x: inputs.actions.categories(ravel(x)))(actions)
+
+
+def _are_equal(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.all(a[:, None] == b[None], axis=2)
 
 
 def _distances(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -164,18 +164,13 @@ def _cover(
 ) -> Cover:
     episodes, count = logs.episodes, logs.episodes.count
     trials = episodes.trials()[1]
-
-    def of_episodes(last: jax.Array, real: jax.Array) -> tuple[jax.Array, ...]:
-        last = jnp.where(real, last, -jnp.inf)
-        relative = jnp.exp(last - jnp.where(jnp.isneginf(last.max()), 0, last.max()))
-        ess = relative.sum() ** 2 / jnp.maximum(jnp.sum(relative**2), 1)
-        cap = LARGEST_LOG if max_weight is None else jnp.log(max_weight)
-        weights = jnp.exp(jnp.minimum(last, jnp.minimum(cap, LARGEST_LOG)))
-        error = weights.std(where=real) / jnp.sqrt(trials) + _ROUNDING
-        return ess * trials / count, weights.sum() / count, error
-
-    last = jax.lax.stop_gradient(jnp.where(episodes.is_last, last_log_weights(logs), 0))
-    ess, mean_weight, weight_error = episodes.describe(last, of_episodes)
+    last = jax.lax.stop_gradient(last_log_weights(logs))
+    relative = jnp.exp(last - jnp.where(jnp.isneginf(last.max()), 0, last.max()))
+    ess = relative.sum() ** 2 / jnp.maximum(jnp.sum(relative**2), 1) * trials / count
+    cap = LARGEST_LOG if max_weight is None else jnp.minimum(jnp.log(max_weight), LARGEST_LOG)
+    weights = jnp.exp(jnp.minimum(last, cap))
+    mean_weight = weights.sum() / count
+    weight_error = weights.std(where=episodes.is_last) / jnp.sqrt(trials) + _ROUNDING
     excess = jnp.expm1(jnp.minimum(jax.lax.stop_gradient(log_ratios), LARGEST_LOG))
     mean = excess.mean()
     error = jnp.sqrt(jnp.maximum(jnp.mean(excess**2) - mean**2, 0) / len(excess)) + _ROUNDING
