@@ -16,7 +16,9 @@ _SHARED = (
     "is of one of several agents that share a policy, and a model would take the others to act as "
     "logged. Use an estimator with weights, or a JointPolicy and its `joint_batch`"
 )
-_TOO_FEW = int(Reason.FEW_EPISODES | Reason.LOW_ESS | Reason.DETERMINISTIC_LOGS)
+_TOO_FEW = int(
+    Reason.FEW_EPISODES | Reason.LOW_ESS | Reason.DETERMINISTIC_LOGS | Reason.BEYOND_LOGS
+)
 _SLACK = 0.5  # of an interval's arm, as one in 20 would contradict a perfect model
 
 _formula = stage()(formulas.weighted_importance_sampling)

@@ -8,7 +8,8 @@ from flax import struct
 from jaxrl._core import quick_keys
 from jaxrl._core.types import Observation, Params
 from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
-from jaxrl.ope.features import Features
+from jaxrl.ope.candidates import Deterministic
+from jaxrl.ope.features import NUM_CATEGORIES, Features
 from jaxrl.ope.models import Metrics
 from jaxrl.ope.networks import Network, NeuralModel, best, initialize, sample
 from jaxrl.ope.target import TargetPolicy
@@ -65,16 +66,25 @@ class _Actor(struct.PyTreeNode):
     def distribution(self, observation: Observation) -> Distribution:
         output = jnp.asarray(self.network.apply(self.params, self.features.encode(observation)))
         if isinstance(self.base, Categorical):
-            return Categorical(output.reshape(self.base.logits.shape))
+            return Categorical(self.base.logits + output.reshape(self.base.logits.shape))
         shift, stretch = output.reshape(2, *self.base.loc.shape)
         loc, scale = self.base.loc, self.base.scale
         return self.base.replace(loc=loc + scale * shift, scale=scale * jnp.exp(stretch))
+
+
+def can_fit(like: Distribution) -> bool:
+    """Whether a `FittedBehavior` serves a policy that gives such a distribution."""
+    is_choice = isinstance(like, Deterministic) and like.action.dtype.kind in "biu"
+    return is_choice or isinstance(like, Fittable)
 
 
 def _base(like: Distribution, logs: Transitions) -> tuple[Fittable, int]:
     """A distribution to start from, and how many parameters it has."""
     if isinstance(like, Categorical):
         return Categorical(jnp.zeros(jnp.shape(like.logits))), jnp.size(like.logits)
+    if isinstance(like, Deterministic) and can_fit(like):  # which does not count the choices
+        is_taken = jax.nn.one_hot(logs.actions, NUM_CATEGORIES).any(axis=0)
+        return Categorical(jnp.where(is_taken, 0.0, -jnp.inf)), is_taken.size
     if not isinstance(like, Normal | SquashedNormal):
         raise TypeError(
             "FittedBehavior fits a Categorical, Normal or SquashedNormal, and the policy gives a "

@@ -1,5 +1,6 @@
 """What can be evaluated besides a `Policy` of one's own: a function, `uniform`, or a column."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -100,7 +101,9 @@ def as_policy(candidate: Candidate, batch: SampleBatch) -> Policy:
     if isinstance(candidate, Policy):
         return candidate
     if callable(candidate):
-        return _Wrapped(candidate, shape)
+        # Under a new identity, or `jit` would reuse its trace after the function's state changed.
+        is_discrete = shape is not None and actions.dtype.kind in "biu"
+        return _Wrapped(functools.partial(candidate), shape, is_discrete)
     if isinstance(candidate, str) and candidate == "uniform":
         return Uniform(_count_choices(batch, shape))
     raise TypeError(f'A policy is a Policy, a function or "uniform", not {candidate!r:.80}.')
@@ -111,13 +114,26 @@ class _Wrapped(Policy):
 
     function: Function = struct.field(pytree_node=False)
     action_shape: tuple[int, ...] | None = struct.field(pytree_node=False)
+    is_discrete: bool = struct.field(pytree_node=False)
 
     def distribution(self, observation: Observation) -> Distribution:
-        if isinstance(output := self.function(observation), Distribution):
+        try:
+            output = self.function(observation)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                "JAX must be able to trace a policy's function, so use jax.numpy, and jnp.where in "
+                "place of `if`. Or else give its probabilities as a LoggedTarget column."
+            ) from error
+        if isinstance(output, Distribution):
             return output
         if (shape := self.action_shape) is None:
             raise ValueError("For actions of several parts, a function must give a Distribution.")
         if (output := jnp.asarray(output)).size == math.prod(shape):
+            if self.is_discrete and output.dtype.kind not in "biu":
+                raise ValueError(
+                    "The logged actions are integers, and the function gives one float. It must "
+                    "give an integer, or the probability of each choice."
+                )
             return Deterministic(output.reshape(shape))
         if math.prod(output.shape[:-1]) != math.prod(shape):
             raise ValueError(

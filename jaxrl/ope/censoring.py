@@ -19,8 +19,10 @@ def terminated(batch: SampleBatch, episodes: Episodes) -> jax.Array:
     truncated = flag(batch, "truncateds")
     flags = flag(batch, "terminateds") | flag(batch, "diverged") | flag(batch, "dones") & ~truncated
     if batch.keys() & {"terminateds", "dones"}:
-        # Logs that never flag an end hold whole episodes, though the longest may be a rollout's.
-        is_whole = ~ended(batch).any() & (episodes.step < episodes.step.max())
+        # Logs that never flag an end hold whole episodes, unless they are as even as a rollout's.
+        is_whole = ~ended(batch).any() & jnp.any(
+            episodes.is_last & (episodes.step < episodes.step.max())
+        )
     else:
         is_whole = ~episodes.arrange(truncated)
     return episodes.arrange(flags) | episodes.is_last & is_whole

@@ -45,6 +45,13 @@ class ImportanceEstimator(ReturnEstimator):
         terms = self._formula(logs, key)
         results = weighted.estimate(terms, logs, key, self.confidence, self.num_resamples)
         verdict = trust.MODELLED if isinstance(self.behavior, FittedModel) else trust.USABLE
+        if verdict == trust.MODELLED and self.num_resamples:
+            # Even the worst case takes the probabilities to be right, and these are a guess.
+            is_void = results["reasons"] & ~int(trust.Reason.NO_REWARDS) != 0
+            for name, limit in zip(
+                ("v_target_low", "v_target_high"), logs.value_range, strict=True
+            ):
+                results[name] = jnp.where(is_void, limit, results[name])
         return results | {"verdict": jnp.asarray(trust.VERDICTS.index(verdict))}, terms.faults
 
     def returns(self, batch: Batch) -> ReturnDistribution:
@@ -57,11 +64,11 @@ class ImportanceEstimator(ReturnEstimator):
 
     def check(self, batch: SampleBatch) -> None:
         behavior = self._behavior
-        if behavior is None or (isinstance(behavior, Mixture) and behavior.shares is None):
+        if behavior is None:
             self.check_action_prob_in_batch(batch)
-        if isinstance(behavior, Mixture):
-            behavior.check()
-        elif not isinstance(behavior, Policy | None):
+        elif isinstance(behavior, Mixture):
+            behavior.check(weights.are_logged(batch))
+        elif not isinstance(behavior, Policy):
             raise TypeError(f"behavior must be a Policy, such as FittedBehavior(), not {behavior}.")
         sharding.check(self.mesh)
         super().check(batch)

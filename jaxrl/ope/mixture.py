@@ -33,8 +33,13 @@ class Mixture(struct.PyTreeNode):
     policies: Sequence[Policy]
     shares: ArrayLike | Sequence[float] | None = None
 
-    def check(self) -> None:
-        """Raises unless it has policies, and a share for each."""
+    def check(self, has_probabilities: bool) -> None:
+        """Raises unless it has policies, and a share for each or the means to find one."""
+        if self.shares is None and not has_probabilities:
+            raise ValueError(
+                "The logs have no probabilities to show which policy made how many episodes. Say "
+                "so with behavior=Mixture(policies, shares)."
+            )
         if not self.policies or not all(isinstance(x, Policy) for x in self.policies):
             raise TypeError("behavior must be a Policy, or a list or Mixture of at least one.")
         if self.shares is not None and not trees.is_traced(self.shares):

@@ -12,7 +12,7 @@ from jaxrl.ope.staging import stage
 from jaxrl.ope.trajectories import Trajectories
 
 _Z = 1.96
-_ONE_MORE = 3.69  # episodes: with 97.5% confidence, the most that logs with none could expect
+ONE_MORE = 3.69  # episodes: with 97.5% confidence, the most that logs with none could expect
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +68,9 @@ class ReturnDistribution:
         shortfalls = np.maximum(edge - self.returns, 0) / alpha
         value = edge - (mean := float(self.weights @ shortfalls))
         error = _Z * np.sqrt(self.agents * np.sum((self.weights * (shortfalls - mean)) ** 2))
-        low = value - np.hypot(error, _ONE_MORE / self.ess * shortfalls.max())
+        low = value - np.hypot(error, ONE_MORE / self.ess * shortfalls.max())
         # Were the worst returns rarer than they seem, better ones would take their place.
-        spare = min(np.hypot(_Z * np.sqrt(alpha / self.ess), _ONE_MORE / self.ess), 1 - alpha)
+        spare = min(np.hypot(_Z * np.sqrt(alpha / self.ess), ONE_MORE / self.ess), 1 - alpha)
         high = min(
             value + error + spare * (self.quantile(alpha + spare) - edge) / alpha / 2,
             self.returns.max(),

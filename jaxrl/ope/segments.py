@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 _Combine = Callable[[jax.Array, jax.Array], jax.Array]
 
 _SMALL = 4096  # rows, which take less time than a shortcut takes to compile
+_MOST_LANE_BITS = 10
 
 
 def few(size: int) -> int:
@@ -76,6 +77,16 @@ def accumulate(combine: _Combine, x: jax.Array, behind: jax.Array, reach: ArrayL
         return jax.lax.cond(span <= reach, widen, lambda x, _: x, x, span), None
 
     return jax.lax.scan(one_pass, x, 2 ** jnp.arange((len(places) - 1).bit_length()))[0]
+
+
+def totals(x: jax.Array, ids: jax.Array, size: int) -> jax.Array:
+    """`segment_sum`, in two levels. A million floats, added in turn, can be off by a percent."""
+    if len(x) <= _SMALL:
+        return jax.ops.segment_sum(x, ids, size)
+    room = size // (ids.max(where=ids < size, initial=0) + 1)
+    bits = jnp.minimum(jnp.log2(room).astype(int), _MOST_LANE_BITS)
+    cells = jnp.where(ids < size, (ids << bits) + (jnp.arange(len(x)) & (1 << bits) - 1), size)
+    return jax.ops.segment_sum(jax.ops.segment_sum(x, cells, size), jnp.arange(size) >> bits, size)
 
 
 def row_numbers(size: int) -> jax.Array:

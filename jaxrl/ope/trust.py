@@ -32,6 +32,7 @@ class Reason(enum.IntFlag):
     UNSETTLED = enum.auto()
     UNCHECKED = enum.auto()
     CONTRADICTED = enum.auto()
+    BEYOND_LOGS = enum.auto()
 
 
 _SENTENCES = {
@@ -69,6 +70,7 @@ _SENTENCES = {
     ),
     Reason.UNSETTLED: "Fitted Q evaluation had not settled when training ended. Try more updates.",
     Reason.UNCHECKED: "Only importance weights can check a Q model, and here they cannot.",
+    Reason.BEYOND_LOGS: "Episodes are cut off, and none reaches the horizon. Give a shorter one.",
     Reason.CONTRADICTED: "It contradicts the estimate with importance weights.",
 }
 

@@ -55,11 +55,13 @@ def _judge(logs: Trajectories) -> dict[str, jax.Array]:
     )
     earned *= cover.ess / logs.episodes.count / sizes.max()
     is_untried = cover.untried * steps > _NEGLIGIBLE
+    is_beyond = jnp.any(logs.censoring.is_cut & (logs.episodes.step == logs.episodes.step.max()))
     conditions = {
+        Reason.BEYOND_LOGS: is_beyond,
         Reason.FEW_EPISODES: trials < trust.LEAST_ESS,
         Reason.LOW_ESS: is_thin,
         Reason.UNTRIED_ACTIONS: is_untried,
-        Reason.MISSING_WEIGHT: is_short & ~is_thin & ~is_untried & ~cover.are_points,
+        Reason.MISSING_WEIGHT: is_short & ~(is_thin | is_untried | is_beyond | cover.are_points),
         Reason.EXCESS_WEIGHT: (cover.mean_ratio > 1 + margin) & ~cover.are_points,
         Reason.DETERMINISTIC_LOGS: cover.are_points,
         Reason.NO_REWARDS: (earned < 0.1) & ~is_thin,

@@ -47,7 +47,7 @@ class WeightedSum(struct.PyTreeNode):
         def of_first(steps: int) -> jax.Array:
             totals = segment_logsumexp(self.log_weights, self.step, steps)
             if self.normalizer == "running":
-                running = jax.ops.segment_sum(jnp.exp(logs.censoring.log_weights), self.step, steps)
+                running = segments.totals(jnp.exp(logs.censoring.log_weights), self.step, steps)
                 means = totals - jnp.log(jnp.maximum(running, 1))
             else:
                 ended = segment_logsumexp(self.last_weights(logs), self.step + 1, steps)
@@ -76,7 +76,7 @@ def segment_logsumexp(x: jax.Array, ids: jax.Array, size: int) -> jax.Array:
     """Segments beyond `size` are left out."""
     peak = jax.lax.stop_gradient(jax.ops.segment_max(x, ids, size))
     peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    total = jax.ops.segment_sum(jnp.exp(x - _look_up(peak, ids)), ids, size)
+    total = segments.totals(jnp.exp(x - _look_up(peak, ids)), ids, size)
     return jnp.where(total == 0, -jnp.inf, peak + jnp.log(jnp.where(total == 0, 1, total)))
 
 

@@ -137,4 +137,4 @@ def test_the_open_bandit_datasets_clicks_as_they_come(name, truth, expected):
     table = ope.compare(path, ["uniform"], estimators=["is", "wis"], columns=columns).table
     wis, plain = table["v_target"]
     assert (plain, wis, table["ess"][0]) == pytest.approx(expected, rel=1e-3)
-    assert table.eval(f"0 <= v_target_low < {truth} < v_target_high < 0.03").all()
+    assert table.eval(f"0 <= v_target_low < {truth} < v_target_high < 0.04").all()

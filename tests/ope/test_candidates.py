@@ -8,7 +8,7 @@ from scipy import stats
 
 from jaxrl import SampleBatch, ope
 from jaxrl.distributions import Categorical
-from tests.ope.tabular import BEHAVIOR, GAMMA, TARGET, simulate
+from tests.ope.tabular import BEHAVIOR, GAMMA, REWARDS, TARGET, simulate
 from tests.toys import Constant
 
 COLUMNS = simulate(300)
@@ -54,6 +54,8 @@ def test_each_form_of_a_target(candidate, chances):
         (ope.LoggedTarget("logged"), ValueError, "Row 0 .* no probability in the column 'logged'"),
         (lambda obs: jnp.array([0.7, 0.7]), ValueError, "do not sum to 1"),
         (lambda obs: jnp.ones((2, 2)), ValueError, r"gives the shape \(2, 2\)"),
+        (lambda obs: 0.5, ValueError, "the function gives one float"),
+        (lambda obs: 1 if obs["state"] else 0, TypeError, "jnp.where in place of `if`"),
         ("random", TypeError, 'a function or "uniform"'),
     ],
 )
@@ -87,3 +89,29 @@ def test_logs_of_several_policies_are_weighted_against_their_mixture():
     assert value(Constant(1.2), shuffled, behavior=given) == pytest.approx(expected, rel=1e-3)
     with pytest.raises(ValueError, match="that no policy of `behavior` gives"):
         value(Constant(1.2), batch, behavior=[Constant(0.0), Constant(1.0)])
+    result = ope.compare(bare, {"a": Constant(1.2)}, GAMMA, ["is"], behavior=given)
+    assert result.table["v_target"][0] == pytest.approx(expected, rel=1e-3)
+    with pytest.raises(ValueError, match=r"behavior=Mixture\(policies, shares\)"):
+        value(Constant(1.2), bare, behavior=loggers)
+
+
+def test_a_function_is_valued_as_it_is_now():
+    def policy(obs):
+        return jnp.asarray(chances)[obs["state"]]
+
+    for chances in (TARGET, 1 - TARGET):
+        assert value(policy) == pytest.approx(by_loop(chances), rel=1e-4)
+
+
+def test_no_behaviour_is_fitted_to_logs_without_observations():
+    with pytest.raises(ValueError, match="A model needs observations"):
+        ope.compare(LOGS.replace(obs=None, action_prob=None), ["uniform"])
+
+
+@pytest.mark.slow
+def test_a_fitted_behaviour_serves_a_rule_beside_other_candidates():
+    candidates = {"rule": lambda obs: obs["state"] % 2, "uniform": "uniform"}
+    bare = SampleBatch(simulate(3000, horizon=1)).replace(action_prob=None)
+    found = ope.compare(bare, candidates, GAMMA, ["wis"]).table.set_index("policy")["v_target"]
+    exact = {"rule": REWARDS[[0, 1, 2], [0, 1, 0]].mean(), "uniform": REWARDS.mean()}
+    assert found.to_dict() == pytest.approx(exact, abs=0.06)

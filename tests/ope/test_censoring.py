@@ -45,10 +45,17 @@ def test_a_horizon_that_no_episode_reaches_is_bounded_and_not_trusted():
     estimator = ope.WeightedImportanceSampling(Table(TARGET), GAMMA, horizon=30)
     results = estimator.estimate(SampleBatch(columns))
     assert results["v_target"] < 0.95 * value(TARGET, 30) < results["v_target_high"] * 0.95
-    assert not results["trusted"]
+    assert ope.Reason.BEYOND_LOGS in ope.Reason(int(results["reasons"]))
 
 
 @pytest.mark.parametrize("horizon", [0, 2.5])
 def test_a_bad_horizon_is_named(horizon):
     with pytest.raises(ValueError, match="horizon"):
         estimate(ope.ImportanceSampling, CUT, horizon=horizon)
+
+
+def test_logs_that_never_flag_an_end_hold_whole_episodes():
+    flags = dict.fromkeys(["terminateds", "truncateds"], LOGS["t"] < 0)  # as a reader adds them
+    results = estimate(ope.ImportanceSampling, LOGS | flags, horizon=30)
+    assert results["v_target"] == pytest.approx(value(TARGET), rel=0.015)
+    assert results["trusted"]

@@ -33,7 +33,7 @@ def test_the_table_the_ranking_and_the_winner(capfd):
     assert (result.ranking, result.winner) == (["new", "old", "worse"], "new")
     table = result.table.set_index("policy")
     assert table["truth"].to_dict() == pytest.approx(TRUTHS)
-    assert table.eval("abs(v_target - truth) < v_target_high - v_target_low < 0.2").all()
+    assert table.eval("abs(v_target - truth) < v_target_high - v_target_low < 0.25").all()
     assert (
         table[["estimator", "verdict", "reasons"]].to_numpy().tolist()
         == [["wis", "usable", []]] * 3

@@ -51,3 +51,34 @@ def test_equal_policies_seldom_have_a_winner(optimized):
         return jaxrl.SampleBatch(columns | {"rewards": (columns["rewards"] - 1) ** 2})
 
     assert np.mean([compare(logs(x), a=0.85, b=1.15).winner is not None for x in range(150)]) <= 0.1
+
+
+def by_columns(actions, rewards, logged, estimator="wis", **chances):
+    rows = {"actions": actions, "rewards": 1.0 * rewards, "action_prob": logged + 0.0 * actions}
+    targets = list(map(ope.LoggedTarget, chances))
+    return ope.compare(jaxrl.SampleBatch(rows | chances), targets, estimators=[estimator])
+
+
+def test_a_steady_reward_does_not_beat_a_rare_one_that_the_logs_happen_to_lack():
+    """On 200 rows, one action pays 0.02 for sure. The other pays 1 as often, but here never."""
+    actions, differs = np.arange(5000) % 2, np.arange(5000) < 200
+    rewards = np.where(differs, 0.02 * (1 - actions), np.arange(5000) % 51 == 0)
+    a, b = np.where(differs, 1 - actions, 0.5), np.where(differs, actions, 0.5)
+    result = by_columns(actions, rewards, 0.5, a=a, b=b)
+    assert (result.ranking, result.winner, result.beat_logs) == (["a", "b"], None, [])
+
+
+@pytest.mark.parametrize("estimator", ["is", "wis"])
+def test_a_difference_allows_for_what_only_one_policy_does_outside_the_logs(estimator):
+    actions = 1 * (np.arange(5000) % 10 == 0)
+    a, rewards = np.where(actions, 0.8, 0.2), np.arange(5000) // 10 % 3 == 0
+    result = by_columns(actions, rewards, np.where(actions, 0.1, 0.9), estimator, a=a, b=0.95 * a)
+    _, low, high = result.difference("a", "b")
+    assert low < -0.05 * 2 / 3 < 0.05 / 3 < high
+
+
+def test_a_policy_that_never_crashes_wins_although_it_earns_nothing():
+    actions = np.arange(5000) % 2
+    crashes = actions * (np.arange(5000) % 3 == 0)
+    result = by_columns(actions, -crashes, 0.5, safe=1.0 - actions, bold=1.0 * actions)
+    assert (result.winner, result.beat_logs) == ("safe", ["safe"])

@@ -71,6 +71,20 @@ def test_one_ensemble_values_a_stack_of_policies():
     assert np.all(results["v_target_high"] - results["v_target_low"] < 0.8)
 
 
+@pytest.mark.slow
+def test_a_model_admits_that_it_cannot_know_an_action_never_tried_in_a_state():
+    """Each action is logged, and pays 0 or 1, but each in only one of the two states."""
+    state = np.arange(1000) % 2
+    rows = {"obs": {"state": state}, "actions": state, "rewards": np.arange(1000) // 2 % 2}
+    batch = jaxrl.SampleBatch(rows | {"t": 0 * state})
+    estimator, _ = ope.ModelBased(Table(np.eye(2)), GAMMA, MODEL).train(batch)
+    same, other = (
+        estimator.replace(policy=Table(x)).estimate(batch) for x in (np.eye(2), 1 - np.eye(2))
+    )
+    assert 0.3 < same["v_target_low"] < 0.5 < same["v_target_high"] < 0.7
+    assert (other["v_target_low"], other["v_target_high"], other["trusted"]) == (0, 1, False)
+
+
 def test_a_fitted_behavior_policy_stands_in_for_probabilities():
     behavior = ope.FittedBehavior(hidden_sizes=(16,), num_updates=400)
     untrained = ope.WeightedImportanceSampling(
@@ -80,6 +94,11 @@ def test_a_fitted_behavior_policy_stands_in_for_probabilities():
     chances = [np.exp(estimator.behavior.distribution({"state": x}).log_prob(0)) for x in range(3)]
     np.testing.assert_allclose(chances, BEHAVIOR[:, 0], atol=0.03)
     assert estimator.estimate(logs())["v_target"] == pytest.approx(value(TARGET), abs=0.08)
+    thin = estimator.replace(num_resamples=100, reward_range=(-2, 4)).estimate(logs()[:150])
+    span = np.sum(GAMMA ** np.arange(5))  # guessed weights that cannot be trusted bound nothing
+    assert [thin["v_target_low"], thin["v_target_high"]] == pytest.approx(
+        [-2 * span, 4 * span], 1e-4
+    )
 
 
 def test_a_known_behavior_policy_replaces_the_logged_probabilities():

@@ -64,3 +64,14 @@ def test_the_accelerators_running_sums(monkeypatch):
     episodes = np.split(columns["rewards"], np.flatnonzero(columns["t"] == 0))
     sums = segments.cumsum(jax.numpy.asarray(columns["rewards"]), step)
     np.testing.assert_allclose(sums, np.concatenate([x.cumsum() for x in episodes]), rtol=1e-5)
+
+
+def test_a_step_with_many_rows_keeps_its_precision():
+    rng = np.random.default_rng(0)
+    actions = rng.integers(0, 2, 400_000)
+    theirs, rewards = np.where(actions, 0.9, 0.1), rng.normal(10 + 0.1 * actions)
+    rows = {"obs": actions, "actions": actions, "rewards": rewards, "t": 0 * actions}
+    batch = SampleBatch(rows | {"action_prob": 0.5 + 0 * theirs, "theirs": theirs})
+    estimator = ope.WeightedImportanceSampling(ope.LoggedTarget("theirs"), 1.0, num_resamples=0)
+    expected = np.average(rewards, weights=theirs)
+    assert estimator.estimate(batch)["v_target"] == pytest.approx(expected, abs=2e-4)

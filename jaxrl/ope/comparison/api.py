@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from jaxrl.ope.comparison import alignment, estimation, inputs, reading, truths
 from jaxrl.ope.comparison.decision import Decision
 from jaxrl.ope.comparison.summary import summarize
 from jaxrl.ope.limits import Range
+from jaxrl.ope.mixture import Mixture
 from jaxrl.ope.returns import ReturnDistribution
 from jaxrl.policies import Policy
 
@@ -31,7 +32,7 @@ def compare(
     *,
     horizon: int | None = None,
     reward_range: Range | None = None,
-    behavior: inputs.Source | Sequence[inputs.Source] | None = None,
+    behavior: inputs.Behavior = None,
     truth: Mapping[str, float] | StrPath | None = None,
     deterministic: bool = False,
     updates: int | None = None,
@@ -55,7 +56,7 @@ def compare(
         them.
       horizon: how many steps a value counts. The default is the longest episode's length.
       reward_range: the least and the most that a step can earn, if the logs may not show them.
-      behavior: the policy that made the logs, or a list of those that did, in the same forms.
+      behavior: the policy that made the logs, or a list or `Mixture` of those that did.
       truth: the true values by name, or a file of `jaxrl evaluate --json`, to score against.
       deterministic: value each policy's mode, and not its samples.
       updates: gradient steps for each network, in place of each model's own number.
@@ -79,6 +80,8 @@ def compare(
     batch, notes = reading.read(logs, columns, labels or {}, needs, check_part)
     options = {"deterministic": deterministic, "horizon": horizon, "reward_range": reward_range}
     problem = inputs.prepare(batch, saved, loggers, gamma, options, declared, columns, notes)
+    if isinstance(behavior, Mixture) and isinstance(problem.behavior, Mixture):
+        problem = problem._replace(behavior=problem.behavior.replace(shares=behavior.shares))
     known = {} if truth is None else truths.read(truth, saved, problem)
     estimates = estimation.run(problem, factories, updates, seed, progress or (lambda *_: None))
     decision = Decision(estimates, problem.logged)

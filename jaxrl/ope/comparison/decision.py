@@ -37,7 +37,7 @@ class Decision:
         self.beat_logs = [x for x in self.ranking if self.is_trusted(x) and self._beats_logs(x)]
 
     def is_trusted(self, policy: str) -> bool:
-        return self._estimates.figures[policy][self.recommended[policy]]["trusted"]
+        return _can_decide(self._estimates.figures[policy][self.recommended[policy]])
 
     def has_weights(self, method: str) -> bool:
         return isinstance(self._estimates.estimators[method], ope.ImportanceEstimator)
@@ -66,7 +66,7 @@ class Decision:
 
     def _recommend(self, own: Mapping[str, Json]) -> str:
         """The first that is trusted. With none, weights say little, and a model may rank well."""
-        trusted = [method for method, x in own.items() if x["trusted"]]
+        trusted = [method for method, x in own.items() if _can_decide(x)]
         return (trusted or sorted(own, key=self.has_weights))[0]
 
     def _beats_logs(self, policy: str) -> bool:
@@ -74,3 +74,8 @@ class Decision:
         value, low, _ = self.difference(policy, LOGS)
         widening = _NORMAL.inv_cdf(0.05 / len(self.ranking)) / _NORMAL.inv_cdf(0.025)
         return value > (value - low) * max(widening, 1)
+
+
+def _can_decide(figures: Json) -> bool:
+    """A value with no rewards behind it is only a bound, but that is all that a decision needs."""
+    return not ope.Reason(figures["reasons"]) & ~ope.Reason.NO_REWARDS

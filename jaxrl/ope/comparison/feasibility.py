@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxrl import ope
 from jaxrl.distributions import SquashedNormal
-from jaxrl.ope import dynamics
-from jaxrl.ope.behavior import Fittable
+from jaxrl.ope import behavior, dynamics
 from jaxrl.ope.comparison.inputs import Problem
 
 Plan = dict[str, dict[str, ope.ReturnEstimator]]
@@ -45,6 +44,8 @@ def _why_not(estimator: ope.ReturnEstimator, problem: Problem) -> str | None:
             return "A column of probabilities needs the logs' own, to divide by."
         if not has_weights or hasattr(estimator, "q_model"):
             return "A column of probabilities serves only is and wis, as it shows no other actions."
+    if problem.is_blind and any(x.params is None for x in estimator.models().values()):
+        return "A model needs observations. Name their columns, as in --column obs=x,v."
     if not has_weights:
         if problem.independent < problem.episodes:
             return (
@@ -58,8 +59,8 @@ def _why_not(estimator: ope.ReturnEstimator, problem: Problem) -> str | None:
             "A deterministic policy never repeats a logged continuous action, so it has no "
             'weights. Use --estimator model or fqe (estimators=["model", "fqe"]).'
         )
-    behavior = getattr(estimator, "behavior", None)
-    if isinstance(behavior, ope.FittedBehavior) and behavior.params is None:
+    logger = getattr(estimator, "behavior", None)
+    if isinstance(logger, ope.FittedBehavior) and logger.params is None:
         return _why_not_fitted(problem)
     return None
 
@@ -68,7 +69,9 @@ def _why_not_fitted(problem: Problem) -> str | None:
     """One fit serves all the policies, so it must suit each."""
     obs, start = jax.tree.map(lambda x: x[0], problem.batch["obs"]), "The logs lack probabilities"
     for name, policy in problem.policies.items():
-        if not isinstance(like := policy.distribution(obs), Fittable):
+        if isinstance(policy, ope.LoggedTarget):
+            continue
+        if not behavior.can_fit(like := policy.distribution(obs)):
             return f"{start}, and no {type(like).__name__} distribution can be fitted to them."
         actions = np.asarray(problem.batch["actions"]).reshape(problem.batch.count, -1)
         low, high = (like.low, like.high) if isinstance(like, SquashedNormal) else (-np.inf, np.inf)

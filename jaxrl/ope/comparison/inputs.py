@@ -19,7 +19,7 @@ from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope import candidates
 from jaxrl.ope.base import Batch, OffPolicyEstimator
 from jaxrl.ope.comparison import alignment, observations
-from jaxrl.ope.comparison.reading import Columns, Needs
+from jaxrl.ope.comparison.reading import NO_OBSERVATIONS, Columns, Needs
 from jaxrl.policies import MLPPolicy, Policy
 from jaxrl.policies.base import wrappers_of
 
@@ -27,6 +27,7 @@ LOGS = "logs"
 
 Source = Policy | candidates.Function | StrPath
 Sources = Mapping[str, Source] | Sequence[StrPath | ope.LoggedTarget]
+Behavior = Source | Sequence[Source] | ope.Mixture | None
 
 
 class Problem(NamedTuple):
@@ -43,6 +44,11 @@ class Problem(NamedTuple):
     horizon: int
     logged: ope.ReturnDistribution
     notes: list[str]
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the logs had no observations."""
+        return NO_OBSERVATIONS in self.notes
 
 
 def load(policies: Sources) -> dict[str, SavedPolicy]:
@@ -63,8 +69,9 @@ def load(policies: Sources) -> dict[str, SavedPolicy]:
     return {name: _load(policy) for name, policy in policies.items()}
 
 
-def load_behavior(behavior: Source | Sequence[Source] | None) -> dict[str, SavedPolicy]:
+def load_behavior(behavior: Behavior) -> dict[str, SavedPolicy]:
     """Named apart from the candidates."""
+    behavior = list(behavior.policies) if isinstance(behavior, ope.Mixture) else behavior
     listed = behavior if isinstance(behavior, list | tuple) else [behavior] * (behavior is not None)
     return {f"logging policy {i}": _load(x) for i, x in enumerate(listed, 1)}  # type: ignore[arg-type]
 

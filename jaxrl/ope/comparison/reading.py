@@ -23,6 +23,7 @@ from jaxrl.ope.comparison import alignment
 Columns = Mapping[str, Json]
 Labels = Mapping[str, Sequence[str]]
 
+NO_OBSERVATIONS = "The logs have no column obs, and no candidate looks at one."
 _ONE_STEP = "Nothing in the logs marks episodes, so each row was taken as one decision by itself."
 _SEQUENTIAL = re.compile(
     r"(?<![a-z])(eps?|epis|traj|rollout|step|done|termin|trunc|next|new.?obs|is.?(first|last))",
@@ -73,7 +74,7 @@ def _complete(logs: Batch, needs: Needs) -> tuple[Batch, list[str]]:
     notes = _numbering(logs, {}) if needs.observations else []
     if isinstance(logs, SampleBatch):
         if "obs" not in logs and not needs.observations:
-            logs = logs.replace(obs=jnp.zeros(logs.shape))
+            logs, notes = logs.replace(obs=jnp.zeros(logs.shape)), [NO_OBSERVATIONS]
         if not episodes.are_marked(logs) and _may_be_one_step(set(logs.keys()), needs):
             return logs.replace(terminateds=jnp.ones(logs.count, bool)), [_ONE_STEP, *notes]
     return logs, notes
@@ -88,7 +89,8 @@ def _read(path: StrPath, columns: Columns, labels: Labels, needs: Needs) -> _Rea
     except LogError as error:
         missing = error.__cause__.name if isinstance(error.__cause__, MissingColumn) else None
         if missing == "obs" and not needs.observations and "obs" not in columns:
-            return _read(path, {**columns, "obs": 0}, labels, needs)
+            found = _read(path, {**columns, "obs": 0}, labels, needs)
+            return found._replace(notes=[*found.notes, NO_OBSERVATIONS])
         if missing != "terminateds" or missing in columns:
             raise
         found = _read(path, {"t": None, **columns, "terminateds": True}, labels, needs)

@@ -55,7 +55,8 @@ def _of_logs(decision: Decision) -> str:
         if len(decision.ranking) > 1:
             return "No candidate is shown to beat the logging policy."
         gap = _gap(decision, only := decision.ranking[0], LOGS)
-        return f"{only} is not shown to beat the logging policy: the difference is {gap}."
+        doubt = "" if decision.is_trusted(only) else ", by an estimate that cannot be trusted"
+        return f"{only} is not shown to beat the logging policy: the difference is {gap}{doubt}."
     start = f"{better[0]} beats the logging policy by {_gap(decision, better[0], LOGS)}"
     verb = "do" if len(better) > 2 else "does"
     return f"{start}, and so {verb} {_listed(better[1:])}." if better[1:] else f"{start}."
