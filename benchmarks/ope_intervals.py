@@ -54,6 +54,7 @@ def intervals(name: str, problem: Problem, table: pd.DataFrame) -> bool:
     met = []
     for target, rows in table.groupby("target", sort=False):
         ess, cells = rows["ess"].median(), []
+        errors = rows.groupby("estimator")["v_target"].std()  # too few fits show a model's own
         for method in (*WEIGHTED, *MODELLED):
             own, label = rows[rows["estimator"] == method], f"{method} on {name}, {target}:"
             if method in WEIGHTED:
@@ -62,7 +63,9 @@ def intervals(name: str, problem: Problem, table: pd.DataFrame) -> bool:
             else:
                 cells.append(f"{own['holds'].sum()} of {len(own)}")
             if problem.is_covered and ess > AMPLE_ESS and method != MODELLED[-1]:
-                width = own["width"].median() / (3.92 * own["v_target"].std())
+                width = own["width"].median() / (
+                    3.92 * errors[method if method in WEIGHTED else "WIS"]
+                )
                 cells[-1] += f", {width:.2f}"
                 met.append(meets(f"{label} width", width, most=MOST_WIDTH))
         print(f"| {name} | {target} | {ess:,.0f} | {' | '.join(cells)} |", flush=True)
@@ -94,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="The defaults were chosen on 100.")
     parser.add_argument("--logs", type=int, default=100)
-    parser.add_argument("--fits", type=int, default=10, help="How many logs get fitted models.")
+    parser.add_argument("--fits", type=int, default=5, help="How many logs get fitted models.")
     parser.add_argument("--parts", nargs="+", default=[*problems(0), "winners"])
     options = parser.parse_args()
 

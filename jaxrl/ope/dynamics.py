@@ -201,10 +201,7 @@ def _fit(
 
 def _dynamics(logs: Transitions, inputs: Inputs, hidden_sizes: tuple[int, ...]) -> Dynamics:
     rewards, typical = logs.rewards, logs.typical
-    changes = jax.vmap(ravel)(logs.new_obs) - jax.vmap(ravel)(logs.obs)
-    moves = logs.continues & typical
-    stride = jnp.sqrt(jnp.where(moves[:, None], changes**2, 0).sum(0) / jnp.maximum(moves.sum(), 1))
-    stride = stride.at[np.array(inputs.obs.integers, int)].set(0)
+    stride = logs.strides().at[np.array(inputs.obs.integers, int)].set(0)
     moments = rewards.mean(where=typical), rewards.std(where=typical), rewards.min(), rewards.max()
     return Dynamics(inputs, stride, jnp.stack(moments), logs.stop_rate, stride > 0, hidden_sizes)
 

@@ -176,20 +176,22 @@ def _fit(
         adam = optax.flatten(optax.scale_by_adam(b1=0.5, b2=0.99))
         history = model.descend(lambda *x: loss(td_errors(*x)), params, adam, seen, descent_key)
         params = jax.tree.map(lambda x: x[-ROUNDS // 4 :].mean(axis=0), history)
-        errors = td_errors(params, sample(sample_key, is_held, seen), loss_key)
+        rows = jnp.stack([sample(sample_key, x, seen) for x in (is_held, seen)])
+        errors = td_errors(params, rows.ravel(), loss_key).reshape(rows.shape)
         return params, jax.lax.map(estimate, history), errors
 
     params, values, errors = jax.lax.map(one_fold, jnp.arange(model.num_folds))
+    held_out, fitted = errors[:, 0], errors[:, 1]
     *_, before, last = values.mean(axis=0).reshape(4, -1).mean(axis=1)
     # Training starts near the logs' value, so both signs of it are judged by how far it has come.
     v_behavior, deviation = episodes.moments_of_sums(rewards * gamma**episodes.step)
     reach = jnp.abs(last - v_behavior) + deviation / 4 + 0.01 * jnp.abs(last)
     drift = jnp.where(last == before, 0, jnp.abs(last - before) / reach)
     # A falling pace stills any estimate. One that stopped short leaves its errors a mean.
-    bias = jnp.maximum(jnp.abs(errors.mean()) - 3 * errors.std() / errors.size**0.5, 0)
+    bias = jnp.maximum(jnp.abs(fitted.mean()) - 3 * fitted.std() / fitted.size**0.5, 0)
     residual = jnp.where(bias == 0, 0, bias * geometric_sum(persistence, critic.horizon) / reach)
     converged = jnp.maximum(drift, residual) <= _SETTLED
-    metrics = {"loss": loss(errors), "values": values, "drift": drift, "residual": residual}
+    metrics = {"loss": loss(held_out), "values": values, "drift": drift, "residual": residual}
     trained = _Trained(critic, params, _checksum(policy, gamma), converged)
     return trained, metrics | {"converged": converged}
 

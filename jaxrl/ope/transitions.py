@@ -11,8 +11,10 @@ from jaxrl.batch import SampleBatch
 from jaxrl.distributions import Categorical
 from jaxrl.ope.censoring import terminated
 from jaxrl.ope.episodes import Episodes, flag
-from jaxrl.ope.features import NUM_CATEGORIES, Features
+from jaxrl.ope.features import NUM_CATEGORIES, Features, ravel
 from jaxrl.policies import Policy
+
+_LONGEST_TURN = 0.25  # radians a step
 
 
 class Transitions(struct.PyTreeNode):
@@ -60,6 +62,12 @@ class Transitions(struct.PyTreeNode):
     def stop_rate(self) -> jax.Array:
         return self.stops.sum() / jnp.maximum((self.stops | self.continues).sum(), 1)
 
+    def strides(self) -> jax.Array:
+        """The root mean square of each of the observation's numbers' change in a step."""
+        changes = jax.vmap(ravel)(self.new_obs) - jax.vmap(ravel)(self.obs)
+        moves = self.continues & self.typical
+        return jnp.sqrt(jnp.sum(changes**2, 0, where=moves[:, None]) / jnp.maximum(moves.sum(), 1))
+
     def faults(self) -> dict[str, jax.Array]:
         def is_finite(column: PyTree) -> jax.Array:
             checks = (jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(column))
@@ -72,21 +80,33 @@ class Transitions(struct.PyTreeNode):
 
 
 class Inputs(struct.PyTreeNode):
-    """Encodes an observation and an action together."""
+    """Encodes an observation and an action together.
+
+    Attributes:
+      may_wind: which of the observation's numbers could be the angle of a joint that spins freely.
+        Those also count by their sines and cosines, which no small network learns over many turns.
+    """
 
     obs: Features
     actions: Features
+    may_wind: jax.Array
 
     @classmethod
     def of(cls, logs: Transitions, policy: Policy) -> Self:
         like = policy.distribution(logs.take(0).obs)
         choices = jnp.shape(like.logits)[-1] if isinstance(like, Categorical) else NUM_CATEGORIES
         actions = Features.of(logs.actions, logs.typical).replace(num_categories=choices)
-        return cls(Features.of(logs.obs, logs.typical), actions)
+        obs = Features.of(logs.obs, logs.typical)
+        may_wind = (obs.high - obs.low > 2 * jnp.pi) & (logs.strides() < _LONGEST_TURN)
+        return cls(obs, actions, may_wind)
 
     def encode(self, observation: Observation, action: Action) -> jax.Array:
         # One action changes little, and yet is all that tells policies apart, so it counts double.
-        return jnp.concatenate([self.obs.encode(observation), 2 * self.actions.encode(action)])
+        parts, x = (
+            (self.obs.encode(observation), 2 * self.actions.encode(action)),
+            ravel(observation),
+        )
+        return jnp.concatenate([*parts, *(2 * self.may_wind * f(x) for f in (jnp.sin, jnp.cos))])
 
 
 def _like(obs: jax.Array, new_obs: jax.Array) -> jax.Array:

@@ -249,3 +249,15 @@ def test_training_on_one_step_logs_under_jit_and_vmap(make):
     assert np.isnan(
         compiled(stack, batch.replace(rewards=batch["rewards"].at[3].set(np.nan)))
     ).all()
+
+
+@pytest.mark.slow
+def test_the_ensemble_learns_a_reward_of_an_angle_that_winds_through_many_turns():
+    rng = np.random.default_rng(0)
+    actions = rng.normal(0, 0.1, (400, 10, 1))
+    angles = rng.uniform(-60, 60, (400, 1, 1)) + actions.cumsum(axis=1) - actions
+    batch = jaxrl.SampleBatch(
+        {"obs": {"x": angles}, "actions": actions, "rewards": np.cos(angles[..., 0])}
+    )
+    _, metrics = ope.ModelBased(Linear(0.0), GAMMA, MODEL).train(batch)
+    assert metrics["reward_loss"] < 0.05  # of the rewards' variance
