@@ -192,7 +192,7 @@ def test_the_ensemble_learns_noisy_dynamics_and_knows_what_it_has_not_seen():
 
 @pytest.mark.slow
 def test_fitted_q_values_a_deterministic_policy_with_continuous_actions():
-    batch, model = linear_logs(), Q.replace(num_folds=1, num_updates=3000, hidden_sizes=(32, 32))
+    batch, model = linear_logs(), Q.replace(num_folds=1, num_updates=6000, hidden_sizes=(32, 32))
     estimator = ope.DirectMethod(Linear(-0.8), GAMMA, model, deterministic=True, num_resamples=0)
     results = estimator.train(batch)[0].estimate(batch)
     assert results["v_target"] == pytest.approx(linear_value(batch, -0.8, 0), rel=0.12)
@@ -218,7 +218,7 @@ def test_no_episode_is_valued_by_a_network_that_saw_it():
     batch = bandit()
 
     policy, batch = Linear(1.0, noise=1e-6), batch.replace(actions=batch["obs"]["x"])
-    estimator = ope.DirectMethod(policy, GAMMA, Q, num_resamples=0)
+    estimator = ope.DirectMethod(policy, GAMMA, Q.replace(num_updates=2000), num_resamples=0)
     model = estimator.train(batch)[0].q_model
     by_fold = jax.vmap(model.q_by_fold)
     values = np.asarray(by_fold(batch["obs"], batch["actions"], jnp.ones(64, int)))
