@@ -25,19 +25,23 @@ VARIANTS = {
 _IF_UNDEFINED = {"spearman": 0, "normalized_regret": 1, "absolute_error": math.inf}
 
 
-def measure(case: ope_cases.Case) -> tuple[pd.DataFrame, dict[str, float]]:
+def measure(
+    case: ope_cases.Case, estimators: list[str] | None
+) -> tuple[pd.DataFrame, dict[str, float]]:
     """A row for each candidate and estimator, and counts for the whole case."""
     compare = functools.partial(ope.compare, case.logs, case.candidates, ope_cases.GAMMA)
-    default, truths = compare(truth=case.truths), case.truths
+    default, truths = compare(estimators, truth=case.truths), case.truths
     chosen = default.table.query("recommended").assign(estimator=RECOMMENDED)
-    table = pd.concat([chosen, default.table, compare(VARIANTS, truth=truths).table])
+    variants = [] if estimators else [compare(VARIANTS, truth=truths).table]
+    table = pd.concat([chosen, default.table, *variants])
+    fits = [x["estimates"]["fqe"] for x in default.summary["policies"] if "fqe" in x["estimates"]]
     gaps = [
         (*default.difference(a, b)[1:], truths[a] - truths[b])
         for a, b in itertools.combinations(default.ranking, 2)
     ]
     counts = {
-        "candidates": len(truths),
-        "settled": sum(x["estimates"]["fqe"]["converged"] for x in default.summary["policies"]),
+        "fits": len(fits),
+        "settled": sum(x["converged"] for x in fits),
         "pairs": len(gaps),
         "held": sum(low <= gap <= high for low, high, gap in gaps),
         "decided": sum(low > 0 for low, _, _ in gaps),
@@ -79,13 +83,14 @@ def report(task: str, tables: list[pd.DataFrame], counts: pd.Series) -> bool:
             met.append(meets(f"{task}: regret", median["regret"], most=0.02))
             met.append(meets(f"{task}: the width", median["width"], most=1 / 3))
     print(f"{task}: {counts.to_dict()}", file=sys.stderr)
-    settled = counts["settled"] / counts["candidates"]
+    settled = counts["settled"] / counts["fits"] if counts["fits"] else 1
     return meets(f"{task}: the share on which fitted Q settles", settled, least=0.9) and all(met)
 
 
 def main() -> None:
     parser, tasks = argparse.ArgumentParser(description=__doc__), ope_cases.REPORTED
     parser.add_argument("--tasks", nargs="+", choices=tasks | ope_cases.TUNING, default=list(tasks))
+    parser.add_argument("--estimators", nargs="+", help="The default is all, and two variants.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=Path, default=Path("runs/ope"), help="Keeps the policies.")
     parser.add_argument("--details", help="A file to which each case's figures are added, as JSON.")
@@ -97,7 +102,7 @@ def main() -> None:
     for task in options.tasks:
         numbers = range(len(ope_cases.LOGGING_RUNS))
         cases = (ope_cases.case(task, options.seed, x, options.runs) for x in numbers)
-        tables, counts = zip(*map(measure, cases), strict=True)
+        tables, counts = zip(*(measure(x, options.estimators) for x in cases), strict=True)
         met.append(report(task, list(tables), pd.DataFrame(counts).sum()))
         if options.details:
             with open(options.details, "a", encoding="utf-8") as file:

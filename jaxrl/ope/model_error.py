@@ -12,9 +12,9 @@ from jaxrl.ope import bootstrap
 from jaxrl.ope.dynamics import Ensemble
 from jaxrl.ope.trajectories import Trajectories
 
-# Of the way to the ends of the range, for each share of novel steps. It is the least that made the
-# intervals hold on each of the tuning tasks in benchmarks/ope_cases.py.
-_NOVEL_ERROR = 0.35
+# Both are empirical: about the least that made intervals hold on tasks of benchmarks/ope_cases.py.
+_NOVEL_ERROR = 0.35  # of the way to each end of the range, for each share of novel steps
+_DRIFT, _DRIFT_STEPS = 0.1, 200  # of the way to the nearer end, reached over so many steps
 
 
 class Novelty(struct.PyTreeNode):
@@ -64,6 +64,7 @@ def interval(
     # spend guessing. After an action that was never tried, anything may follow.
     doubt = _NOVEL_ERROR * novelty.share + novelty.untried * logs.span
     room = jnp.abs(logs.value_range - value)
-    arms = jnp.where(jnp.isinf(room), jnp.inf, sampling + doubt * room)
+    drift = _DRIFT * jnp.minimum(logs.span / _DRIFT_STEPS, 1) * room.min()  # on known ground too
+    arms = jnp.where(jnp.isinf(room), jnp.inf, sampling + doubt * room + drift)
     low, high = jnp.clip(value + jnp.array([-1, 1]) * arms, *logs.value_range)
     return {"v_target_low": low, "v_target_high": high, "v_target_resamples": resamples}
