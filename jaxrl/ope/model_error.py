@@ -8,7 +8,7 @@ from flax import struct
 from jax.scipy.special import ndtri
 
 from jaxrl._core.types import Action, Observation
-from jaxrl.ope import bootstrap
+from jaxrl.ope import bootstrap, trust
 from jaxrl.ope.dynamics import Ensemble
 from jaxrl.ope.trajectories import Trajectories
 
@@ -63,8 +63,9 @@ def interval(
     # What all the members get wrong alike shows in none of that. It grows with the time that they
     # spend guessing. After an action that was never tried, anything may follow.
     doubt = _NOVEL_ERROR * novelty.share + novelty.untried * logs.span
+    is_guess = novelty.share > trust.MOST_NOVELTY  # no factor made those hold on every task
     room = jnp.abs(logs.value_range - value)
     drift = _DRIFT * jnp.minimum(logs.span / _DRIFT_STEPS, 1) * room.min()  # on known ground too
-    arms = jnp.where(jnp.isinf(room), jnp.inf, sampling + doubt * room + drift)
+    arms = jnp.where(jnp.isinf(room) | is_guess, jnp.inf, sampling + doubt * room + drift)
     low, high = jnp.clip(value + jnp.array([-1, 1]) * arms, *logs.value_range)
     return {"v_target_low": low, "v_target_high": high, "v_target_resamples": resamples}
