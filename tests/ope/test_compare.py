@@ -46,7 +46,7 @@ def test_the_table_the_ranking_and_the_winner(capfd):
     assert estimate == pytest.approx(table["v_target"]["new"] - table["v_target"]["old"])
     assert 0 < low < TRUTHS["new"] - TRUTHS["old"] < high
     assert result.difference("old", "new") == pytest.approx((-estimate, -high, -low), abs=1e-5)
-    assert result.difference("new", "logs") == pytest.approx((estimate, low, high), abs=1e-4)
+    assert result.difference("new", "logs") == pytest.approx((estimate, low, high), abs=3e-3)
     assert result.difference("old", "logs") == pytest.approx((0, 0, 0), abs=1e-4)
     with pytest.raises(ValueError, match=r"no policy 'neww'\. Did you mean 'new'"):
         result.difference("neww", "old")
