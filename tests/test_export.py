@@ -27,6 +27,8 @@ def test_mjx_environments(task):
 @pytest.mark.parametrize("name", ["IS", "WIS", "WDR"])
 def test_estimators(name):
     estimate = jax.jit(UNBIASED[name](Table(TARGET), 0.9).estimate)
-    exported = jax.export.export(estimate, platforms=PLATFORMS)(jaxrl.SampleBatch(simulate(4)))
+    batch = jaxrl.SampleBatch(simulate(4))
+    exported = jax.export.export(estimate, platforms=PLATFORMS)(batch)
     assert exported.platforms == PLATFORMS
-    assert [result.shape for result in exported.out_avals] == [()] * 9
+    assert exported.out_tree == jax.tree.structure(jax.eval_shape(estimate, batch))
+    assert {result.shape for result in exported.out_avals} == {()}
