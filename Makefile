@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all lint docs benchmark scaling workloads accelerator ope_accuracy ope_intervals ope_speed serving training multi_agent tables
+.PHONY: demo test test-slow test-all lint docs benchmark scaling workloads accelerator ope_accuracy ope_intervals ope_speed serving training memory multi_agent tables
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo --overwrite
@@ -12,10 +12,10 @@ demo: $(VENV)/.jaxrl
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow and not exhaustive" $(ARGS)
 
-test-slow: $(VENV)/.test $(VENV)/.warp
+test-slow: $(VENV)/.test $(VENV)/.warp $(VENV)/.gymnax
 	$(PYTEST) -m "slow and not exhaustive" $(ARGS)
 
-test-all: $(VENV)/.test $(VENV)/.warp
+test-all: $(VENV)/.test $(VENV)/.warp $(VENV)/.gymnax
 	$(PYTEST) --optimise $(ARGS)
 
 lint: $(VENV)/.dev
@@ -30,7 +30,7 @@ docs: $(VENV)/.docs
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
-scaling workloads accelerator ope_accuracy ope_intervals multi_agent tables: $(VENV)/.test
+scaling workloads accelerator ope_accuracy ope_intervals memory multi_agent tables: $(VENV)/.test
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 serving: $(VENV)/.torch-peer
@@ -50,6 +50,10 @@ $(VENV)/.jaxrl: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps "dm-control>=1.0.54,<2"
 	touch $@
 
-$(addprefix $(VENV)/.,test dev docs benchmark warp ope-peers torch-peer sb3-peer): $(VENV)/.%: $(VENV)/.jaxrl
+$(VENV)/.gymnax: $(VENV)/.guests
+	$(BIN)/python -m pip install --quiet --no-deps "gymnax>=1.1"
+	touch $@
+
+$(addprefix $(VENV)/.,test dev docs benchmark guests warp ope-peers torch-peer sb3-peer): $(VENV)/.%: $(VENV)/.jaxrl
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl import agents, distributions, interop, multi_agent, ope, testing, wrappers
+from jaxrl import agents, distributions, interop, multi_agent, networks, ope, testing, wrappers
 from jaxrl._core.caches import enable_compilation_cache
 from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import Carry, rollout, unroll
@@ -21,7 +21,7 @@ from jaxrl.control import (
 )
 from jaxrl.multi_agent.batch import MultiAgentBatch, concat_samples
 from jaxrl.multi_agent.config import MultiAgentConfig, PolicySpec, check_multi_agent
-from jaxrl.policies import MLPPolicy, Normalizer, Policy
+from jaxrl.policies import MLPPolicy, NetworkPolicy, Normalizer, Policy
 from jaxrl.spaces import DiscreteActionSpace, ScalableBoxActionSpace
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ __all__ = [
     "MujocoPhysics",
     "MultiAgentBatch",
     "MultiAgentConfig",
+    "NetworkPolicy",
     "Normalizer",
     "Physics",
     "PhysicsError",
@@ -63,6 +64,7 @@ __all__ = [
     "interop",
     "load_policy",
     "multi_agent",
+    "networks",
     "ope",
     "preprocessors",
     "read_batch",

@@ -1,5 +1,6 @@
 """The checks of test_meshes.py: `python -m tests.on_a_mesh CHECKS [PORT PROCESS]`."""
 
+import re
 import sys
 import tempfile
 
@@ -69,6 +70,30 @@ def agents(mesh):
     step = jax.jit(agent.step).lower(env, state).compile()
     assert "all-gather" not in step.as_text()
     assert step(env, state)[1]["episodes"] == 32 * 5
+
+
+def replay(mesh):
+    env, key = probe(aim=1.0), jax.random.key(0)
+    alone = AGENTS["sac"].replace(num_updates=2, warmup_steps=0)
+    agent = alone.replace(mesh=mesh)
+    state = agent.init(env, key)
+    step = jax.jit(agent.step).lower(env, state).compile()
+    state, metrics = step(env, state)
+    expected = alone.step(env, alone.init(env, key))
+    assert_close((state.critic_params, metrics), (expected[0].critic_params, expected[1]))
+    assert {x.data.shape for x in state.replay._usable.addressable_shards} == {(64, 8)}
+    assert not re.search(r"\[64,32\b", step.as_text())  # no device holds the whole buffer
+
+
+def runs(mesh):
+    sizes = {"num_envs": 8, "num_steps": 8, "num_minibatches": 2, "sequence_length": 4}
+    settings = {"actor": jaxrl.networks.GRU(4), "anneal": False, "eval_episodes": 2} | sizes
+    with tempfile.TemporaryDirectory() as folder:
+        first = jaxrl.train(probe(aim=1.0), folder, steps=64, mesh=mesh, **settings)
+        assert len(first.state.carry.memory.sharding.device_set) == 4
+        run = jaxrl.train(probe(aim=1.0), folder, steps=128, resume=True, **settings)
+    alone = jaxrl.train(probe(aim=1.0), steps=128, **settings)
+    assert_close(run.policy, alone.policy)
 
 
 def engines(mesh):

@@ -181,8 +181,8 @@ def test_a_failed_save_keeps_the_old_policy(saved, monkeypatch):
 
 
 def test_a_newer_format_is_refused(saved):
-    (saved / "policy.json").write_text(json.dumps({"format_version": 5}))
-    with pytest.raises(ValueError, match=r"version 5.*Upgrade"):
+    (saved / "policy.json").write_text(json.dumps({"format_version": 6}))
+    with pytest.raises(ValueError, match=r"version 6.*Upgrade"):
         jaxrl.load_policy(saved)
 
 

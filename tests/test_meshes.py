@@ -25,7 +25,9 @@ def finish(*processes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("check", ["results", "learning", "engines", "context", "agents"])
+@pytest.mark.parametrize(
+    "check", ["results", "learning", "engines", "context", "agents", "replay", "runs"]
+)
 def test_four_devices(check):
     finish(start(check))
 

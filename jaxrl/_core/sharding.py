@@ -5,9 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from jaxrl._core.types import PyTree, Tree
+
+
+def over(count: int) -> Mesh | None:
+    """A mesh of so many of this host's devices. One needs none."""
+    if count > len(devices := jax.local_devices()):
+        raise ValueError(f"{count} devices are asked for, and JAX sees {len(devices)}.")
+    return Mesh(np.array(devices[:count]), "envs") if count > 1 else None
 
 
 def check(mesh: Mesh | None) -> None:
@@ -45,9 +53,9 @@ def gathered(function: Callable[[PyTree], Tree], rows: PyTree, mesh: Mesh) -> Tr
     return jax.tree.map(lambda x: x[:count], replicate(shard_map(function, mesh)(rows), mesh))
 
 
-def shard(tree: Tree, mesh: Mesh | None) -> Tree:
-    """With a share of every leading axis on each device."""
-    return tree if mesh is None else _place(tree, mesh, mesh.axis_names)
+def shard(tree: Tree, mesh: Mesh | None, axis: int = 0) -> Tree:
+    """With a share of every array's `axis` on each device."""
+    return tree if mesh is None else _place(tree, mesh, *[None] * axis, mesh.axis_names)
 
 
 def replicate(tree: Tree, mesh: Mesh | None) -> Tree:

@@ -36,6 +36,11 @@ def select(condition: ArrayLike, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), yes, no)
 
 
+def repeat(tree: Tree, *counts: int) -> Tree:
+    """Copies of every leaf, along new leading axes of these sizes."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*counts, *jnp.shape(x))), tree)
+
+
 def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

@@ -14,6 +14,9 @@ Observation: TypeAlias = PyTree
 Action: TypeAlias = PyTree
 """What an agent does at one step, or at many with leading axes. Usually one array."""
 
+Memory: TypeAlias = PyTree
+"""What a recurrent network keeps between the steps of an episode. Any other keeps None."""
+
 Params: TypeAlias = PyTree
 """A network's weights."""
 

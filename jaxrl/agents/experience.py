@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
 
-from jaxrl._core import sharding, trees
-from jaxrl._core.types import Observation, PyTree
+from jaxrl._core import trees
+from jaxrl._core.types import Observation, PyTree, Tree
 from jaxrl.agents.base import Metrics
 from jaxrl.batch import SampleBatch
-from jaxrl.policies import MLPPolicy
-from jaxrl.policies.layout import flatten
 
 _RUNAWAY = 1e10  # where MuJoCo, too, takes a value to have diverged
 
@@ -23,11 +19,9 @@ NO_ENVS: dict[str, Any] = {"carry": None, "returns": None, "key": None}
 """The fields of a state that has no environments of its own."""
 
 
-def shard_state(state: PyTree, mesh: Mesh | None) -> PyTree:
-    """Each device has its own environments, and a copy of all else."""
-    carry, returns = sharding.shard((state.carry, state.returns), mesh)
-    shared = sharding.replicate(state.replace(carry=None, returns=None), mesh)
-    return shared.replace(carry=carry, returns=returns)
+def one_observation(batch: SampleBatch) -> Observation:
+    """The shapes and types of one of a rollout's."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[2:], x.dtype), batch["obs"])
 
 
 def usable_rows(batch: SampleBatch) -> jax.Array:
@@ -48,11 +42,25 @@ def usable_rows(batch: SampleBatch) -> jax.Array:
     return ~doomed
 
 
-def normalize_by(policy: MLPPolicy, observations: Observation, valid: jax.Array) -> MLPPolicy:
-    """Shows its normaliser the `valid` ones of these observations [num_envs, num_steps]."""
-    vectors = jax.vmap(jax.vmap(functools.partial(flatten, policy.layout)))(observations)
-    seen = vectors.reshape(valid.size, -1), valid.ravel()
-    return policy.replace(normalizer=policy.normalizer.update(*seen))
+def normalize_by(state: Tree, observations: Observation, valid: jax.Array) -> Tree:
+    """Shows a learner's normalisers the `valid` ones of `observations` [num_envs, num_steps]."""
+    own: Any = state
+    policy, normalizer = own.policy, own.critic_normalizer
+    policy = policy.replace(normalizer=policy.view.update(policy.normalizer, observations, valid))
+    normalizer = normalizer and own.critic.view.update(normalizer, observations, valid)
+    return own.replace(policy=policy, critic_normalizer=normalizer)
+
+
+def inputs(state: PyTree, observation: Observation) -> tuple[PyTree, PyTree]:
+    """What a learner's policy is given for one observation, and its critic, unless it is that."""
+    policy, view = state.policy, state.critic.view
+    own = view.inputs(state.critic_normalizer or policy.normalizer, observation)
+    return policy.inputs(observation), None if view == policy.view else own
+
+
+def critic_input(of_policy: PyTree, own: PyTree) -> PyTree:
+    """From the results of `inputs`."""
+    return of_policy[0] if own is None else own
 
 
 def nan_unless_finite(weights: PyTree, losses: Metrics) -> Metrics:

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.policies import network
+
 
 class Range(NamedTuple):
     """`holds` says which elements of an array are `wanted`. None that is NaN is."""
@@ -63,6 +65,13 @@ def check_sizes(learner: object, *names: str) -> None:
         raise ValueError(f"hidden_sizes must be a tuple such as (64, 64), not {sizes!r}.")
     for size in sizes:
         check_count("Each of hidden_sizes", size)
+
+
+def check_modules(learner: object) -> None:
+    """Raises `TypeError` unless its `actor` and `critic` are each a module or None."""
+    for role in ("actor", "critic"):
+        if (module := getattr(learner, role)) is not None:
+            network.check_module(role, module)
 
 
 def _check_float(name: str, allowed: Range, value: object) -> None:

@@ -3,29 +3,48 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
+from flax import linen, struct
 from jax.sharding import Mesh
 
-from jaxrl._core import sharding
-from jaxrl._core.types import Observation, Params, PyTree, Spec
-from jaxrl.agents import experience, footprint, hyperparameters, presets, squashing
+from jaxrl import networks
+from jaxrl._core import sharding, trees
+from jaxrl._core.types import Action, Memory, Observation, Params, PyTree, Spec
+from jaxrl.agents import (
+    experience,
+    footprint,
+    hyperparameters,
+    minibatches,
+    placement,
+    presets,
+    squashing,
+)
 from jaxrl.agents.base import Agent, Metrics, checked, trained_in
+from jaxrl.agents.critic import Critic, default_module
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
 from jaxrl.agents.presets import Presets
 from jaxrl.batch import SampleBatch, rollouts
 from jaxrl.batch.rollouts import Carry
 from jaxrl.control import Environment, foreign, wrapper_specs
-from jaxrl.policies import MLPPolicy
-from jaxrl.policies.mlp import critic_network, network_input
-from jaxrl.policies.normalizer import Normalizer
+from jaxrl.distributions import Distribution
+from jaxrl.policies import NetworkPolicy, Normalizer, recurrence
+
+
+class _Inputs(NamedTuple):
+    actor: PyTree
+    critic: PyTree  # or None, if it is the actor's
+    global_state: jax.Array | None
+
+
+class _Memories(NamedTuple):
+    actor: Memory
+    critic: Memory
 
 
 class PPOState(struct.PyTreeNode):
@@ -33,16 +52,20 @@ class PPOState(struct.PyTreeNode):
 
     Attributes:
       policy: the run's result.
+      critic: its network, and what it sees.
       critic_params: the critic's weights.
       value_normalizer: of the critic's targets. It predicts in those units, whatever the rewards'.
       opt_state: the optimiser's.
-      carry: the environments.
+      carry: the environments, with the policy's memory.
       returns: [num_envs], so far, of the episodes under way.
       key: for the next iteration.
       global_normalizer: of the global state, if the critic sees that too.
+      critic_normalizer: of the observations, if the critic sees more of them than the policy.
+      critic_memory: [num_envs, ...], if the critic is recurrent.
     """
 
-    policy: MLPPolicy
+    policy: NetworkPolicy
+    critic: Critic = struct.field(pytree_node=False)
     critic_params: Params
     value_normalizer: Normalizer
     opt_state: optax.OptState
@@ -50,31 +73,32 @@ class PPOState(struct.PyTreeNode):
     returns: jax.Array
     key: jax.Array
     global_normalizer: Normalizer | None = None
+    critic_normalizer: Normalizer | None = None
+    critic_memory: Memory = None
 
     def value(self, observation: Observation, global_state: jax.Array | None = None) -> jax.Array:
-        """The critic's estimate of the discounted return from one observation."""
-        prediction = self._predict(network_input(self.policy, observation), global_state)
-        return self.value_normalizer.denormalize(prediction)
+        """The critic's estimate of the discounted return from one observation.
 
-    def _predict(self, features: jax.Array, global_state: jax.Array | None) -> jax.Array:
-        if self.global_normalizer is not None and global_state is not None:
-            features = jnp.concatenate([features, self.global_normalizer.standardize(global_state)])
-        output: PyTree = critic_network(self.policy).apply(self.critic_params, features)
-        return output[0]
+        A recurrent critic takes it for the first of an episode.
+        """
+        inputs, memory = _inputs(self, observation, global_state), _initial_memories(self).critic
+        return self.value_normalizer.denormalize(_predict(self, memory, inputs)[1])
 
 
-class _Minibatch(NamedTuple):
-    features: jax.Array
-    global_state: jax.Array | None
-    action: jax.Array
+class _Rows(NamedTuple):
+    inputs: _Inputs
+    memories: _Memories  # as they were before the step
+    is_first: jax.Array | None  # of its episode, where that matters
+    action: Action
     logp: jax.Array
     advantage: jax.Array
     target: jax.Array
     valid: jax.Array
+    follows: jax.Array | None = None  # the row before it, in a sequence
 
 
 class PPO(Agent[Environment, PPOState]):
-    """Proximal policy optimisation, for continuous or discrete actions.
+    """Proximal policy optimisation, for continuous, discrete or structured actions.
 
     An iteration collects `num_envs * num_steps` transitions, and makes `num_epochs` passes over
     them in `num_minibatches` parts. A `mesh` shards both over its devices.
@@ -86,8 +110,12 @@ class PPO(Agent[Environment, PPOState]):
       clip: how far a probability ratio may leave 1 before its gradient is cut.
       entropy_cost: the weight of the entropy bonus.
       max_grad_norm: gradients are scaled down to this global norm.
-      hidden_sizes: of the policy's network, and of the critic's.
-      activation: "tanh" or "relu".
+      hidden_sizes: of the default actor and critic, which are each a `networks.MLP`.
+      activation: theirs: "tanh" or "relu".
+      actor: a Linen module from an observation to features, which may be recurrent.
+      critic: another. A recurrent actor that sees the whole observation is its own default.
+      actor_keys: the keys of the observation that the actor sees. The critic sees all.
+      sequence_length: the most steps that a gradient goes back through a memory.
     """
 
     learning_rate: float = 1e-3
@@ -103,6 +131,10 @@ class PPO(Agent[Environment, PPOState]):
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
     activation: str = struct.field(pytree_node=False, default="tanh", kw_only=True)
     mesh: Mesh | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    actor: linen.Module | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    critic: linen.Module | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    actor_keys: tuple[str, ...] | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    sequence_length: int = struct.field(pytree_node=False, default=64, kw_only=True)
 
     presets: ClassVar[Presets] = presets.PPO
     hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
@@ -114,10 +146,13 @@ class PPO(Agent[Environment, PPOState]):
         policy_key, critic_key, start_key, key = jax.random.split(key, 4)
         carry = Carry.start(env, start_key, self.num_envs, mesh=self.mesh)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
-        policy = self.init_policy(observation, spec, policy_key)
-        state = self.init_learner(policy.replace(wrappers=wrapper_specs.of(env)), critic_key)
+        policy = self.init_policy(observation, spec, policy_key).with_wrappers(
+            wrapper_specs.of(env)
+        )
+        state = self.init_learner(policy, critic_key, observation, self.num_envs)
+        carry = carry.replace(memory=trees.repeat(policy.initial_memory(), self.num_envs))
         state = state.replace(carry=carry, returns=jnp.zeros(self.num_envs), key=key)
-        return experience.shard_state(state, self.mesh)
+        return placement.shard_state(state, self.mesh)
 
     @checked()
     @foreign.jit()
@@ -125,17 +160,21 @@ class PPO(Agent[Environment, PPOState]):
         state = trained_in(env, state)
         key, collect_key, fit_key = jax.random.split(state.key, 3)
         raw, decode = squashing.unsquashed(state.policy)  # the batch holds actions before squashing
-        actor = rollouts.Actor(functools.partial(rollouts.choose, raw, False), decode)
+        act = functools.partial(rollouts.choose, raw, False)
+        actor = rollouts.Actor(act, raw.initial_memory(), decode)
         carry, batch = rollouts.run(env, actor, state.carry, collect_key, self.num_steps, self.mesh)
         returns, metrics = experience.episode_metrics(state.returns, batch)
-        state, losses = self.learn(state, batch, experience.usable_rows(batch), fit_key)
+        valid = experience.usable_rows(batch)
+        state, losses = self.learn(state, batch, valid, fit_key, state.carry.memory)
         state = state.replace(carry=carry, returns=returns, key=key)
-        return experience.shard_state(state, self.mesh), sharding.replicate(
+        return placement.shard_state(state, self.mesh), sharding.replicate(
             metrics | losses, self.mesh
         )
 
     def validate(self) -> None:
         hyperparameters.check_sizes(self, "num_envs", "num_steps", "num_epochs", "num_minibatches")
+        hyperparameters.check_count("sequence_length", self.sequence_length)
+        hyperparameters.check_modules(self)
         if self.num_envs * self.num_steps % self.num_minibatches:
             raise ValueError(
                 f"num_minibatches ({self.num_minibatches}) must divide num_envs * num_steps "
@@ -151,109 +190,129 @@ class PPO(Agent[Environment, PPOState]):
             f"the minibatches of num_epochs ({self.num_epochs:,})": 4 * self.num_epochs * rows,
         }
 
-    def init_policy(self, observation: Observation, spec: Spec, key: jax.Array) -> MLPPolicy:
-        sizes = self.hidden_sizes
-        return MLPPolicy.create(observation, spec, key, sizes, activation=self.activation)
+    def init_policy(self, observation: Observation, spec: Spec, key: jax.Array) -> NetworkPolicy:
+        actor = self.actor or networks.MLP(self.hidden_sizes, self.activation)
+        return NetworkPolicy.of(actor, observation, spec, key, actor_keys=self.actor_keys)
 
-    def init_learner(self, policy: MLPPolicy, key: jax.Array, global_size: int = 0) -> PPOState:
-        """A state with a new critic and optimiser, and no environments."""
-        inputs = jnp.zeros(policy.normalizer.mean.size + global_size)
-        critic = critic_network(policy).init(key, inputs)
+    def init_learner(
+        self,
+        policy: NetworkPolicy,
+        key: jax.Array,
+        observation: Observation,
+        num_envs: int,
+        global_size: int = 0,
+    ) -> PPOState:
+        """A state with a new critic and optimiser, for `num_envs` that observe such shapes."""
+        mlp = networks.MLP(self.hidden_sizes, self.activation)
+        module = self.critic or default_module(policy, self.actor, mlp)
+        critic = Critic.of(module, policy, observation, self.hidden_sizes)
+        params = critic.init(key, extra=jnp.zeros(global_size) if global_size else None)
         return PPOState(
             policy=policy,
-            critic_params=critic,
+            critic=critic,
+            critic_params=params,
             value_normalizer=Normalizer.create(()),
-            opt_state=self._optimizer().init((policy.params, policy.log_scale, critic)),
+            opt_state=self._optimizer().init((policy.params, policy.log_scale, params)),
             global_normalizer=Normalizer.create((global_size,)) if global_size else None,
+            critic_normalizer=critic.new_normalizer(policy),
+            critic_memory=trees.repeat(critic.initial_memory(params), num_envs),
             **experience.NO_ENVS,
         )
 
     def learn(
-        self, state: PPOState, batch: SampleBatch, valid: jax.Array, key: jax.Array
+        self, state: PPOState, batch: SampleBatch, valid: jax.Array, key: jax.Array, memory: Memory
     ) -> tuple[PPOState, Metrics]:
-        """Updates the networks from a rollout's `valid` rows, whose actions are unsquashed."""
-        rows = self._prepare(state, batch, valid)
+        """Updates the networks from a rollout's `valid` rows, whose actions are unsquashed.
+
+        `memory` [num_envs, ...] is the policy's before the rollout.
+        """
+        rows, last = self._prepare(state, batch, valid, _Memories(memory, state.critic_memory))
         entropy = _entropy(state.policy, rows)
-        state = state.replace(
-            value_normalizer=state.value_normalizer.update(rows.target, rows.valid)
-        )
-        state, losses = self._fit(state, rows, key)
+        targets = state.value_normalizer.update(rows.target.ravel(), valid.ravel())
+        state, losses = self._fit(state.replace(value_normalizer=targets), rows, key)
 
         # Last, so that the networks that are fitted start out as those that acted and judged.
-        state = state.replace(policy=experience.normalize_by(state.policy, batch["obs"], valid))
-        if state.global_normalizer is not None and rows.global_state is not None:
-            state = state.replace(
-                global_normalizer=state.global_normalizer.update(rows.global_state, rows.valid)
-            )
-        weights = state.replace(**experience.NO_ENVS)
-        return state, experience.nan_unless_finite(weights, losses) | {"entropy": entropy}
+        state = experience.normalize_by(state, batch["obs"], valid)
+        if state.global_normalizer is not None:
+            seen = batch["global_state"].reshape(batch.count, -1), valid.ravel()
+            state = state.replace(global_normalizer=state.global_normalizer.update(*seen))
+        weights = state.replace(**experience.NO_ENVS, critic_memory=None)
+        losses = experience.nan_unless_finite(weights, losses) | {"entropy": entropy}
+        return state.replace(critic_memory=last.critic), losses
 
-    def _prepare(self, state: PPOState, batch: SampleBatch, valid: jax.Array) -> _Minibatch:
-        """The batch's rows on one axis, with their advantages and value targets."""
-        value = jax.vmap(jax.vmap(state.value))
-        values = value(batch["obs"], batch.get("global_state"))
+    def _prepare(
+        self, state: PPOState, batch: SampleBatch, valid: jax.Array, start: _Memories
+    ) -> tuple[_Rows, _Memories]:
+        """The batch's rows with their advantages and value targets, and the memories after it."""
+        see = _each(functools.partial(_inputs, state))
+        inputs = see(batch["obs"], batch.get("global_state"))
+        last, before, after, is_first = start, start, start, None
+        if jax.tree.leaves(start):
+            is_first = batch["t"] == 0
+            last, (before, after) = jax.vmap(_replay, (None, 0, 0, 0))(
+                state, start, inputs, is_first
+            )
+
+        @_each
+        def value(memory: Memory, inputs: _Inputs) -> jax.Array:
+            return state.value_normalizer.denormalize(_predict(state, memory, inputs)[1])
+
+        values = value(before.critic, inputs)
         continues = ~(batch["terminateds"] | batch["truncateds"]) & jnp.roll(valid, -1, axis=1)
         advantages = jax.vmap(generalized_advantages, (0, 0, 0, 0, 0, None))(
             jnp.where(valid, batch["rewards"], 0),
             self.gamma * batch["discounts"],
             values,
-            value(batch["new_obs"], batch.get("new_global_state")),
+            value(after.critic, see(batch["new_obs"], batch.get("new_global_state"))),
             continues,
             self.gae_lambda,
         )
         centred = advantages - masked_mean(advantages, valid)
         scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-12)
-        features = jax.vmap(jax.vmap(functools.partial(network_input, state.policy)))(batch["obs"])
-        rows = _Minibatch(
-            features,
-            batch.get("global_state"),
-            batch["actions"],
-            batch["action_logp"],
-            scaled,
-            values + advantages,
-            valid,
-        )
-        return jax.tree.map(lambda x: x.reshape(batch.count, *x.shape[2:]), rows)
+        logged = batch["actions"], batch["action_logp"]
+        return _Rows(inputs, before, is_first, *logged, scaled, values + advantages, valid), last
 
-    def _fit(self, state: PPOState, rows: _Minibatch, key: jax.Array) -> tuple[PPOState, Metrics]:
+    def _fit(self, state: PPOState, rows: _Rows, key: jax.Array) -> tuple[PPOState, Metrics]:
         def with_weights(weights: Params) -> PPOState:
             params, log_scale, critic = weights
             policy = state.policy.replace(params=params, log_scale=log_scale)
             return state.replace(policy=policy, critic_params=critic)
 
         def descend(carry: PyTree, picks: jax.Array) -> tuple[PyTree, Metrics]:
-            weights, opt_state = carry
-            minibatch = jax.tree.map(lambda x: jax.vmap(operator.getitem)(x, picks), strata)
+            (weights, opt_state), minibatch = carry, take(picks)
             gradient = jax.grad(lambda w: self._loss(with_weights(w), minibatch), has_aux=True)
             gradients, metrics = gradient(weights)
             updates, opt_state = self._optimizer().update(gradients, opt_state)
             return (optax.apply_updates(weights, updates), opt_state), metrics
 
-        # A minibatch takes one row from each run of consecutive ones. Unlike a shuffle, that needs
-        # no sort, and leaves every row on its device.
-        parts = self.num_minibatches
-        size = len(rows.valid) // parts
-        strata = jax.tree.map(lambda x: x.reshape(size, parts, *x.shape[1:]), rows)
-        offsets = jax.random.randint(key, (self.num_epochs, 1, size), 0, parts)
-        picks = (offsets + jnp.arange(parts)[None, :, None]).reshape(-1, size) % parts
+        if rows.is_first is None:
+            rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rows)
+        else:
+            cut_key, key = jax.random.split(key)
+            rows, follows, is_new = minibatches.sequences(rows, cut_key, self.sequence_length)
+            rows = rows._replace(follows=follows, valid=rows.valid & is_new)
+        picks, take = minibatches.deal(rows, key, self.num_epochs, self.num_minibatches)
         weights = (state.policy.params, state.policy.log_scale, state.critic_params)
         (weights, opt_state), metrics = jax.lax.scan(descend, (weights, state.opt_state), picks)
         return with_weights(weights).replace(opt_state=opt_state), jax.tree.map(jnp.mean, metrics)
 
-    def _loss(self, state: PPOState, rows: _Minibatch) -> tuple[jax.Array, Metrics]:
-        def row_terms(row: _Minibatch) -> Metrics:
-            distribution = state.policy.raw_distribution(row.features)
+    def _loss(self, state: PPOState, rows: _Rows) -> tuple[jax.Array, Metrics]:
+        def row_terms(row: _Rows, distribution: Distribution, prediction: jax.Array) -> Metrics:
             # An unusable row's action may be one at which gradients are not finite.
-            action = jnp.where(row.valid, row.action, jax.lax.stop_gradient(distribution.mode()))
+            action = trees.select(row.valid, row.action, jax.lax.stop_gradient(distribution.mode()))
             logp = distribution.log_prob(action)
-            prediction = state._predict(row.features, row.global_state)
             return {
                 "policy_loss": clipped_surrogate(logp - row.logp, row.advantage, self.clip),
                 "value_loss": (prediction - state.value_normalizer.normalize(row.target)) ** 2 / 2,
                 "bonus": distribution.entropy(),
             }
 
-        terms = {name: masked_mean(x, rows.valid) for name, x in jax.vmap(row_terms)(rows).items()}
+        if rows.follows is None:
+            outputs = jax.vmap(_step, (None, 0, 0))(state, rows.memories, rows.inputs)[1]
+            each = jax.vmap(row_terms)(rows, *outputs)
+        else:
+            each = _each(row_terms)(rows, *jax.vmap(_unroll, (None, 0))(state, rows))
+        terms = {name: masked_mean(x, rows.valid) for name, x in each.items()}
         bonus = self.entropy_cost * terms.pop("bonus")
         return terms["policy_loss"] + terms["value_loss"] - bonus, terms
 
@@ -263,7 +322,62 @@ class PPO(Agent[Environment, PPOState]):
         )
 
 
-def _entropy(policy: MLPPolicy, rows: _Minibatch) -> jax.Array:
+def _each(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """For arguments with two leading axes."""
+    return jax.vmap(jax.vmap(function))
+
+
+def _inputs(state: PPOState, observation: Observation, global_state: jax.Array | None) -> _Inputs:
+    actor, critic = experience.inputs(state, observation)
+    if state.global_normalizer is None or global_state is None:
+        return _Inputs(actor, critic, None)
+    return _Inputs(actor, critic, state.global_normalizer.standardize(global_state))
+
+
+def _initial_memories(state: PPOState) -> _Memories:
+    return _Memories(
+        state.policy.initial_memory(), state.critic.initial_memory(state.critic_params)
+    )
+
+
+def _predict(state: PPOState, memory: Memory, inputs: _Inputs) -> tuple[Memory, jax.Array]:
+    """The critic's next memory, and its value in the units of `value_normalizer`."""
+    seen = experience.critic_input(inputs.actor, inputs.critic)
+    return state.critic.step(state.critic_params, memory, seen, extra=inputs.global_state)
+
+
+def _step(
+    state: PPOState, memories: _Memories, inputs: _Inputs
+) -> tuple[_Memories, tuple[Distribution, jax.Array]]:
+    actor, parts = state.policy.raw_step(memories.actor, inputs.actor)
+    critic, prediction = _predict(state, memories.critic, inputs)
+    return _Memories(actor, critic), (state.policy.join(parts), prediction)
+
+
+def _replay(
+    state: PPOState, start: _Memories, inputs: _Inputs, is_first: jax.Array
+) -> tuple[_Memories, tuple[_Memories, _Memories]]:
+    """Along one environment's steps: the last memories, and those before and after each step."""
+
+    def step(memories: _Memories, inputs: _Inputs) -> tuple[_Memories, _Memories]:
+        memories, _ = _step(state, memories, inputs)
+        return memories, memories
+
+    return recurrence.scan(step, _initial_memories(state), start, inputs, is_first)
+
+
+def _unroll(state: PPOState, rows: _Rows) -> tuple[Distribution, jax.Array]:
+    """`_step` along one sequence, which takes up the memories that the rollout had at its start."""
+    initial = _initial_memories(state)
+
+    def step(memories: _Memories, row: PyTree) -> PyTree:
+        memories = trees.select(row.follows, memories, row.memories)
+        return _step(state, trees.select(row.is_first, initial, memories), row.inputs)
+
+    return jax.lax.scan(step, initial, rows)[1]
+
+
+def _entropy(policy: NetworkPolicy, rows: _Rows) -> jax.Array:
     """Of the actions that the environment got."""
-    _, log_slopes = jax.vmap(functools.partial(squashing.to_unit, policy))(rows.action)
-    return masked_mean(log_slopes - rows.logp, rows.valid) + squashing.space(policy).log_jacobian()
+    _, log_slopes = _each(functools.partial(squashing.to_unit, policy))(rows.action)
+    return masked_mean(log_slopes - rows.logp, rows.valid) + squashing.log_jacobian(policy)

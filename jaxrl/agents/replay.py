@@ -7,7 +7,9 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.sharding import Mesh
 
+from jaxrl._core import sharding
 from jaxrl._core.types import PyTree
 from jaxrl.agents.experience import usable_rows
 from jaxrl.batch import SampleBatch
@@ -86,6 +88,11 @@ class Replay(struct.PyTreeNode):
         places = jnp.divmod(rows.ravel(), self._usable.shape[1])
         columns, usable = jax.tree.map(lambda x: x[places], (self._columns, self._usable))
         return SampleBatch.from_trees(columns), usable
+
+    def shard(self, mesh: Mesh | None) -> Self:
+        """The buffer, with each environment's transitions on that environment's device."""
+        columns, usable = sharding.shard((self._columns, self._usable), mesh, axis=1)
+        return type(self)(columns, usable, *sharding.replicate((self._next, self._size), mesh))
 
     def to_batch(self) -> SampleBatch:
         """All that it holds, oldest first, with a rollout's axes and columns. Not under `jit`."""

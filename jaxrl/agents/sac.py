@@ -9,12 +9,16 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
+from flax import linen, struct
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh
 
-from jaxrl._core import trees
-from jaxrl._core.types import Observation, Params, PyTree, Spec
-from jaxrl.agents import experience, footprint, hyperparameters, presets, squashing
+from jaxrl import networks
+from jaxrl._core import sharding, trees
+from jaxrl._core.types import Action, Observation, Params, PyTree, Spec
+from jaxrl.agents import experience, footprint, hyperparameters, placement, presets, squashing
 from jaxrl.agents.base import Agent, Metrics, checked, trained_in
+from jaxrl.agents.critic import Critic, default_module
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.losses import masked_mean, soft_target
 from jaxrl.agents.presets import Presets
@@ -22,10 +26,13 @@ from jaxrl.agents.replay import Replay
 from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import Carry, unroll
 from jaxrl.control import Environment, foreign, wrapper_specs
-from jaxrl.policies import MLPPolicy
-from jaxrl.policies.mlp import critic_network, network_input
+from jaxrl.policies import NetworkPolicy, Normalizer, network
 
 _WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
+_NO_MEMORY = (
+    "SAC cannot train a network with memory: it replays single steps, without what came before "
+    "them. Use PPO, or wrappers.stack_observations."
+)
 
 
 class _Params(NamedTuple):
@@ -40,6 +47,7 @@ class SACState(struct.PyTreeNode):
     Attributes:
       policy: the run's result.
       replay: the replay buffer.
+      critic: the twin critics' network, and what they see.
       critic_params: the twin critics' weights.
       target_critic_params: those of their target networks.
       log_temperature: the log of the entropy bonus's weight.
@@ -47,10 +55,12 @@ class SACState(struct.PyTreeNode):
       carry: the environments.
       returns: [num_envs], so far, of the episodes under way.
       key: for the next iteration.
+      critic_normalizer: of the observations, if the critics see more of them than the policy.
     """
 
-    policy: MLPPolicy
+    policy: NetworkPolicy
     replay: Replay
+    critic: Critic = struct.field(pytree_node=False)
     critic_params: tuple[Params, Params]
     target_critic_params: tuple[Params, Params]
     log_temperature: jax.Array
@@ -58,22 +68,23 @@ class SACState(struct.PyTreeNode):
     carry: Carry
     returns: jax.Array
     key: jax.Array
+    critic_normalizer: Normalizer | None = None
 
     def value(self, observation: Observation) -> jax.Array:
         """The critics' estimate for the policy's mode, with the entropy bonus of later steps."""
-        features = network_input(self.policy, observation)
-        action, _ = squashing.to_unit(self.policy, self.policy.raw_distribution(features).mode())
-        return jnp.minimum(*_q_values(self.policy, self.critic_params, features, action))
+        inputs = experience.inputs(self, observation)
+        action, _ = _act(self.policy, inputs, jnp.zeros(_action_size(self.policy)))
+        return jnp.minimum(*_q_values(self.critic, self.critic_params, inputs, action))
 
 
 class _Minibatch(NamedTuple):
-    features: jax.Array
-    action: jax.Array  # in [-1, 1]
+    inputs: PyTree
+    action: Action  # in [-1, 1]
     reward: jax.Array
     discount: jax.Array
-    next_features: jax.Array
+    next_inputs: PyTree
     valid: jax.Array
-    noise: jax.Array  # [2, *action], for the actions that the policy would take now and next
+    noise: jax.Array  # [2, numbers], for the actions that the policy would take now and next
 
 
 class SAC(Agent[Environment, SACState]):
@@ -81,7 +92,8 @@ class SAC(Agent[Environment, SACState]):
 
     An iteration adds `num_envs * num_steps` transitions to the replay buffer and, once that holds
     `warmup_steps`, takes `num_updates` gradient steps on `batch_size` rows each. Until then, each
-    iteration acts with a new random network.
+    iteration acts with a new random network. A `mesh` shards the environments, the buffer and each
+    minibatch over its devices.
 
     Attributes:
       learning_rate: Adam's.
@@ -90,7 +102,10 @@ class SAC(Agent[Environment, SACState]):
       target_entropy: in nats for each coordinate of an action that is scaled to [-1, 1].
       initial_temperature: the first weight of the entropy bonus.
       buffer_size: the transitions that are kept.
-      hidden_sizes: of the policy's network, and of each critic's.
+      hidden_sizes: of the default actor and critics, which are each a `networks.MLP`.
+      actor: a Linen module from an observation to features.
+      critic: one from an observation and an action, scaled to [-1, 1], to features.
+      actor_keys: the keys of the observation that the actor sees. The critics see all.
     """
 
     learning_rate: float = 1e-3
@@ -105,6 +120,10 @@ class SAC(Agent[Environment, SACState]):
     buffer_size: int = struct.field(pytree_node=False, default=250_000)
     warmup_steps: int = struct.field(pytree_node=False, default=2000)
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(128, 128))
+    mesh: Mesh | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    actor: linen.Module | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    critic: linen.Module | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    actor_keys: tuple[str, ...] | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     presets: ClassVar[Presets] = presets.SAC
     hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
@@ -114,13 +133,14 @@ class SAC(Agent[Environment, SACState]):
     def init(self, env: Environment, key: jax.Array) -> SACState:
         footprint.check(self, env)
         policy_key, start_key, key, *critic_keys = jax.random.split(key, 5)
-        carry = Carry.start(env, start_key, self.num_envs)
+        carry = Carry.start(env, start_key, self.num_envs, mesh=self.mesh)
         observation, spec = jax.tree.map(lambda x: x[0], carry.observation), env.action_spec()
         policy = self.init_policy(observation, spec, policy_key)
         policy = policy.replace(wrappers=wrapper_specs.of(env))
         _, batch = jax.eval_shape(lambda: unroll(env, policy, carry, key, self.num_steps))
         state = self.init_learner(policy, critic_keys, batch)
-        return state.replace(carry=carry, returns=jnp.zeros(self.num_envs), key=key)
+        state = state.replace(carry=carry, returns=jnp.zeros(self.num_envs), key=key)
+        return placement.shard_state(state, self.mesh)
 
     @checked()
     @foreign.jit()
@@ -129,17 +149,23 @@ class SAC(Agent[Environment, SACState]):
         state = trained_in(env, state)
         key, actor_key, collect_key, fit_key = jax.random.split(state.key, 4)
         actor = self.behavior_policy(state, actor_key)
-        carry, batch = unroll(env, actor, state.carry, collect_key, self.num_steps)
+        carry, batch = unroll(env, actor, state.carry, collect_key, self.num_steps, mesh=self.mesh)
         returns, metrics = experience.episode_metrics(state.returns, batch)
         state, valid = state.replace(**experience.NO_ENVS), experience.usable_rows(batch)
         state, losses = self.learn(state, batch, valid, *jax.random.split(fit_key))
-        return state.replace(carry=carry, returns=returns, key=key), metrics | losses
+        state = state.replace(carry=carry, returns=returns, key=key)
+        metrics = sharding.replicate(metrics | losses, self.mesh)
+        return placement.shard_state(state, self.mesh), metrics
 
     def validate(self) -> None:
         hyperparameters.check_sizes(
             self, "num_envs", "num_steps", "num_updates", "batch_size", "buffer_size"
         )
         hyperparameters.check_count("warmup_steps", self.warmup_steps, least=0)
+        hyperparameters.check_modules(self)
+        sharding.check_divides(self.mesh, "batch_size", self.batch_size)
+        if network.is_recurrent(self.actor) or network.is_recurrent(self.critic):
+            raise ValueError(_NO_MEMORY)
         if self.warmup_steps > self.buffer_size:
             raise ValueError(
                 f"warmup_steps ({self.warmup_steps}) must fit in buffer_size ({self.buffer_size})."
@@ -155,35 +181,41 @@ class SAC(Agent[Environment, SACState]):
             drawn: self.num_updates * self.batch_size * (2 * sizes.observation + 3 * sizes.action),
         }
 
-    def init_policy(self, observation: Observation, spec: Spec, key: jax.Array) -> MLPPolicy:
-        return MLPPolicy.create(
-            observation, spec, key, self.hidden_sizes, activation="relu", adaptive_scale=True
-        )
+    def init_policy(self, observation: Observation, spec: Spec, key: jax.Array) -> NetworkPolicy:
+        actor, keys = self.actor or networks.MLP(self.hidden_sizes, "relu"), self.actor_keys
+        return NetworkPolicy.of(actor, observation, spec, key, actor_keys=keys, adaptive_scale=True)
 
     def init_learner(
-        self, policy: MLPPolicy, keys: Sequence[jax.Array], like: SampleBatch
+        self, policy: NetworkPolicy, keys: Sequence[jax.Array], like: SampleBatch
     ) -> SACState:
         """A state with new critics and no environments, for batches of the shape of `like`."""
-        if policy.num_choices:
+        if any(policy.choices):
             raise ValueError("SAC needs continuous actions. PPO takes discrete ones.")
-        inputs = jnp.zeros(policy.normalizer.mean.size + policy.log_scale.size)
-        first, second = (critic_network(policy).init(key, inputs) for key in keys)
+        if policy.has_memory:
+            raise ValueError(_NO_MEMORY)
+        mlp = networks.MLP(self.hidden_sizes, "relu")
+        module = self.critic or default_module(policy, self.actor, mlp)
+        critic = Critic.of(module, policy, experience.one_observation(like))
+        first, second = (critic.init(key, policy.log_scale) for key in keys)
         log_temperature = trees.as_arrays(jnp.log(self.initial_temperature))
         learned = _Params(policy.params, (first, second), log_temperature)
         return SACState(
             policy=policy,
             replay=Replay.create(like, self.buffer_size),
+            critic=critic,
             critic_params=learned.critics,
             target_critic_params=learned.critics,
             log_temperature=log_temperature,
             opt_state=optax.adam(self.learning_rate).init(learned),
+            critic_normalizer=critic.new_normalizer(policy),
             **experience.NO_ENVS,
         )
 
-    def behavior_policy(self, state: SACState, key: jax.Array) -> MLPPolicy:
+    def behavior_policy(self, state: SACState, key: jax.Array) -> NetworkPolicy:
         """The policy that gathers experience: a random network until the warm-up ends."""
         is_cold = state.replay.count < self.warmup_steps
-        return trees.select(is_cold, _random_like(state.policy, key), state.policy)
+        # Noise that is fresh at each step cancels out, and swings no pendulum up.
+        return trees.select(is_cold, state.policy.reinitialize(key, _WARMUP_GAIN), state.policy)
 
     def learn(
         self,
@@ -195,11 +227,11 @@ class SAC(Agent[Environment, SACState]):
         group_size: int = 1,
     ) -> tuple[SACState, Metrics]:
         """Stores a rollout, and takes `num_updates` gradient steps. See `Replay.sample`."""
-        policy = experience.normalize_by(state.policy, batch["obs"], valid)
+        state = experience.normalize_by(state, batch["obs"], valid)
         replay = state.replay.add(batch, valid)
         # Every update's rows at once: one large gather beats many small.
         drawn = replay.sample(rows_key, self.num_updates * self.batch_size, group_size)
-        rows, state = self._prepare(policy, *drawn, noise_key), state.replace(policy=policy)
+        rows = self._prepare(state, *drawn, noise_key)
 
         idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
         is_warm, bare = replay.count >= self.warmup_steps, state.replace(replay=None)
@@ -209,21 +241,22 @@ class SAC(Agent[Environment, SACState]):
         return state.replace(replay=replay), losses | {"temperature": temperature}
 
     def _prepare(
-        self, policy: MLPPolicy, columns: SampleBatch, valid: jax.Array, key: jax.Array
+        self, state: SACState, columns: SampleBatch, valid: jax.Array, key: jax.Array
     ) -> _Minibatch:
         """Replayed rows, with the axes [num_updates, batch_size]."""
-        features = jax.vmap(functools.partial(network_input, policy))
+        inputs = jax.vmap(functools.partial(experience.inputs, state))
         rows = _Minibatch(
-            features(columns["obs"]),
-            squashing.space(policy).unscale_action_values(columns["actions"]),
+            inputs(columns["obs"]),
+            squashing.from_environment(state.policy, columns["actions"]),
             jnp.where(valid, columns["rewards"], 0),
             self.gamma * columns["discounts"],
-            features(columns["new_obs"]),
+            inputs(columns["new_obs"]),
             valid,
-            jax.random.normal(key, (len(valid), 2, *policy.log_scale.shape)),
+            jax.random.normal(key, (len(valid), 2, _action_size(state.policy))),
         )
         shape = self.num_updates, self.batch_size
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)
+        rows = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)
+        return sharding.shard(rows, self.mesh, axis=1)
 
     def _fit(self, state: SACState, rows: _Minibatch) -> tuple[SACState, Metrics]:
         def update(state: SACState, rows: _Minibatch) -> tuple[SACState, Metrics]:
@@ -250,17 +283,16 @@ class SAC(Agent[Environment, SACState]):
     ) -> tuple[jax.Array, Metrics]:
         """The three losses, as one sum: each takes what it does not train from `state`."""
         policy, temperature = state.policy, jnp.exp(state.log_temperature)
+        q_values = functools.partial(_q_values, state.critic)
 
         def row_terms(row: _Minibatch) -> Metrics:
-            next_action, next_logp = _act(policy, row.next_features, row.noise[1])
-            next_values = _q_values(
-                policy, state.target_critic_params, row.next_features, next_action
-            )
+            next_action, next_logp = _act(policy, row.next_inputs, row.noise[1])
+            next_values = q_values(state.target_critic_params, row.next_inputs, next_action)
             target = soft_target(row.reward, row.discount, next_values, next_logp, temperature)
-            values = _q_values(policy, learned.critics, row.features, row.action)
+            values = q_values(learned.critics, row.inputs, row.action)
 
-            action, logp = _act(policy.replace(params=learned.actor), row.features, row.noise[0])
-            q_value = jnp.minimum(*_q_values(policy, state.critic_params, row.features, action))
+            action, logp = _act(policy.replace(params=learned.actor), row.inputs, row.noise[0])
+            q_value = jnp.minimum(*q_values(state.critic_params, row.inputs, action))
             return {
                 "policy_loss": temperature * logp - q_value,
                 "value_loss": jnp.mean((jnp.stack(values) - target) ** 2) / 2,
@@ -268,28 +300,26 @@ class SAC(Agent[Environment, SACState]):
             }
 
         terms = {name: masked_mean(x, rows.valid) for name, x in jax.vmap(row_terms)(rows).items()}
-        entropy_gap = terms["entropy"] - self.target_entropy * policy.log_scale.size
+        entropy_gap = terms["entropy"] - self.target_entropy * _action_size(policy)
         temperature_loss = learned.log_temperature * jax.lax.stop_gradient(entropy_gap)
-        terms["entropy"] += squashing.space(policy).log_jacobian()
+        terms["entropy"] += squashing.log_jacobian(policy)
         return terms["policy_loss"] + terms["value_loss"] + temperature_loss, terms
 
 
-def _random_like(policy: MLPPolicy, key: jax.Array) -> MLPPolicy:
-    """For the warm-up. Noise that is fresh at each step cancels out, and swings no pendulum up."""
-    network = policy.actor_network().clone(output_gain=_WARMUP_GAIN)
-    return policy.replace(params=network.init(key, policy.normalizer.mean)["params"])
+def _action_size(policy: NetworkPolicy) -> int:
+    return sum(x.size for x in jax.tree.leaves(policy.log_scale))
 
 
-def _act(policy: MLPPolicy, features: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _act(policy: NetworkPolicy, inputs: PyTree, noise: jax.Array) -> tuple[Action, jax.Array]:
     """A unit action that is differentiable in the policy, and its log-density."""
-    normal = policy.raw_distribution(features)
-    action, log_slope = squashing.to_unit(policy, normal.loc + normal.scale * noise)
-    return action, jnp.sum(1 - noise**2) / 2 - normal.entropy() - log_slope
+    _, normals = policy.raw_step(None, inputs[0])
+    noises = jax.tree.leaves(ravel_pytree(policy.log_scale)[1](noise))
+    raw = [x.loc + x.scale * z for x, z in zip(normals, noises, strict=True)]
+    action, log_slope = squashing.to_unit(policy, raw)
+    return action, jnp.sum(1 - noise**2) / 2 - policy.join(normals).entropy() - log_slope
 
 
 def _q_values(
-    policy: MLPPolicy, critics: Sequence[Params], features: jax.Array, action: jax.Array
+    critic: Critic, twins: Sequence[Params], inputs: PyTree, action: Action
 ) -> list[jax.Array]:
-    inputs = jnp.concatenate([features, action.ravel()])
-    outputs: PyTree = [critic_network(policy).apply(critic, inputs) for critic in critics]
-    return [output[0] for output in outputs]
+    return [critic.step(x, None, experience.critic_input(*inputs), action)[1] for x in twins]

@@ -1,8 +1,4 @@
-"""Between an `MLPPolicy`'s raw actions, its unit actions in [-1, 1], and the environment's.
-
-Learners work with the first two, which spares them the inverse of tanh. A policy without bounds
-has the same action in all three.
-"""
+"""Between the raw, unit and environment's forms of a whole action. See `policies.heads`."""
 
 from __future__ import annotations
 
@@ -12,29 +8,33 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrl.distributions.continuous import log_tanh_slope
-from jaxrl.policies import MLPPolicy
-from jaxrl.spaces import ScalableBoxActionSpace
+from jaxrl._core.types import Action
+from jaxrl.policies import NetworkPolicy
+from jaxrl.policies.heads import Head
 
 
-def to_unit(policy: MLPPolicy, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
+def to_unit(policy: NetworkPolicy, raw: Action) -> tuple[Action, jax.Array]:
     """The unit action, and what squashing takes off the log-density."""
-    if policy.bounds is None:
-        return raw, jnp.zeros(())
-    return jnp.tanh(raw), log_tanh_slope(raw).sum()
+    parts, slopes = zip(*map(Head.to_unit, policy.heads, jax.tree.leaves(raw)), strict=True)
+    return policy.action_of(parts), functools.reduce(jnp.add, slopes)
 
 
-def to_environment(policy: MLPPolicy, raw: jax.Array) -> jax.Array:
-    return space(policy).scale_action_values(to_unit(policy, raw)[0])
+def to_environment(policy: NetworkPolicy, raw: Action) -> Action:
+    pairs = zip(policy.heads, jax.tree.leaves(to_unit(policy, raw)[0]), strict=True)
+    return policy.action_of(head.space.scale_action_values(x) for head, x in pairs)
 
 
-def unsquashed(policy: MLPPolicy) -> tuple[MLPPolicy, Callable[[jax.Array], jax.Array]]:
+def from_environment(policy: NetworkPolicy, action: Action) -> Action:
+    """The unit action."""
+    pairs = zip(policy.heads, jax.tree.leaves(action), strict=True)
+    return policy.action_of(head.space.unscale_action_values(x) for head, x in pairs)
+
+
+def unsquashed(policy: NetworkPolicy) -> tuple[NetworkPolicy, Callable[[Action], Action]]:
     """A policy of raw actions, and what makes the environment's of them."""
     return policy.replace(bounds=None), functools.partial(to_environment, policy)
 
 
-def space(policy: MLPPolicy) -> ScalableBoxActionSpace:
-    """The one that scales unit actions."""
-    if policy.bounds is None:
-        return ScalableBoxActionSpace(policy.log_scale.shape)
-    return ScalableBoxActionSpace.between((-1, 1), policy.bounds, policy.log_scale)
+def log_jacobian(policy: NetworkPolicy) -> jax.Array:
+    """What stretching a unit action to its bounds takes off the log-density."""
+    return functools.reduce(jnp.add, (x.space.log_jacobian() for x in policy.heads))

@@ -12,11 +12,12 @@ from flax import struct
 from jax.sharding import Mesh
 
 from jaxrl._core import memory, sharding, trees
-from jaxrl._core.types import Observation, PyTree
+from jaxrl._core.types import Memory, Observation, PyTree
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.control import Environment, foreign
 from jaxrl.control.checks import conform_action
 from jaxrl.policies import Policy
+from jaxrl.policies.base import step as policy_step
 
 
 class Carry(struct.PyTreeNode):
@@ -27,19 +28,30 @@ class Carry(struct.PyTreeNode):
       observation: what the policy acts on next.
       t: int32, the number of steps taken in each current episode.
       eps_id: int32, the id of each current episode.
+      memory: that of a recurrent policy, or None. An episode's first step resets it.
     """
 
     state: PyTree
     observation: Observation
     t: jax.Array
     eps_id: jax.Array
+    memory: Memory = None
 
     @classmethod
     @foreign.jit("cls", "num_envs", "mesh")
     def start(
-        cls, env: Environment, key: jax.Array, num_envs: int, *, mesh: Mesh | None = None
+        cls,
+        env: Environment,
+        key: jax.Array,
+        num_envs: int,
+        *,
+        mesh: Mesh | None = None,
+        policy: Policy | None = None,
     ) -> Self:
-        """`num_envs` environments, each at the start of an episode."""
+        """`num_envs` environments, each at the start of an episode.
+
+        With a recurrent `policy`, it has that one's memory already, as the carry of a `scan` must.
+        """
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, not {num_envs}.")
         sharding.check_divides(mesh, "num_envs", num_envs)
@@ -51,6 +63,8 @@ class Carry(struct.PyTreeNode):
         reset = sharding.shard_map(jax.vmap(env.reset), mesh)
         state, timestep = reset(jax.random.split(reset_key, num_envs))
         carry = cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))
+        if policy is not None:
+            carry = carry.replace(memory=_with_memory(carry, policy.initial_memory()).memory)
         return sharding.shard(carry, mesh)
 
 
@@ -58,12 +72,15 @@ class Actor(NamedTuple):
     """How a rollout gets from one environment's state to its next action.
 
     Attributes:
-      act: from an observation and a key to the action and its log-probability, as they are logged.
+      act: from a memory, an observation and a key to the next memory, and the action and its
+        log-probability, as they are logged.
+      initial_memory: that at the start of each episode.
       decode: from that action to the environment's.
       observe: from a state and its observation to the one that is acted on, and logged.
     """
 
-    act: Callable[[PyTree, jax.Array], tuple[PyTree, PyTree]]
+    act: Callable[[Memory, PyTree, jax.Array], tuple[Memory, PyTree, PyTree]]
+    initial_memory: Memory
     decode: Callable[[PyTree], PyTree] = lambda action: action
     observe: Callable[[PyTree, PyTree], PyTree] = lambda state, observation: observation
 
@@ -117,7 +134,7 @@ def unroll(
     Returns:
       The next carry, and a batch [num_envs, num_steps] with the columns that `rollout` gives.
     """
-    actor = Actor(functools.partial(choose, policy, deterministic))
+    actor = Actor(functools.partial(choose, policy, deterministic), policy.initial_memory())
     return run(env, actor, carry, key, num_steps, mesh)
 
 
@@ -133,12 +150,12 @@ def begin(
 
 
 def choose(
-    policy: Policy, deterministic: bool, observation: Observation, key: jax.Array
-) -> tuple[PyTree, jax.Array]:
-    """An action, and its log-probability."""
-    distribution = policy.distribution(observation)
+    policy: Policy, deterministic: bool, memory: Memory, observation: Observation, key: jax.Array
+) -> tuple[Memory, PyTree, jax.Array]:
+    """The next memory, an action, and its log-probability."""
+    memory, distribution = policy_step(policy, memory, observation)
     action = distribution.mode() if deterministic else distribution.sample(key)
-    return action, jnp.zeros(()) if deterministic else distribution.log_prob(action)
+    return memory, action, jnp.zeros(()) if deterministic else distribution.log_prob(action)
 
 
 def run(
@@ -155,7 +172,7 @@ def run(
     resume_key, key = jax.random.split(key)
     if not isinstance(carry, Carry):
         carry = _resume(env, *carry, resume_key)
-    num_envs = len(carry.t)
+    carry, num_envs = _with_memory(carry, actor.initial_memory), len(carry.t)
     sharding.check_divides(mesh, "num_envs", num_envs)
     one = functools.partial(_transition, env, actor, num_envs)
     transition = sharding.shard_map(jax.vmap(one), mesh)
@@ -172,7 +189,8 @@ def _transition(
     env: Environment, actor: Actor, num_envs: int, carry: Carry, key: jax.Array
 ) -> tuple[Carry, dict[str, PyTree]]:
     observation = actor.observe(carry.state, carry.observation)
-    action, logp = actor.act(observation, key)
+    remembered = trees.select(carry.t == 0, actor.initial_memory, carry.memory)
+    remembered, action, logp = actor.act(remembered, observation, key)
     spec = env.action_spec()
     clipped = jax.tree.map(_clip, spec, conform_action(actor.decode(action), spec))
 
@@ -200,7 +218,20 @@ def _transition(
     state, following = env.restart_if_ended(state, (state, timestep))
     t = jnp.where(timestep.last(), 0, carry.t + 1)
     eps_id = jnp.where(timestep.last(), (carry.eps_id + num_envs) & schema.ID_MASK, carry.eps_id)
-    return Carry(state, following.observation, t, eps_id), row
+    return Carry(state, following.observation, t, eps_id, remembered), row
+
+
+def _with_memory(carry: Carry, initial: Memory) -> Carry:
+    fresh = trees.repeat(trees.as_arrays(initial), len(carry.t))
+    if carry.memory is None or not jax.tree.leaves(initial):
+        return carry.replace(memory=fresh)
+    own, wanted = (jax.tree.map(lambda x: x.shape[1:], x) for x in (carry.memory, fresh))
+    if own != wanted:
+        raise ValueError(
+            f"The carry holds a memory of the shapes {own}, and the policy's has {wanted}. To go "
+            "on with another policy, pass `carry.replace(memory=None)`."
+        )
+    return carry
 
 
 def _clip(spec: specs.Array, action: jax.Array) -> jax.Array:

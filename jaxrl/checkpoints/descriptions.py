@@ -2,29 +2,29 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
+from flax import linen
 
 from jaxrl._core import messages
 from jaxrl._core.types import Json, PyTree
 from jaxrl.batch.schema import DEFAULT_POLICY_ID
-from jaxrl.checkpoints import templates
+from jaxrl.checkpoints import network_policies, templates
 from jaxrl.multi_agent.policy import JointPolicy, Unsaved
-from jaxrl.policies import MLPPolicy, Policy
-from jaxrl.policies.normalizer import Normalizer
+from jaxrl.policies import MLPPolicy, NetworkPolicy, Policy
 
 Description = dict[str, Json]
+Offers = tuple[Policy | linen.Module, ...]
+"""Templates, of which a saved policy takes any that it needs."""
 
-_OPTIONS: dict[str, Json] = {"activation": "tanh", "adaptive_scale": False, "num_choices": None}
-"""An `MLPPolicy`'s, with what it means if a description lacks them."""
+_HOW = "Name its factory with --network file.py:name or, in Python, pass it as `template=`."
 
 
 def serialize(policy: Policy) -> tuple[Description, dict[str, PyTree]]:
-    if isinstance(policy, MLPPolicy) and policy.normalizer.count.ndim:
+    if isinstance(policy, NetworkPolicy) and policy.normalizer.count.ndim:
         raise ValueError("This is a stack of policies. Save them one at a time.")
-    forms: dict[type, Any] = {MLPPolicy: _of_mlp, JointPolicy: _of_joint}
-    details, arrays = forms.get(type(policy), templates.take_apart)(policy)
+    forms: dict[type, Any] = dict.fromkeys((MLPPolicy, NetworkPolicy), network_policies.serialize)
+    details, arrays = (forms | {JointPolicy: _of_joint}).get(type(policy), templates.take_apart)(
+        policy
+    )
     return {"class": type(policy).__name__} | details, arrays
 
 
@@ -37,19 +37,24 @@ def refusal(description: Description, template: Any, policy_id: str | None = Non
             return f"lacks that policy_id. {messages.unknown('policy', policy_id, members)}"
         return refusal(members[policy_id], template)
 
-    name, is_own = description["class"], "leaves" in description
-    if template is not None and type(template).__name__ != name:
+    template, name = _choose(description, template), description["class"]
+    if isinstance(template, Policy) and type(template).__name__ != name:
         return (
             f"is a {name}, and the template a {type(template).__name__}. If the class was renamed, "
             "rename it in policy.json too."
         )
     for member, part in (members or {}).items():
-        if cause := refusal(part, template and template.policies.get(member)):
+        if cause := refusal(part, _for_member(template, member)):
             return f"holds {member!r}, which {cause}"
-    if is_own and template is None:
-        advice = "It loads only in Python, with `template=`, a policy of that class."
-        return f"is a {name}, whose code is not saved. {advice}"
-    fault = templates.fault(template, description) if is_own else None
+    fault = None
+    if "leaves" in description:
+        if template is None:
+            return f"is a {name}, whose code is not saved. It needs a policy of that class. {_HOW}"
+        fault = templates.fault(template, description)
+    elif needed := network_policies.needed_class(description):
+        if template is None:
+            return f"has a network of the class {needed}, whose code is not saved. {_HOW}"
+        fault = network_policies.fault(description, _actor_of(template))
     return fault and f"does not fit the template: {fault}."
 
 
@@ -57,22 +62,44 @@ def deserialize(
     description: Description, arrays: dict[str, PyTree], template: Any, policy_id: str | None = None
 ) -> Policy:
     """The whole policy or, if it is a joint one, its member `policy_id`."""
-    if "leaves" in description:
-        return templates.fill(template, description, arrays)
-    if "policies" not in description:
-        return _to_mlp(description, arrays)
 
-    def member(name: str, template: Policy | None) -> Policy:
+    def member(name: str, template: Any) -> Policy:
         part = description["policies"][name]
         return deserialize(part, arrays[part["arrays"]], template)
 
-    if policy_id is not None:
+    if "policies" in description and policy_id is not None:
         return member(policy_id, template)
-    given = template.policies if template else {}
-    policies = {name: member(name, given.get(name)) for name in description["policies"]}
+    template = _choose(description, template)
+    if "leaves" in description:
+        return templates.fill(template, description, arrays)
+    if "policies" not in description:
+        return network_policies.deserialize(description, arrays, template)
+    policies = {name: member(name, _for_member(template, name)) for name in description["policies"]}
     function = description["observation_fn"]
-    observe = function and ((template and template.observation_fn) or Unsaved(function))
+    observe = function and (getattr(template, "observation_fn", None) or Unsaved(function))
     return JointPolicy(policies, description["mapping"], observe)
+
+
+def _choose(description: Description, given: Any) -> Any:
+    """Among `Offers`, one that fits, or else the nearest. A joint policy's members each choose."""
+    if not isinstance(given, tuple):
+        return given
+    if needed := network_policies.needed_class(description):
+        usable = [x for x in given if isinstance(x, linen.Module | NetworkPolicy)]
+        usable.sort(key=lambda x: type(_actor_of(x)).__name__ != needed)
+    else:
+        usable = [x for x in given if type(x).__name__ == description["class"]]
+    if "policies" in description and not usable:
+        return given
+    return next((x for x in usable if not refusal(description, x)), next(iter(usable), None))
+
+
+def _for_member(template: Any, name: str) -> Any:
+    return template.policies.get(name) if isinstance(template, JointPolicy) else template
+
+
+def _actor_of(template: Any) -> Any:
+    return template.actor if isinstance(template, NetworkPolicy) else template
 
 
 def _of_joint(policy: JointPolicy) -> tuple[Description, dict[str, PyTree]]:
@@ -83,31 +110,3 @@ def _of_joint(policy: JointPolicy) -> tuple[Description, dict[str, PyTree]]:
     function: Any = policy.observation_fn
     called = function and getattr(function, "__name__", type(function).__name__)
     return {"mapping": policy.mapping, "observation_fn": called, "policies": members}, arrays
-
-
-def _of_mlp(policy: MLPPolicy) -> tuple[Description, dict[str, PyTree]]:
-    """Spelled out, so that a change to the class cannot change the format unnoticed."""
-    moments = policy.normalizer
-    arrays = {
-        "params": policy.params,
-        "log_scale": policy.log_scale,
-        "normalizer": {"mean": moments.mean, "variance": moments.variance, "count": moments.count},
-        **dict(zip(("low", "high"), policy.bounds or (), strict=False)),
-    }
-    observation = [{"name": name, "shape": shape} for name, shape in policy.layout]
-    details = {"hidden_sizes": policy.hidden_sizes, "observation": observation}
-    details |= {name: getattr(policy, name) for name in _OPTIONS}
-    return details, jax.tree.map(np.asarray, arrays)
-
-
-def _to_mlp(description: Description, arrays: dict[str, PyTree]) -> MLPPolicy:
-    arrays = jax.tree.map(jnp.asarray, arrays)
-    return MLPPolicy(
-        params=arrays["params"],
-        log_scale=arrays["log_scale"],
-        normalizer=Normalizer(**arrays["normalizer"]),
-        bounds=(arrays["low"], arrays["high"]) if "low" in arrays else None,
-        hidden_sizes=tuple(description["hidden_sizes"]),
-        layout=tuple((part["name"], tuple(part["shape"])) for part in description["observation"]),
-        **{name: (_OPTIONS | description)[name] for name in _OPTIONS},
-    )

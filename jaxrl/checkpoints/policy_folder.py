@@ -11,8 +11,9 @@ from jaxrl._core import files
 from jaxrl._core.types import PyTree
 from jaxrl.checkpoints import arrays as stored
 from jaxrl.checkpoints.descriptions import Description
+from jaxrl.checkpoints.templates import Misfit
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _DESCRIPTION, _ARRAYS = "policy.json", "arrays"
 _TOKEN = re.compile(r"[0-9a-f]{16}(\.msgpack)?")
 
@@ -70,6 +71,8 @@ def reading(path: Path) -> Iterator[None]:
     """Turns any error into a `ValueError` that calls the policy at `path` damaged."""
     try:
         yield
+    except Misfit as error:
+        raise ValueError(f"The policy at {path} does not fit the template: {error}") from None
     except Exception as error:  # Orbax and TensorStore raise many kinds
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"The policy at {path} is damaged: {cause}") from error

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
+from flax import linen
 
-from jaxrl._core import trees
+from jaxrl._core import importing, trees
 from jaxrl._core.types import AgentId, EnvLike, Json, Preprocessor, StrPath
 from jaxrl.checkpoints import descriptions, policy_folder
 from jaxrl.control import wrapper_specs
@@ -17,6 +18,7 @@ from jaxrl.policies import Policy
 from jaxrl.policies.base import wrappers_of
 
 Own = TypeVar("Own", bound=Policy)
+Template = Policy | linen.Module | str | Sequence[Policy | linen.Module | str] | None
 
 
 class SavedPolicy(NamedTuple):
@@ -76,6 +78,7 @@ def save_policy(
         raise TypeError(f"task must be a name such as 'cartpole-swingup', not {task!r}.")
     wrappers = _wrappers_to_save(policy, env, action_repeat)
     details, arrays = descriptions.serialize(policy)
+    task = task and importing.without_folder(task)
     description = {"task": task, "wrappers": wrapper_specs.describe(wrappers)} | details
     if "policies" in details:
         description["split"] = _checked_split(split)
@@ -89,35 +92,34 @@ def save_policy(
 
 
 @overload
-def load_policy(path: StrPath, template: None = None) -> Any: ...
-@overload
 def load_policy(path: StrPath, template: Own) -> Own: ...
-def load_policy(path: StrPath, template: Policy | None = None) -> Policy:
+@overload
+def load_policy(path: StrPath, template: Template = None) -> Any: ...
+def load_policy(path: StrPath, template: Template = None) -> Policy:
     """Returns the policy that `save_policy` wrote. Nothing in the folder is run as code.
 
     Args:
       path: the policy's folder.
-      template: needed for a class of your own: an instance with the same static fields and
-        shapes. The values of its leaves do not matter.
+      template: the code that the policy needs, if any is your own. For a network, that is the
+        actor's module. For a `Policy` class, it is an instance with the same static fields and
+        shapes, whatever its leaves' values. Either may be named by a factory, as in "file.py:name".
+        Of a list, the policy takes those that it needs.
     """
     return load(path, template).policy
 
 
-def load(
-    path: StrPath, template: Policy | None = None, policy_id: str | None = None
-) -> SavedPolicy:
+def load(path: StrPath, template: Template = None, policy_id: str | None = None) -> SavedPolicy:
     """All that is saved at `path`. With a `policy_id`, `policy` is that member of a joint one."""
     path = Path(path).expanduser().resolve()
-    if not isinstance(template, Policy | None):
-        raise TypeError(f"template must be an instance of the policy's class, not {template!r}.")
+    offers = template if isinstance(template, Policy | None) else as_offers(template)
     description, arrays = policy_folder.read(path)
     with policy_folder.reading(path):
-        refusal = descriptions.refusal(description, template, policy_id)
+        refusal = descriptions.refusal(description, offers, policy_id)
     if refusal:
         raise ValueError(f"The policy at {path} {refusal}")
 
     with policy_folder.reading(path):
-        policy = descriptions.deserialize(description, arrays, template, policy_id)
+        policy = descriptions.deserialize(description, arrays, offers, policy_id)
         return SavedPolicy(
             policy.with_wrappers(_saved_wrappers(description)),
             description.get("task"),
@@ -126,6 +128,17 @@ def load(
             dict(description.get("mapping", ())),
             description.get("observation_fn"),
         )
+
+
+def as_offers(template: Template) -> descriptions.Offers:
+    """Each of its policies and modules. A factory that it names is imported and called."""
+    listed = template if isinstance(template, list | tuple) else [template] * (template is not None)
+    offers: list[Any] = [importing.build(x) if isinstance(x, str) else x for x in listed]
+    for offer in (x for x in offers if not isinstance(x, Policy | linen.Module)):
+        raise TypeError(
+            f"template must be an instance of the policy's class or of its module, not {offer!r}."
+        )
+    return tuple(offers)
 
 
 def _wrappers_to_save(policy: Policy, env: EnvLike, action_repeat: int | None) -> Wrappers:

@@ -16,6 +16,10 @@ from jaxrl._core.types import Json, PyTree, Tree
 from jaxrl.policies import Policy
 
 
+class Misfit(ValueError):
+    """What was saved is sound, and the template is not what it was saved from."""
+
+
 def take_apart(tree: PyTree) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
     """A description for JSON, and the arrays that have any elements."""
     leaves: dict[str, dict[str, Json]] = {}
@@ -61,6 +65,11 @@ def fill(template: Tree, description: Mapping[str, Json], arrays: Mapping[str, n
 
     leaves = [restore(description["leaves"][name]) for name in _leaves(template)]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def settings_of(value: object, name: str) -> dict[str, str]:
+    """The static value called `name` and, if it is a module, each of its fields, as text."""
+    return dict(_setting(value, name))
 
 
 def _leaves(tree: PyTree) -> dict[str, PyTree]:

@@ -13,12 +13,19 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+MISTAKES = OSError, ValueError, ImportError, TypeError
+"""What wrong files, flags and factories raise."""
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed for the whole run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output at --out.")]
 OnePolicy = Annotated[Path, typer.Argument(help="A saved policy's folder.")]
 Policies = Annotated[
     list[Path], typer.Argument(metavar="POLICY...", help="Saved policies' folders.")
+]
+Network = Annotated[
+    list[str] | None,
+    typer.Option(help="The factory of a policy's own network, as in file.py:name. Repeatable."),
 ]
 Gamma = Annotated[float, typer.Option(min=0, max=1, help="The discount of a value.")]
 Deterministic = Annotated[

@@ -11,9 +11,11 @@ from rich.table import Column, Table
 
 from jaxrl._core.types import Json
 from jaxrl.cli.common import (
+    MISTAKES,
     AsJson,
     Deterministic,
     Gamma,
+    Network,
     Overwrite,
     Seed,
     reporting,
@@ -50,6 +52,7 @@ def command(
     behavior: Annotated[
         list[str] | None, typer.Option(help="A policy that made the logs. Repeatable.")
     ] = None,
+    network: Network = None,
     out: Annotated[Path, typer.Option(help="The HTML report to write.")] = Path("ope-report.html"),
     truth: Annotated[
         Path | None, typer.Option(help="What `jaxrl evaluate --json` printed, to score against.")
@@ -85,7 +88,7 @@ def command(
     bar = progress.Progress(*parts, progress.TimeElapsedColumn(), console=console, transient=True)
     bar.disable = not console.is_terminal
     task = bar.add_task("Reading", total=None)
-    with reporting(OSError, ValueError, ImportError, TypeError):
+    with reporting(*MISTAKES):
         if out.suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"The report's name must end in .html, unlike {out}.")
         with files.drafting(out, overwrite) as draft, bar:  # so a bad --out fails before the work
@@ -97,6 +100,7 @@ def command(
                 horizon=horizon,
                 reward_range=reward_range,
                 behavior=behavior,
+                network=network,
                 truth=truth,
                 deterministic=deterministic,
                 updates=updates,

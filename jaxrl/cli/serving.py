@@ -9,7 +9,7 @@ import jax
 import typer
 
 from jaxrl.cli import common
-from jaxrl.cli.common import AsJson, OnePolicy, Overwrite, Seed
+from jaxrl.cli.common import AsJson, Network, OnePolicy, Overwrite, Seed
 from jaxrl.cli.labels import Labels, parse
 
 PolicyId = Annotated[
@@ -36,14 +36,15 @@ def predict(
     ] = False,
     seed: Seed = 0,
     policy_id: PolicyId = None,
+    network: Network = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a policy's action for each row of a file, of any size."""
     from jaxrl.serving import RLPredictor
 
-    with common.reporting(OSError, ValueError), common.progress_bar("Predicting") as progress:
-        predictor = RLPredictor.from_checkpoint(policy, policy_id=policy_id)
+    with common.reporting(*common.MISTAKES), common.progress_bar("Predicting") as progress:
+        predictor = RLPredictor.from_checkpoint(policy, template=network, policy_id=policy_id)
         summary = predictor.predict_file(
             source,
             out,
@@ -67,16 +68,17 @@ def export(
     policy: OnePolicy,
     out: Annotated[Path, typer.Option(help="The model to write: an .onnx file.")],
     policy_id: PolicyId = None,
+    network: Network = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a policy's mode as an ONNX model, with its normaliser and action scaling."""
     from jaxrl.serving import RLPredictor
 
-    with common.reporting(OSError, ValueError, ImportError, NotImplementedError):
+    with common.reporting(*common.MISTAKES, NotImplementedError):
         if out.suffix.lower() != ".onnx":
             raise ValueError(f"The model's name must end in .onnx, unlike {out}.")
-        predictor = RLPredictor.from_checkpoint(policy, policy_id=policy_id)
+        predictor = RLPredictor.from_checkpoint(policy, template=network, policy_id=policy_id)
         features, repeat = predictor.export_onnx(out, overwrite=overwrite), predictor.action_repeat
     summary = {
         "policy": str(policy),
@@ -85,5 +87,8 @@ def export(
         "action_repeat": repeat,
     }
     text = f"Wrote {out}\nIt gives `action` for rows of `obs`: {', '.join(features)}."
+    if predictor.policy.has_memory:
+        text += "\nPass each step's `next_memory` as the next one's `memory`. Episodes start from "
+        text += "the metadata's `initial_memory`."
     text += f"\nHold each action for {repeat} of the task's steps." * (repeat > 1)
     common.show("export", summary, as_json, text)

@@ -13,11 +13,23 @@ from rich.table import Column, Table
 
 from jaxrl import training
 from jaxrl.cli import common
-from jaxrl.cli.common import AsJson, Deterministic, Gamma, OnePolicy, Overwrite, Policies, Seed
+from jaxrl.cli.common import (
+    AsJson,
+    Deterministic,
+    Gamma,
+    Network,
+    OnePolicy,
+    Overwrite,
+    Policies,
+    Seed,
+)
 
 Task = Annotated[
     str | None,
-    typer.Option(help="A task from `jaxrl list`.", show_default="the one saved with the policy"),
+    typer.Option(
+        help="A task from `jaxrl list`, or file.py:factory.",
+        show_default="the one saved with the policy",
+    ),
 ]
 Steps = Annotated[int, typer.Option(min=1, help="End an episode after this many steps at most.")]
 ActionRepeat = Annotated[
@@ -32,6 +44,7 @@ def collect(
     out: Annotated[Path, typer.Option(help="The log to write: .parquet, or RLlib's .json.")],
     episodes: Annotated[int, typer.Option(min=1, help="How many to log.")] = 100,
     task: Task = None,
+    network: Network = None,
     steps: Steps = 1000,
     action_repeat: ActionRepeat = None,
     deterministic: Annotated[
@@ -43,7 +56,7 @@ def collect(
 ) -> None:
     """Log episodes of a policy, with the probabilities of its actions."""
     options = common.passed_on(locals())
-    with common.reporting(OSError, ValueError), common.progress_bar("Simulating") as progress:
+    with common.reporting(*common.MISTAKES), common.progress_bar("Simulating") as progress:
         summary = training.collect(**options, progress=progress)
     text = "Wrote {episodes:,} episodes of {task} ({rows:,} rows) to {out}\n"
     text += "Their mean return is {return:.4g}. Diverged episodes: {diverged}."
@@ -55,6 +68,7 @@ def evaluate(
     episodes: Annotated[int, typer.Option(min=2, help="How many, for each figure.")] = 100,
     gamma: Gamma = 0.99,
     task: Task = None,
+    network: Network = None,
     steps: Steps = 1000,
     action_repeat: ActionRepeat = None,
     deterministic: Deterministic = False,
@@ -63,7 +77,7 @@ def evaluate(
 ) -> None:
     """Simulate policies: their returns, and the true values that `jaxrl ope` estimates."""
     options = common.passed_on(locals())
-    with common.reporting(OSError, ValueError), common.progress_bar("Simulating") as progress:
+    with common.reporting(*common.MISTAKES), common.progress_bar("Simulating") as progress:
         summary = training.evaluate_saved(**options, progress=progress)
     if not as_json:
         figures = (Column(header, justify="right") for header in ("Return", "Value", "Diverged"))
@@ -82,6 +96,7 @@ def render(
     policy: OnePolicy,
     out: Annotated[Path, typer.Option(help="The video to write: a .gif or .mp4 file.")],
     task: Task = None,
+    network: Network = None,
     steps: Steps = 1000,
     action_repeat: ActionRepeat = None,
     seed: Seed = 0,
@@ -97,7 +112,7 @@ def render(
     options = common.passed_on(locals())
     if camera and camera.removeprefix("-").isdecimal():
         options["camera"] = int(camera)
-    faults = OSError, ValueError, RuntimeError, ImportError
+    faults = *common.MISTAKES, RuntimeError
     with common.reporting(*faults), common.progress_bar("Rendering") as progress:
         summary = training.film(**options, progress=progress)
     text = "The return on {task} is {return:.1f} after {steps:,} steps"

@@ -13,6 +13,7 @@ import typer
 from rich import progress
 from rich.console import Console
 
+from jaxrl._core import sharding
 from jaxrl.cli import common
 from jaxrl.cli.common import AsJson, Overwrite
 from jaxrl.training import Run, folder, settings, train
@@ -30,6 +31,10 @@ _HELP = {
     "eval_episodes": "The episodes of each evaluation.",
     "hidden_sizes": "The widths of the layers, such as 64,64.",
     "activation": "tanh or relu.",
+    "actor": "gru, or the factory of a Flax module, as in file.py:name.",
+    "critic": "The same, for the critic.",
+    "actor_keys": "The keys that the actor sees, such as position,touch. The critic sees all.",
+    "sequence_length": "The most steps that a gradient goes back through a memory.",
     "split": "A preset such as 2x3, or each agent's actuators in YAML.",
     "observation": "What each agent sees: local or full.",
     "multiagent": "RLlib's block of policies and their mapping, in YAML.",
@@ -38,12 +43,18 @@ _HELP = {
 
 def command(
     out: Annotated[Path, typer.Option(help="The run's folder.")],
-    task: Annotated[str | None, typer.Argument(help="A task from `jaxrl list`.")] = None,
+    task: Annotated[
+        str | None,
+        typer.Argument(help="A task from `jaxrl list`, or a factory as in file.py:name."),
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A YAML file of settings.")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run at --out, or start it if it is new.")
     ] = False,
     overwrite: Overwrite = False,
+    devices: Annotated[
+        int, typer.Option(min=1, help="How many of the host's devices share the environments.")
+    ] = 1,
     checkpoint_seconds: Annotated[
         float, typer.Option(min=0, help="How often to save the run, besides at each evaluation.")
     ] = 60,
@@ -54,7 +65,7 @@ def command(
 
     Settings override the task's preset and --config.
     """
-    faults = OSError, ValueError, FloatingPointError, NotImplementedError
+    faults = *common.MISTAKES, FloatingPointError, NotImplementedError
     with common.reporting(*faults), _showing(resume) as callback:
         given: dict[str, Any] = {"task": task} if task else {}
         for name, values in flags.items():
@@ -68,10 +79,10 @@ def command(
             "overwrite": overwrite,
             "checkpoint_seconds": checkpoint_seconds,
         }
-        run = train(out=out, config=config, callback=callback, **given)
+        run = train(out=out, config=config, mesh=sharding.over(devices), callback=callback, **given)
 
     last = run.history[-1]
-    summary = {x: run.settings[x] for x in ("task", "agent", "seed", "engine", "action_repeat")}
+    summary = {x: run.settings.get(x) for x in ("task", "agent", "seed", "engine", "action_repeat")}
     summary |= {"steps": run.steps, "policy": str(out.expanduser() / folder.POLICY)}
     summary |= {"return": last["eval_return"], "return_standard_error": last["eval_standard_error"]}
     summary |= {"episodes": run.settings["eval_episodes"], "seconds": last["seconds"]}
@@ -80,7 +91,7 @@ def command(
     text = (text + "{seconds:.0f} s. The policy is at {policy}").format_map(summary)
     if "split" in run.settings:
         summary |= {"split": run.settings["split"], "policies": list(run.state.policy.policies)}
-        text += f"\nIt holds the policies {', '.join(summary['policies'])}."
+        text += f"\nIt holds the policies {', '.join(run.state.policy.policies)}."
     common.show("train", summary, as_json, text)
 
 
@@ -127,6 +138,7 @@ def _with_a_flag_for_each_setting(signature: inspect.Signature) -> inspect.Signa
         for name in ppo | sac
     }
     parameters = list(signature.parameters.values())[:-1]
+    panels |= dict.fromkeys(settings.NETWORKS, "Networks")
     for name, panel in (panels | dict.fromkeys(settings.TEAM, "Several agents")).items():
         flag, text = f"--{name.replace('_', '-')}", _HELP.get(name)
         option = typer.Option(

@@ -26,17 +26,22 @@ def conform_action(action: Action, spec: Spec) -> Action:
         dtype = jax.dtypes.canonicalize_dtype(part.dtype) if is_float else value.dtype
         return jnp.asarray(value, dtype).reshape(part.shape)
 
-    return jax.tree.map_with_path(conform, spec, _with_mappings_of(spec, action))
+    return jax.tree.map_with_path(conform, spec, _with_containers_of(spec, action))
 
 
-def _with_mappings_of(spec: Spec, action: Action) -> Action:
-    """To JAX, a `dict` and an `OrderedDict` with the same keys are different structures."""
-    if not isinstance(spec, Mapping):
+def _with_containers_of(spec: Spec, action: Action) -> Action:
+    """To JAX, a `dict` and an `OrderedDict` differ, and so do a list and any kind of tuple."""
+    if isinstance(spec, Mapping):
+        if not isinstance(action, Mapping) or action.keys() != spec.keys():
+            raise ValueError(f"The action must be a mapping with the keys {list(spec)}.")
+        mapping_type: Any = type(spec)
+        return mapping_type({key: _with_containers_of(spec[key], action[key]) for key in spec})
+    parts, structure = jax.tree.flatten(spec, lambda x: x is not spec)
+    if jax.tree_util.all_leaves([spec]) or not isinstance(action, tuple | list):
         return action
-    if not isinstance(action, Mapping) or action.keys() != spec.keys():
-        raise ValueError(f"The action must be a mapping with the keys {list(spec)}.")
-    mapping_type: Any = type(spec)
-    return mapping_type({key: _with_mappings_of(spec[key], action[key]) for key in spec})
+    if len(action) != len(parts):
+        raise ValueError(f"The action must have {len(parts)} parts, not {len(action)}.")
+    return jax.tree.unflatten(structure, map(_with_containers_of, parts, action))
 
 
 def conform_state(name: str, new: Tree, old: Tree) -> Tree:

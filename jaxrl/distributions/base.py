@@ -2,13 +2,14 @@
 
 import abc
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl._core import trees
-from jaxrl._core.types import Action, AgentId
+from jaxrl._core.types import Action, KeyPath, PyTree
 
 
 class Distribution(trees.Base, abc.ABC):
@@ -32,22 +33,59 @@ class Distribution(trees.Base, abc.ABC):
 
 
 class Joint(Distribution):
-    """Over a dict of actions by agent, each drawn independently from that agent's in `parts`."""
+    """Over an action of several parts, or those of several agents, each drawn independently.
 
-    parts: dict[AgentId, Distribution]
+    Attributes:
+      parts: distributions, in the dicts and tuples that the action has.
+    """
+
+    parts: PyTree
 
     def log_prob(self, action: Action) -> jax.Array:
-        return jnp.stack([x.log_prob(action[agent]) for agent, x in self.parts.items()]).sum()
+        return jnp.stack([x.log_prob(own) for x, own in self.pairs(action)]).sum()
 
     def sample(self, key: jax.Array) -> Action:
-        keys = zip(sorted(self.parts), jax.random.split(key, len(self.parts)), strict=True)
-        return {agent: self.parts[agent].sample(key) for agent, key in keys}
+        parts, structure = jax.tree.flatten(self.parts, _is_distribution)
+        keys = jax.random.split(key, len(parts))
+        return jax.tree.unflatten(
+            structure, (x.sample(y) for x, y in zip(parts, keys, strict=True))
+        )
 
     def mode(self) -> Action:
-        return {agent: part.mode() for agent, part in self.parts.items()}
+        return self.map(lambda part: part.mode())
 
     def entropy(self) -> jax.Array:
-        return jnp.stack([part.entropy() for part in self.parts.values()]).sum()
+        return jnp.stack(jax.tree.leaves(self.map(lambda part: part.entropy()))).sum()
+
+    def map(self, function: Callable[[Distribution], PyTree]) -> PyTree:
+        """`function` of each part, in the action's structure."""
+        return jax.tree.map(function, self.parts, is_leaf=_is_distribution)
+
+    def pairs(self, action: Action) -> list[tuple[Distribution, Action]]:
+        """Each part, with its own of `action`. They match by name, as logs hold only dicts."""
+        pairs = []
+        for path, part in jax.tree.leaves_with_path(self.parts, _is_distribution):
+            own = action
+            for key in path:
+                children = jax.tree.leaves_with_path(own, lambda x, own=own: x is not own)
+                if (own := {_name(k): x for k, x in children}.get(_name((key,)))) is None:
+                    raise ValueError(f"The action lacks the part {_name(path)!r}.")
+            pairs.append((part, own))
+        return pairs
+
+
+def named_parts(distribution: Distribution) -> dict[str, Distribution]:
+    """Those of a `Joint`, by their paths, or else the whole under the name ""."""
+    parts = distribution.parts if isinstance(distribution, Joint) else distribution
+    return {_name(k): x for k, x in jax.tree.leaves_with_path(parts, _is_distribution)}
+
+
+def _is_distribution(node: PyTree) -> bool:
+    return isinstance(node, Distribution)
+
+
+def _name(path: KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def as_action(action: ArrayLike, shape: tuple[int, ...]) -> jax.Array:

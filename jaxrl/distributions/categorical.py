@@ -5,15 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax.typing import ArrayLike
 
 from jaxrl.distributions.base import Distribution, as_action
 
 
 class Categorical(Distribution):
-    """Over integers [...] from 0 to n - 1, drawn independently from `logits` [..., n]."""
+    """Over integers [...] from 0 to n - 1, drawn independently from `logits` [..., n].
+
+    Attributes:
+      legal: bool [..., n], if some choices are ruled out, and not merely unwanted. Their logits
+        must be -inf. An estimator's `epsilon_greedy` does not explore them.
+    """
 
     logits: jax.Array
+    legal: jax.Array | None = struct.field(default=None, kw_only=True)
 
     def log_prob(self, action: ArrayLike) -> jax.Array:
         log_probs = self._log_probs()

@@ -16,10 +16,11 @@ import pyarrow as pa
 from jaxrl._core.types import Cells, PyTree, Tabular
 from jaxrl.inputs import features
 from jaxrl.inputs.columns import VECTOR, Column, Columns
+from jaxrl.policies.layout import named_leaves
 from jaxrl.tables import arrow, headers
 
-Outputs = dict[str, np.ndarray]
-"""`action` [rows, ...] and perhaps `action_logp` [rows]."""
+Outputs = dict[str, PyTree]
+"""`action`, of arrays [rows, ...], and perhaps `action_logp` [rows]."""
 
 
 class Container(abc.ABC):
@@ -205,14 +206,15 @@ def _names(node: PyTree, name: str) -> PyTree:
     return kind((key, _names(part, f"{name}/{key}")) for key, part in node.items())
 
 
-def _like(source: Tabular, array: np.ndarray) -> np.ndarray | jax.Array:
-    return jax.device_put(array) if isinstance(source, jax.Array) else array
+def _like(source: Tabular, arrays: PyTree) -> PyTree:
+    return jax.device_put(arrays) if isinstance(source, jax.Array) else arrays
 
 
 def _flat(outputs: Outputs) -> Outputs:
-    """A column for each number: `action`, or else `action0`, `action1`, ..."""
+    """A column for each number: `action`, or `action0`, `action1`, ..., or `action/part`."""
     flat = {}
-    for name, array in outputs.items():
+    named = (x for name, tree in outputs.items() for x in named_leaves({name: tree}).items())
+    for name, array in named:
         for number, place in enumerate(np.ndindex(array.shape[1:])):
             flat[f"{name}{number}" if place else name] = array[:, *place]
     return flat

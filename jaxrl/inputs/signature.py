@@ -31,8 +31,10 @@ class Signature:
     tree: PyTree
 
     @classmethod
-    def of_layout(cls, layout: Layout) -> Self:
-        parts = tuple(Part(name, shape, float) for name, shape in layout)
+    def of_layout(cls, layout: Layout, exact: Iterable[tuple[str, str]] = ()) -> Self:
+        """Of floats, but for the arrays whose types `exact` gives."""
+        types = dict(exact)
+        parts = tuple(Part(name, shape, types.get(name, float)) for name, shape in layout)
         return cls(parts, {name: name for name, _ in layout})
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Stateful adapters that take and return NumPy arrays, for code written for other libraries."""
+"""Adapters that bring in other libraries' environments, and serve jaxrl's to their code."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxrl._core.types import PyTree
 from jaxrl.control import Environment
+from jaxrl.interop import brax_guest, gymnax_guest
 from jaxrl.interop.dm import DmEnvironment
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
 
@@ -15,7 +16,46 @@ if TYPE_CHECKING:
     import gymnasium
     import pettingzoo
 
-__all__ = ["to_dm_env", "to_gymnasium", "to_gymnasium_vector", "to_pettingzoo"]
+__all__ = [
+    "from_brax",
+    "from_gymnax",
+    "from_playground",
+    "to_dm_env",
+    "to_gymnasium",
+    "to_gymnasium_vector",
+    "to_pettingzoo",
+]
+
+
+def from_gymnax(env: Any, params: PyTree = None) -> Environment:
+    """An environment of gymnax, or the one of that name. `params` become `env.physics.params`."""
+    if isinstance(env, str):
+        env, _ = _require("gymnax").make(env)
+    return gymnax_guest.convert(env, params)
+
+
+def from_brax(env: Any, episode_length: int | None = None) -> Environment:
+    """An environment of Brax, or the one of that name. Its actions lie between -1 and 1.
+
+    Brax's wrappers for training are taken off. Episodes are truncated after `episode_length` steps:
+    by default, those of its `EpisodeWrapper`, or 1,000.
+    """
+    if isinstance(env, str):
+        _require("Brax")
+        env = importlib.import_module("brax.envs").get_environment(env)
+    return brax_guest.convert(env, episode_length, 1000)
+
+
+def from_playground(env: Any, episode_length: int | None = None) -> Environment:
+    """As `from_brax`, for MuJoCo Playground. The default length is that of its config.
+
+    One that is given by name runs on MJX's `impl="jax"`.
+    """
+    if isinstance(env, str):
+        registry = _require("Playground", "mujoco_playground").registry
+        env = registry.load(env, config_overrides={"impl": "jax"})
+    config = getattr(getattr(env, "unwrapped", env), "_config", {})  # which has no public name
+    return brax_guest.convert(env, episode_length, config.get("episode_length", 1000))
 
 
 def to_dm_env(env: Environment, seed: int | None = None) -> dm_env.Environment:
@@ -59,8 +99,10 @@ def to_pettingzoo(
     return PettingZooEnv(env, render_mode, render_options)
 
 
-def _require(library: str) -> None:
-    if importlib.util.find_spec(name := library.lower()) is None:
+def _require(library: str, module: str | None = None) -> Any:
+    if importlib.util.find_spec(name := module or library.lower()) is None:
         raise ModuleNotFoundError(
-            f"This adapter needs {library}. Install it with: pip install {name}", name=name
+            f"This adapter needs {library}. Install it with: pip install {library.lower()}",
+            name=name,
         )
+    return importlib.import_module(name)

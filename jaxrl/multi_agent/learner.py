@@ -15,8 +15,8 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxrl._core import messages, sharding, trees
-from jaxrl._core.types import Action, Observation, PyTree
-from jaxrl.agents import experience, footprint
+from jaxrl._core.types import Action, Memory, Observation, PyTree
+from jaxrl.agents import experience, footprint, placement
 from jaxrl.agents.base import Agent, Metrics, checked, scan_steps, trained_in
 from jaxrl.agents.ppo import PPOState
 from jaxrl.agents.replay import Replay
@@ -28,7 +28,7 @@ from jaxrl.multi_agent.config import AgentID, MultiAgentConfig
 from jaxrl.multi_agent.environment import MultiAgentEnvironment, check_environment
 from jaxrl.multi_agent.policy import JointPolicy, check_config
 from jaxrl.multi_agent.spaces import Spaces
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import MLPPolicy, NetworkPolicy, Policy
 
 Decoder = Callable[[Action], Action]
 """Makes the environment's action of the one that a policy chose."""
@@ -134,13 +134,16 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         policies, learners, losses = dict(policy.policies), {}, {}
         for name, trainee in trainees.items():
             rows = batches[name], rollouts.for_each(trainee.agents, valid)
-            learned, losses[name] = self.learn(trainee, state.state_of(name), *rows, fit_key)
+            memory = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), state.carry.memory[name])
+            learned, losses[name] = self.learn(
+                trainee, state.state_of(name), *rows, fit_key, memory
+            )
             policies[name], learners[name] = learned.policy, learned.replace(policy=None)
 
         returns, metrics = _episode_metrics(state.returns, batches, self.learner.num_envs)
         state = MultiAgentState(policy.replace(policies=policies), learners, carry, returns, key)
         metrics = sharding.replicate(metrics | _loss_metrics(losses), self._mesh)
-        return experience.shard_state(state, self._mesh), metrics
+        return placement.shard_state(state, self._mesh), metrics
 
     @checked(at_run_time=True)
     @jax.jit(static_argnames="num_iterations")
@@ -156,7 +159,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
 
     @abc.abstractmethod
     def init_learner(
-        self, trainee: Trainee, policy: MLPPolicy, key: jax.Array, like: SampleBatch
+        self, trainee: Trainee, policy: NetworkPolicy, key: jax.Array, like: SampleBatch
     ) -> LearnerState:
         """The learner's state, for batches of the shape of `like`."""
 
@@ -174,8 +177,9 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         batch: SampleBatch,
         valid: jax.Array,
         key: jax.Array,
+        memory: Memory,
     ) -> tuple[LearnerState, Metrics]:
-        """Every policy is given the same key."""
+        """Every policy is given the same key. `memory` is its agents' before the batch."""
 
     @property
     def _mesh(self) -> Mesh | None:
@@ -231,9 +235,9 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         for number, (name, agents) in enumerate(sorted(policy.groups().items())):
             if not self.config.trains(name):
                 continue
-            if not isinstance(policy.policies[name], MLPPolicy):
+            if not isinstance(policy.policies[name], NetworkPolicy):
                 raise ValueError(
-                    f"Only an MLPPolicy can be trained, and {name!r} is a "
+                    f"Only a NetworkPolicy can be trained, and {name!r} is a "
                     f"{type(policy.policies[name]).__name__}. Leave it out of policies_to_train."
                 )
             trainees[name] = Trainee(self._learner_of(name), number, agents)
@@ -243,7 +247,7 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
     def _init(
         self, env: MultiAgentEnvironment, key: jax.Array, given: Mapping[str, Policy]
     ) -> MultiAgentState:
-        def network(name: str, spaces: Spaces, key: jax.Array) -> MLPPolicy:
+        def network(name: str, spaces: Spaces, key: jax.Array) -> NetworkPolicy:
             return self._learner_of(name).init_policy(*spaces, key)
 
         for name in self.config.policies:
@@ -253,6 +257,8 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         carry = Carry.start(
             env.as_single_agent(), start_key, self.learner.num_envs, mesh=self._mesh
         )
+        memory = trees.repeat(rollouts.initial_memory(policy), self.learner.num_envs)
+        carry = carry.replace(memory=memory)
         if not (trainees := self.trainees(env, policy)) and self.config.policies_to_train:
             _logger.warning("No agent follows any of policies_to_train, so no policy will learn.")
         _, like, _ = jax.eval_shape(lambda: self._collect(env, policy, carry, key, {}))
@@ -260,12 +266,12 @@ class MultiAgentLearner(Agent[MultiAgentEnvironment, MultiAgentState]):
         for name, trainee in trainees.items():
             own_key = jax.random.fold_in(critic_key, trainee.number)
             own = self.init_learner(
-                trainee, cast(MLPPolicy, policy.policies[name]), own_key, like[name]
+                trainee, cast(NetworkPolicy, policy.policies[name]), own_key, like[name]
             )
             learners[name] = own.replace(policy=None)
         returns = {name: jnp.zeros(batch.shape[0]) for name, batch in like.items()}
         state = MultiAgentState(trees.as_arrays(policy), learners, carry, returns, key)
-        return experience.shard_state(state, self._mesh)
+        return placement.shard_state(state, self._mesh)
 
     def _collect(
         self,

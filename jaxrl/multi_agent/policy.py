@@ -10,6 +10,7 @@ import jax
 from flax import struct
 
 from jaxrl._core import messages, trees
+from jaxrl._core.types import Memory
 from jaxrl.batch import SampleBatch
 from jaxrl.control import wrapper_specs
 from jaxrl.control.observation import infer_spec
@@ -21,7 +22,7 @@ from jaxrl.multi_agent.callables import Function
 from jaxrl.multi_agent.config import AgentID, MultiAgentConfig, PolicySpec, check_target, in_order
 from jaxrl.multi_agent.environment import ByAgent, MultiAgentEnvironment, check_environment
 from jaxrl.multi_agent.spaces import Spaces
-from jaxrl.policies import MLPPolicy, Policy, fit
+from jaxrl.policies import MLPPolicy, Policy, base, fit
 
 _OF_THE_NETWORK = ("hidden_sizes", "activation")
 
@@ -76,14 +77,24 @@ class JointPolicy(Policy):
 
     def distribution(self, observation: ByAgent) -> Joint:
         """Over a dict of actions by agent, for what `observe` gave, which is what logs hold."""
+        if self.has_memory:
+            super().distribution(observation)  # which raises
+        return self.step(self.initial_memory(), observation)[1]
+
+    def initial_memory(self) -> dict[AgentID, Memory]:
+        """Each agent's own, also where they share a policy."""
+        return {agent: self.policies[id_].initial_memory() for agent, id_ in self.mapping}
+
+    def step(self, memory: Memory, observation: ByAgent) -> tuple[dict[AgentID, Memory], Joint]:
         if not isinstance(observation, Mapping) or observation.keys() != dict(self.mapping).keys():
             raise ValueError(
                 f"A JointPolicy takes observations by agent, of {list(dict(self.mapping))}. To "
                 "evaluate it on logs, pass them through its `joint_batch`."
             )
-        return Joint(
-            {x: self.policies[id_].distribution(observation[x]) for x, id_ in self.mapping}
-        )
+        memory, parts = dict(memory), {}
+        for x, id_ in self.mapping:
+            memory[x], parts[x] = base.step(self.policies[id_], memory[x], observation[x])
+        return memory, Joint(parts)
 
     def joint_batch(
         self,
@@ -107,9 +118,9 @@ class JointPolicy(Policy):
         config: MultiAgentConfig,
         key: jax.Array,
         given: Mapping[str, Policy],
-        network: Callable[[str, Spaces, jax.Array], MLPPolicy],
+        network: Callable[[str, Spaces, jax.Array], Policy],
     ) -> Self:
-        """As `create`, with `network(id, spaces, key)` to make each untrained `MLPPolicy`."""
+        """As `create`, with `network(id, spaces, key)` to make each one of no class of its own."""
         check_environment(env)
         check_config(config)
         if not isinstance(given, Mapping):

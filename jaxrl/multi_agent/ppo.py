@@ -7,12 +7,13 @@ from typing import ClassVar
 import jax
 from flax import struct
 
-from jaxrl.agents import squashing
+from jaxrl._core.types import Memory
+from jaxrl.agents import experience, squashing
 from jaxrl.agents.base import Metrics
 from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.batch import SampleBatch
 from jaxrl.multi_agent.learner import Decoder, MultiAgentLearner, Trainee
-from jaxrl.policies import MLPPolicy
+from jaxrl.policies import NetworkPolicy
 
 
 class _MultiPPO(MultiAgentLearner):
@@ -22,12 +23,15 @@ class _MultiPPO(MultiAgentLearner):
     shared_hyperparameters: ClassVar[tuple[str, ...]] = ("num_envs", "num_steps", "mesh")
 
     def init_learner(
-        self, trainee: Trainee, policy: MLPPolicy, key: jax.Array, like: SampleBatch
+        self, trainee: Trainee, policy: NetworkPolicy, key: jax.Array, like: SampleBatch
     ) -> PPOState:
         global_size = like["global_state"].shape[-1] if self.has_central_critic else 0
-        return trainee.learner.init_learner(policy, key, global_size)
+        seen = experience.one_observation(like)
+        return trainee.learner.init_learner(policy, key, seen, like.shape[0], global_size)
 
-    def actor(self, trainee: Trainee, state: PPOState, key: jax.Array) -> tuple[MLPPolicy, Decoder]:
+    def actor(
+        self, trainee: Trainee, state: PPOState, key: jax.Array
+    ) -> tuple[NetworkPolicy, Decoder]:
         return squashing.unsquashed(state.policy)
 
     def learn(
@@ -37,8 +41,10 @@ class _MultiPPO(MultiAgentLearner):
         batch: SampleBatch,
         valid: jax.Array,
         key: jax.Array,
+        memory: Memory,
     ) -> tuple[PPOState, Metrics]:
-        return trainee.learner.learn(state, batch, valid, jax.random.fold_in(key, trainee.number))
+        key = jax.random.fold_in(key, trainee.number)
+        return trainee.learner.learn(state, batch, valid, key, memory)
 
 
 class IndependentPPO(_MultiPPO):

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl._core import sharding, trees
-from jaxrl._core.types import Action, Observation, PyTree
+from jaxrl._core.types import Action, Memory, Observation, PyTree
 from jaxrl.batch import SampleBatch, rollouts
 from jaxrl.batch.rollouts import Carry
 from jaxrl.multi_agent.batch import MultiAgentBatch
@@ -98,25 +98,35 @@ def run(
         stacks = {name: _stack(name, agents, seen) for name, agents in groups.items()}
         return stacks, as_vector(whole) if with_global_state else None
 
-    def act(observation: Observation, key: jax.Array) -> tuple[dict[str, PyTree], ByAgent]:
+    def act(
+        memory: Memory, observation: Observation, key: jax.Array
+    ) -> tuple[Memory, dict[str, PyTree], ByAgent]:
         keys, actions, logps = jax.random.split(key, len(numbers)), {}, ByAgent()
+        memory = dict(memory)
         for name, agents in groups.items():
             choose = functools.partial(rollouts.choose, policy.policies[name], deterministic)
             own_keys = keys[np.array([numbers[agent] for agent in agents])]
-            actions[name], logp = jax.vmap(choose)(observation[0][name], own_keys)
+            own = memory[name], observation[0][name], own_keys
+            memory[name], actions[name], logp = jax.vmap(choose)(*own)
             logps |= _unstack(agents, logp)
-        return actions, logps
+        return memory, actions, logps
 
     def decode(actions: dict[str, PyTree]) -> PyTree:
         actions = actions | {x: jax.vmap(f)(actions[x]) for x, f in (decoders or {}).items()}
         parts = (_unstack(agents, actions[name]) for name, agents in groups.items())
         return env.join_actions({agent: x for part in parts for agent, x in part.items()})
 
-    actor = rollouts.Actor(act, decode, observe)
+    actor = rollouts.Actor(act, initial_memory(policy), decode, observe)
     carry, steps = rollouts.run(env.as_single_agent(), actor, carry, key, num_steps, mesh)
     # A policy that sees what is not finite has ended the episode, as a divergence.
     seen = trees.zero_non_finite({name: steps[name] for name in ("obs", "new_obs")})
     return carry, SampleBatch.from_trees(dict(steps) | seen)
+
+
+def initial_memory(policy: JointPolicy) -> dict[str, Memory]:
+    """By policy, with an axis for its agents, as the carry of `run` has it."""
+    groups = policy.groups().items()
+    return {k: trees.repeat(policy.policies[k].initial_memory(), len(x)) for k, x in groups}
 
 
 def by_policy(

@@ -8,13 +8,14 @@ from typing import ClassVar
 import jax
 from flax import struct
 
+from jaxrl._core.types import Memory
 from jaxrl.agents.base import Metrics
 from jaxrl.agents.sac import SAC, SACState
 from jaxrl.batch import SampleBatch
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
 from jaxrl.multi_agent.learner import Decoder, MultiAgentLearner, Trainee
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import MLPPolicy
+from jaxrl.policies import NetworkPolicy
 
 
 class IndependentSAC(MultiAgentLearner):
@@ -35,6 +36,7 @@ class IndependentSAC(MultiAgentLearner):
         "batch_size",
         "buffer_size",
         "warmup_steps",
+        "mesh",
     )
 
     def trainees(self, env: MultiAgentEnvironment, policy: JointPolicy) -> dict[str, Trainee]:
@@ -50,16 +52,18 @@ class IndependentSAC(MultiAgentLearner):
         return {name: in_rows(trainee) for name, trainee in super().trainees(env, policy).items()}
 
     def init_learner(
-        self, trainee: Trainee, policy: MLPPolicy, key: jax.Array, like: SampleBatch
+        self, trainee: Trainee, policy: NetworkPolicy, key: jax.Array, like: SampleBatch
     ) -> SACState:
-        if not policy.adaptive_scale and not policy.num_choices:
+        if not policy.adaptive_scale and not any(policy.choices):
             raise ValueError(
                 f"SAC cannot learn how the policy of {trainee.agents} explores. Make it with "
                 "adaptive_scale=True, or leave it out of policies_to_train."
             )
         return trainee.learner.init_learner(policy, jax.random.split(key), like)
 
-    def actor(self, trainee: Trainee, state: SACState, key: jax.Array) -> tuple[MLPPolicy, Decoder]:
+    def actor(
+        self, trainee: Trainee, state: SACState, key: jax.Array
+    ) -> tuple[NetworkPolicy, Decoder]:
         return trainee.learner.behavior_policy(
             state, jax.random.fold_in(key, trainee.number)
         ), lambda x: x
@@ -71,6 +75,7 @@ class IndependentSAC(MultiAgentLearner):
         batch: SampleBatch,
         valid: jax.Array,
         key: jax.Array,
+        memory: Memory,
     ) -> tuple[SACState, Metrics]:
         shared_key, key = jax.random.split(key)
         own_key, noise_key = jax.random.split(jax.random.fold_in(key, trainee.number))

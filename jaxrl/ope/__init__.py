@@ -22,6 +22,7 @@ from jaxrl.ope.importance import ImportanceEstimator
 from jaxrl.ope.mixture import Mixture
 from jaxrl.ope.model_based import ModelBased
 from jaxrl.ope.models import FittedModel
+from jaxrl.ope.recall import Recalled
 from jaxrl.ope.returns import ReturnDistribution
 from jaxrl.ope.selection import rank, score_ranking
 from jaxrl.ope.trajectories import Trajectories
@@ -49,6 +50,7 @@ __all__ = [
     "OffPolicyEstimator",
     "QModel",
     "Reason",
+    "Recalled",
     "ReturnDistribution",
     "ReturnEstimator",
     "Trajectories",

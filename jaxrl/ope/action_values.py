@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from jaxrl._core import quick_keys
 from jaxrl._core.types import Action, Observation
-from jaxrl.ope import blocks, target
+from jaxrl.ope import blocks, recall, target
 from jaxrl.ope.fitted_q import FittedQ
+from jaxrl.ope.models import FittedModel
 from jaxrl.ope.trajectories import Trajectories
 from jaxrl.policies import Policy
 
@@ -37,7 +38,8 @@ def of_starts(
     model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int | None
 ) -> jax.Array:
     """[rows]: the value of each episode's first state, and 0 elsewhere."""
-    at = _evaluator(model, policy, logs, key, num_samples or _MANY_SAMPLES)
+    seen = recall.at_starts(policy, logs.batch["obs"])
+    at = _evaluator(model, policy, logs, seen, key, num_samples or _MANY_SAMPLES)
     return blocks.where(logs.episodes.step == 0, lambda row: at(row, None)[0])
 
 
@@ -47,26 +49,33 @@ def of_rows(
     """[rows] each: the value of the state, and that of the logged action."""
     rows = jnp.arange(len(logs.rewards))
     num_samples = num_samples or (_MANY_SAMPLES if len(rows) <= _FEW_ROWS else 2)
-    at = _evaluator(model, policy, logs, key, num_samples)
+    seen = recall.along(policy, logs.batch["obs"], logs.episodes)
+    at = _evaluator(model, policy, logs, seen, key, num_samples)
     v, q = blocks.each(lambda row: at(row, logs.take("actions", row)), rows)
     return v, jnp.where(logs.placeholder | jnp.isneginf(logs.log_weights), v, q)
 
 
 def _evaluator(
-    model: QModel, policy: Policy, logs: Trajectories, key: jax.Array, num_samples: int
+    model: QModel,
+    policy: Policy,
+    logs: Trajectories,
+    seen: Observation,
+    key: jax.Array,
+    num_samples: int,
 ) -> Callable[[jax.Array, Action | None], tuple[jax.Array, jax.Array]]:
     """A function of a row's number, which gives V there, and Q of any action (or else V again)."""
     # The same horizon for all: an episode's own length would tell the model how it ends.
     episodes, horizon, key = logs.episodes, logs.episodes.horizon, quick_keys.of(key)
 
     def at(row: jax.Array, action: Action | None) -> tuple[jax.Array, jax.Array]:
-        obs, number = logs.take("obs", row), episodes.number[row]
+        obs, number = jax.tree.map(lambda x: x[episodes.order[row]], seen), episodes.number[row]
         left = jnp.maximum(horizon - episodes.step[row], 1)
 
         def q(action: Action) -> jax.Array:
             if isinstance(model, FittedQ):
                 return model.q_by_fold(obs, action, left)[number % model.num_folds]
-            if (value := jnp.asarray(model.q(obs, action, left))).size != 1:
+            own = obs if isinstance(model, FittedModel) else recall.plain(obs)
+            if (value := jnp.asarray(model.q(own, action, left))).size != 1:
                 raise ValueError(f"q must give one number, not an array of shape {value.shape}.")
             return value.reshape(()).astype(float)
 

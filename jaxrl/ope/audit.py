@@ -8,9 +8,7 @@ from jaxrl.ope.faults import Faults
 from jaxrl.ope.staging import stage
 from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.trajectories import Trajectories
-from jaxrl.ope.trust import Reason
-
-Results = dict[str, jax.Array]
+from jaxrl.ope.trust import Reason, Results
 
 _SHARED = (
     "is of one of several agents that share a policy, and a model would take the others to act as "

@@ -13,18 +13,17 @@ from jax.sharding import Mesh
 from jaxrl._core import sharding, trees
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.multi_agent.batch import MultiAgentBatch
-from jaxrl.ope import action_values, candidates, episodes, trust, weights
+from jaxrl.ope import action_values, candidates, episodes, recall, trust, weights
 from jaxrl.ope.faults import Faults, RowError, nan_if, of_any_batch
 from jaxrl.ope.limits import Range
 from jaxrl.ope.models import FittedModel, Metrics
 from jaxrl.ope.staging import stage
 from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.trajectories import Trajectories
-from jaxrl.ope.trust import Reason
+from jaxrl.ope.trust import Reason, Results
 from jaxrl.policies import Policy
 
 Batch = SampleBatch | MultiAgentBatch
-Results = dict[str, jax.Array]
 
 _RANGES = {
     **dict.fromkeys(("gamma", "epsilon_greedy", "confidence"), (0, 1)),
@@ -90,7 +89,10 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
         """The log-probability that `policy` gives each logged action, with the batch's shape."""
         batch = self.convert_ma_batch_to_sample_batch(batch)
         target = self.replace(policy=candidates.as_policy(self.policy, batch)).target_policy
-        return jax.vmap(target.log_prob)(dict(batch.flatten())).reshape(batch.shape)
+        rows = dict(batch.flatten())
+        if target.has_memory:
+            rows["obs"] = recall.along(target, rows["obs"], episodes.Episodes.find(batch))
+        return jax.vmap(target.log_prob)(rows).reshape(batch.shape)
 
 
 class ReturnEstimator(OffPolicyEstimator):
@@ -190,7 +192,9 @@ class ReturnEstimator(OffPolicyEstimator):
     def arrange(self, batch: SampleBatch) -> tuple[Trajectories, list[RowError]]:
         """What `evaluate` is given, and the first rows to refuse. Every weight is 1."""
         mesh, options = getattr(self, "mesh", None), (self.gamma, self.horizon, self.reward_range)
-        logs, error = _arrange(batch, *options, mesh=mesh)
+        policies = jax.tree.leaves(self, lambda x: isinstance(x, Policy))
+        needs_starts = any(isinstance(x, Policy) and x.has_memory for x in policies)
+        logs, error = _arrange(batch, *options, mesh=mesh, needs_starts=needs_starts)
         return logs.replace(batch=batch.flatten()), [error]
 
 
@@ -198,15 +202,22 @@ class ReturnEstimator(OffPolicyEstimator):
 _find = stage()(RowError.find)
 
 
-@stage("mesh")
+@stage("mesh", "needs_starts")
 def _arrange(
-    batch: SampleBatch, gamma: float, horizon: int | None, given: Range | None, mesh: Mesh | None
+    batch: SampleBatch,
+    gamma: float,
+    horizon: int | None,
+    given: Range | None,
+    mesh: Mesh | None,
+    needs_starts: bool,
 ) -> tuple[Trajectories, RowError]:
     if mesh is not None:
         scalars = {name: batch[name] for name in schema.SCALARS if name in batch}
         batch = batch.replace(**sharding.replicate(scalars, mesh))
     logs = Trajectories.of(batch, gamma, horizon, given)
     faults = of_any_batch(logs.rewards, logs.batch, logs.episodes)
+    if needs_starts:
+        faults |= recall.faults(logs.batch, logs.episodes)
     if given is not None:
         faults["has a reward outside reward_range"] = (logs.rewards < given[0]) | (
             logs.rewards > given[1]

@@ -8,6 +8,7 @@ from flax import struct
 from jaxrl._core import quick_keys
 from jaxrl._core.types import Observation, Params
 from jaxrl.distributions import Categorical, Distribution, Normal, SquashedNormal
+from jaxrl.ope import recall
 from jaxrl.ope.candidates import Deterministic
 from jaxrl.ope.features import NUM_CATEGORIES, Features
 from jaxrl.ope.models import Metrics
@@ -37,7 +38,7 @@ class FittedBehavior(NeuralModel, Policy, kw_only=True):
         key = jax.random.fold_in(quick_keys.of(key), 1)  # unlike that of a Q model
         init_key, split_key, descent_key, sample_key = jax.random.split(key, 4)
         features, first = Features.of(logs.obs, logs.typical, with_ramps=True), logs.take(0).obs
-        base, size = _base(policy.policy.distribution(first), logs)
+        base, size = _base(recall.distribution(policy.policy, first), logs)
         network = Network(self.hidden_sizes, size)
         params = initialize(network, init_key, features.encode(first))
         start = _Actor(features, base, params, network)

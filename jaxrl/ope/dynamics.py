@@ -10,11 +10,12 @@ import optax
 from flax import struct
 from jax.scipy.special import logit
 
-from jaxrl._core import quick_keys
+from jaxrl._core import quick_keys, trees
 from jaxrl._core.types import Action, Observation, Params
 from jaxrl.ope.features import NUM_CATEGORIES, ravel, unravel
 from jaxrl.ope.models import Metrics
 from jaxrl.ope.networks import GatedNetwork, Network, NeuralModel, best, initialize, sample
+from jaxrl.ope.recall import plain
 from jaxrl.ope.support import Support, usual
 from jaxrl.ope.target import TargetPolicy
 from jaxrl.ope.transitions import Inputs, Transitions
@@ -30,7 +31,8 @@ _MEDIAN_DISSENT, _MEAN_DISSENT = 0.25, 0.08  # as shares of the squared errors
 class DynamicsEnsemble(NeuralModel, kw_only=True):
     """Models of the next observation, the reward and termination, each on resampled episodes.
 
-    It knows nothing of any policy, so once trained it serves them all.
+    It knows nothing of any policy, so once trained it serves them all. But one that is trained for
+    a recurrent policy also reads that one's memory, and serves no other.
     """
 
     hidden_sizes: tuple[int, ...] = struct.field(pytree_node=False, default=(64, 64))
@@ -42,11 +44,13 @@ class DynamicsEnsemble(NeuralModel, kw_only=True):
     def fit(
         self, logs: Transitions, policy: TargetPolicy, gamma: float, key: jax.Array
     ) -> tuple[Params, Metrics]:
-        return _fit(self, logs, Inputs.of(logs, policy.policy), quick_keys.of(key))
+        ensemble, metrics = _fit(self, logs, Inputs.of(logs, policy.policy), quick_keys.of(key))
+        owner = trees.checksum(policy.policy) if policy.has_memory else None
+        return ensemble.replace(owner=owner), metrics
 
     def check(self, logs: Transitions | None) -> None:
         super().check(logs)
-        if logs is not None and np.any(logs.continues) and (cause := why_not(logs.obs)):
+        if logs is not None and np.any(logs.continues) and (cause := why_not(plain(logs.obs))):
             raise ValueError(cause)
 
 
@@ -137,12 +141,14 @@ class Ensemble(struct.PyTreeNode):
 
     Attributes:
       usual_disagreement: what the members exceed on 1% of the logs.
+      owner: the checksum of the policy whose memory it reads, if it reads one.
     """
 
     dynamics: Dynamics
     members: Member  # [num_members, ...]
     support: Support
     usual_disagreement: jax.Array
+    owner: jax.Array | None = None
 
 
 _Loss = Callable[[Dynamics, Params, Transitions, jax.Array], tuple[jax.Array, jax.Array]]

@@ -5,12 +5,13 @@ from flax import struct
 
 from jaxrl.ope import action_values, audit, formulas, trust, weighted
 from jaxrl.ope.action_values import QModel
-from jaxrl.ope.base import Results, ReturnEstimator
+from jaxrl.ope.base import ReturnEstimator
 from jaxrl.ope.faults import Faults
 from jaxrl.ope.fitted_q import FittedQ
 from jaxrl.ope.importance import ImportanceEstimator
 from jaxrl.ope.staging import stage
 from jaxrl.ope.trajectories import Trajectories
+from jaxrl.ope.trust import Results
 from jaxrl.ope.weighted_sum import WeightedSum
 
 

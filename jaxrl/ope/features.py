@@ -9,6 +9,7 @@ from flax import struct
 
 from jaxrl._core import quick_keys
 from jaxrl._core.types import PyTree
+from jaxrl.ope.recall import Recalled, plain
 from jaxrl.policies.layout import named_leaves
 
 NUM_CATEGORIES = 64
@@ -34,7 +35,7 @@ class Features(struct.PyTreeNode):
     def of(cls, column: PyTree, typical: jax.Array, with_ramps: bool = False) -> Self:
         """From those rows of `column` that are `typical`."""
         rows, where = jax.vmap(ravel)(column), typical[:, None]
-        example = jax.tree.map(lambda x: x[0], column)
+        example = jax.tree.map(lambda x: x[0], plain(column))
         kinds = [np.full(x.size, x.dtype.kind in "biu") for x in jax.tree.leaves(example)]
         low = rows.min(0, where=where, initial=np.inf)
         high = rows.max(0, where=where, initial=-np.inf)
@@ -52,12 +53,7 @@ class Features(struct.PyTreeNode):
 
         Ramps let a small network learn what changes abruptly, but extrapolate badly.
         """
-        if (layout := _layout(value)) != self.layout:
-            raise ValueError(
-                f"The model was trained on arrays of the sizes {dict(self.layout)}, and is now "
-                f"given {dict(layout)}."
-            )
-        x = ravel(value)
+        x = self.numbers(value)
         ramps = jnp.zeros(0)
         if self.edges is not None:
             narrowest = _NARROWEST_BIN * self.deviation[None]
@@ -67,16 +63,29 @@ class Features(struct.PyTreeNode):
         categories = jax.nn.one_hot(self.categories(x), self.num_categories)
         return jnp.concatenate([standard, ramps.ravel(), categories.ravel()])
 
+    def numbers(self, value: PyTree) -> jax.Array:
+        """As one vector. Arrays match by name, as a policy's containers need not be the logs'."""
+        if dict(layout := _layout(value)) != dict(self.layout):
+            raise ValueError(
+                f"The model was trained on arrays of the sizes {dict(self.layout)}, and is now "
+                f"given {dict(layout)}."
+            )
+        parts = named_leaves(plain(value))
+        return ravel([parts[name] for name, _ in self.layout])
+
     def categories(self, numbers: jax.Array) -> jax.Array:
         """The integers among `numbers`, counted from the lowest in the logs."""
         return (numbers - self.low)[np.array(self.integers, int)].astype(int)
 
 
 def ravel(value: PyTree) -> jax.Array:
-    return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(value)])
+    """Without any memory, which no model predicts."""
+    return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(plain(value))])
 
 
 def unravel(numbers: jax.Array, like: PyTree) -> PyTree:
+    if isinstance(like, Recalled):
+        return like._replace(observation=unravel(numbers, like.observation))
     leaves, structure = jax.tree.flatten(like)
     parts = jnp.split(numbers, np.cumsum([x.size for x in leaves])[:-1])
     arrays = (part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True))
@@ -95,4 +104,4 @@ def draw(key: jax.Array, totals: jax.Array, count: int) -> jax.Array:
 
 
 def _layout(value: PyTree) -> tuple[tuple[str, int], ...]:
-    return tuple((name, jnp.size(x)) for name, x in named_leaves(value).items())
+    return tuple((name, jnp.size(x)) for name, x in named_leaves(plain(value)).items())

@@ -10,14 +10,15 @@ from jax.sharding import Mesh
 
 from jaxrl._core import sharding
 from jaxrl.batch import SampleBatch
-from jaxrl.ope import trust, weighted, weights
-from jaxrl.ope.base import Batch, Results, ReturnEstimator
+from jaxrl.ope import intervals, trust, weighted, weights
+from jaxrl.ope.base import Batch, ReturnEstimator
 from jaxrl.ope.faults import Faults, RowError
 from jaxrl.ope.mixture import Mixture
 from jaxrl.ope.models import FittedModel
 from jaxrl.ope.returns import ReturnDistribution
 from jaxrl.ope.staging import stage
 from jaxrl.ope.trajectories import Trajectories
+from jaxrl.ope.trust import Results
 from jaxrl.ope.weighted_sum import WeightedSum
 from jaxrl.policies import Policy
 
@@ -46,12 +47,7 @@ class ImportanceEstimator(ReturnEstimator):
         results = weighted.estimate(terms, logs, key, self.confidence, self.num_resamples)
         verdict = trust.MODELLED if isinstance(self.behavior, FittedModel) else trust.USABLE
         if verdict == trust.MODELLED and self.num_resamples:
-            # Even the worst case takes the probabilities to be right, and these are a guess.
-            is_void = results["reasons"] & ~int(trust.Reason.NO_REWARDS) != 0
-            for name, limit in zip(
-                ("v_target_low", "v_target_high"), logs.value_range, strict=True
-            ):
-                results[name] = jnp.where(is_void, limit, results[name])
+            results |= intervals.with_guessed_probabilities(results, logs.value_range)
         return results | {"verdict": jnp.asarray(trust.VERDICTS.index(verdict))}, terms.faults
 
     def returns(self, batch: Batch) -> ReturnDistribution:

@@ -14,6 +14,7 @@ from jaxrl.ope import bootstrap, bounds, weights
 from jaxrl.ope.bootstrap import Draws
 from jaxrl.ope.staging import stage
 from jaxrl.ope.trajectories import Cover, Trajectories
+from jaxrl.ope.trust import Reason, Results
 from jaxrl.ope.weighted_sum import WeightedSum
 
 _AMPLE_ESS = 500
@@ -26,6 +27,13 @@ def of_sum(
     """`v_target_low` and `v_target_high` around `value`, and the `v_target_resamples`."""
     resamples, extremes = _resample(terms, logs, draws)
     return _ends(value, resamples, extremes, logs, draws, confidence)
+
+
+def with_guessed_probabilities(results: Results, value_range: jax.Array) -> Results:
+    """The ends, which at any doubt are the range's: even the worst case needs right weights."""
+    is_void = results["reasons"] & ~int(Reason.NO_REWARDS) != 0
+    ends = zip(("v_target_low", "v_target_high"), value_range, strict=True)
+    return {name: jnp.where(is_void, limit, results[name]) for name, limit in ends}
 
 
 @stage("num_resamples")

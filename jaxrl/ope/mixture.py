@@ -10,7 +10,8 @@ from jax.scipy.special import logsumexp
 from jax.typing import ArrayLike
 
 from jaxrl._core import trees
-from jaxrl.ope import blocks
+from jaxrl._core.types import Action, Observation
+from jaxrl.ope import blocks, recall
 from jaxrl.ope.faults import Faults
 from jaxrl.ope.trajectories import Trajectories
 from jaxrl.policies import Policy
@@ -50,7 +51,8 @@ class Mixture(struct.PyTreeNode):
     def log_probs(self, logs: Trajectories) -> tuple[jax.Array, Faults]:
         """For each arranged row, the log-probability of its action given its episode so far."""
         episodes, rows = logs.episodes, logs.batch
-        each = blocks.each(self._each, rows["obs"], rows["actions"])[episodes.order]
+        seen = [recall.along(x, rows["obs"], episodes) for x in self.policies]
+        each = blocks.each(self._each, seen, rows["actions"])[episodes.order]
         faults = {"is of agents that share a policy, which no Mixture can be": episodes.are_shared}
         if self.shares is None:
             shares, is_foreign = _find_shares(each, logs)
@@ -63,8 +65,9 @@ class Mixture(struct.PyTreeNode):
         before = jnp.where(episodes.step[:, None] > 0, jnp.roll(so_far, 1, axis=0), 0)
         return logsumexp(jax.nn.log_softmax(before + jnp.log(shares)[None]) + each, axis=1), faults
 
-    def _each(self, observation: jax.Array, action: jax.Array) -> jax.Array:
-        return jnp.stack([x.distribution(observation).log_prob(action) for x in self.policies])
+    def _each(self, seen: Sequence[Observation], action: Action) -> jax.Array:
+        parts = map(recall.distribution, self.policies, seen)
+        return jnp.stack([x.log_prob(action) for x in parts])
 
 
 def _find_shares(each: jax.Array, logs: Trajectories) -> tuple[jax.Array, jax.Array]:

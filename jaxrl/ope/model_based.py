@@ -9,15 +9,17 @@ from flax import struct
 from jaxrl._core import quick_keys, trees
 from jaxrl._core.types import Action, Observation
 from jaxrl.batch import SampleBatch
-from jaxrl.ope import audit, model_error, trust
-from jaxrl.ope.base import Results, ReturnEstimator
+from jaxrl.ope import audit, model_error, recall, trust
+from jaxrl.ope.base import ReturnEstimator
 from jaxrl.ope.dynamics import DynamicsEnsemble, Member
 from jaxrl.ope.faults import Faults
 from jaxrl.ope.staging import stage
 from jaxrl.ope.trajectories import Trajectories
+from jaxrl.ope.trust import Results
 
 _ROLLOUTS = 64  # at a time
 _STEPS, _MOST_REPEATS = 1000, 16  # short episodes are simulated again, up to so many steps
+_STALE = "would be valued by a model that reads the memory of another policy. Train it again"
 
 
 class _Rollouts(NamedTuple):
@@ -94,14 +96,21 @@ class ModelBased(ReturnEstimator):
         error, draws = deviation / jnp.sqrt(starts), (draw_key, self.num_resamples or 1)
         results |= model_error.interval(means, error, novelty, logs, self.confidence, *draws)
         is_lost = jnp.zeros(len(logs.rewards), bool).at[firsts].max(~jnp.isfinite(returns))
-        return results, {"starts a simulated episode whose return is not finite": is_lost}
+        faults = {"starts a simulated episode whose return is not finite": is_lost}
+        if ensemble.owner is not None:
+            is_stale = jnp.any(ensemble.owner != trees.checksum(self.policy))
+            faults = {_STALE: is_stale & (episodes.step == 0)} | faults
+        if self.policy.has_memory:  # the world then hides things, and members may all miss them
+            del results["v_target_low"], results["v_target_high"]
+        return results, faults
 
     def _simulate(
         self, horizon: jax.Array, member: Member, starts: Observation, key: jax.Array
     ) -> tuple[jax.Array, tuple[Observation, Action]]:
         """[rollouts] of returns, and one step of each."""
         advance = jax.vmap(self.model.trained_params().dynamics.step, (None, 0, 0, 0))
-        size = len(jax.tree.leaves(starts)[0])
+        size, starts = len(jax.tree.leaves(starts)[0]), recall.at_starts(self.policy, starts)
+        follow = jax.vmap(lambda seen, new: recall.following(self.policy, seen, recall.plain(new)))
 
         def step(t: jax.Array, old: _Rollouts) -> _Rollouts:
             keys = jax.random.split(jax.random.fold_in(key, t), (3, size))
@@ -111,7 +120,9 @@ class ModelBased(ReturnEstimator):
             is_drawn = jax.vmap(jax.random.uniform)(keys[2]) * spans < old.weights
             witness = jax.vmap(trees.select)(is_drawn, (old.observations, actions), old.witness)
             returns = old.returns + old.weights * rewards
-            return _Rollouts(observations, weights, returns, spans, witness)
+            return _Rollouts(
+                follow(old.observations, observations), weights, returns, spans, witness
+            )
 
         actions = jax.eval_shape(jax.vmap(self._sample, (0, None)), starts, key)
         zeros, witness = jnp.zeros(size), (starts, jax.tree.map(jnp.zeros_like, actions))

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxrl._core import trees
 from jaxrl._core.types import Params
 from jaxrl.batch import SampleBatch
-from jaxrl.ope import target
+from jaxrl.ope import recall, target
 from jaxrl.ope.candidates import LoggedTarget
 from jaxrl.ope.episodes import Episodes
 from jaxrl.ope.faults import RowError, nan_if, of_any_batch
@@ -77,7 +77,11 @@ def _transitions(
 ) -> tuple[Transitions, RowError]:
     logs = Transitions.of(batch, episodes := Episodes.find(batch, horizon))
     faults = of_any_batch(logs.rewards, batch, episodes) | logs.faults()
+    if policy.has_memory:
+        logs, faults = logs.recalled_by(policy), faults | recall.faults(batch, episodes)
     if not isinstance(policy, LoggedTarget):
-        allows = jax.vmap(lambda obs, action: target.allows(policy.distribution(obs), action))
+        allows = jax.vmap(
+            lambda obs, action: target.allows(recall.distribution(policy, obs), action)
+        )
         faults[target.NO_CHOICE] = ~allows(logs.obs, logs.actions)
     return logs, RowError.find(faults, episodes.order)

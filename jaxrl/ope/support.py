@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl._core.types import Action, Observation
-from jaxrl.ope.features import Features, ravel
+from jaxrl.ope.features import Features
 from jaxrl.ope.networks import SAMPLE, sample
 from jaxrl.ope.transitions import Inputs, Transitions
 
@@ -70,7 +70,9 @@ def _places(inputs: Inputs, observations: Observation, actions: Action) -> jax.A
     """[rows, numbers], without the discrete parts of the actions, which have no distances."""
 
     def standardize(features: Features, column: Observation) -> jax.Array:
-        return jax.vmap(lambda x: (ravel(x) - features.mean) / features.deviation)(column)
+        return jax.vmap(lambda x: (features.numbers(x) - features.mean) / features.deviation)(
+            column
+        )
 
     moves = jnp.delete(
         standardize(inputs.actions, actions), np.array(inputs.actions.integers, int), 1
@@ -79,7 +81,7 @@ def _places(inputs: Inputs, observations: Observation, actions: Action) -> jax.A
 
 
 def _choices(inputs: Inputs, actions: Action) -> jax.Array:
-    return jax.vmap(lambda x: inputs.actions.categories(ravel(x)))(actions)
+    return jax.vmap(lambda x: inputs.actions.categories(inputs.actions.numbers(x)))(actions)
 
 
 def _are_equal(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -1,15 +1,17 @@
 """The distribution of actions that is evaluated, and expectations under it."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl._core.types import Action, Observation, PyTree
+from jaxrl._core.types import Action, Memory, Observation, PyTree
 from jaxrl.distributions import Categorical, Distribution, Joint, Normal, SquashedNormal
+from jaxrl.ope import recall
 from jaxrl.ope.candidates import Deterministic, LoggedTarget
-from jaxrl.policies import Policy
+from jaxrl.policies import Policy, base
 
 NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
 
@@ -22,7 +24,18 @@ class TargetPolicy(Policy):
     epsilon: float | None
 
     def distribution(self, observation: Observation) -> Distribution:
-        return _adjust(self.policy.distribution(observation), self.deterministic, self.epsilon)
+        """At an observation or, for a policy with a memory, at a `Recalled` one."""
+        return self.adjust(recall.distribution(self.policy, observation))
+
+    def initial_memory(self) -> Memory:
+        return self.policy.initial_memory()
+
+    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
+        memory, distribution = base.step(self.policy, memory, observation)
+        return memory, self.adjust(distribution)
+
+    def adjust(self, distribution: Distribution) -> Distribution:
+        return _adjust(distribution, self.deterministic, self.epsilon)
 
     @property
     def logged(self) -> LoggedTarget | None:
@@ -39,14 +52,15 @@ class TargetPolicy(Policy):
 
     def has_log_prob(self, observations: Observation) -> bool:
         """False if it is deterministic in a continuous action, which no logs ever repeat."""
-        found = () if self.logged else jax.eval_shape(jax.vmap(self.distribution), observations)
+        first = jax.vmap(functools.partial(base.first_distribution, self))
+        found = () if self.logged else jax.eval_shape(first, observations)
         parts = jax.tree.leaves(found, lambda x: isinstance(x, Deterministic))
         return all(x.action.dtype.kind in "biu" for x in parts if isinstance(x, Deterministic))
 
 
 def _adjust(distribution: Distribution, deterministic: bool, epsilon: float | None) -> Distribution:
     if isinstance(distribution, Joint):
-        return Joint({k: _adjust(x, deterministic, epsilon) for k, x in distribution.parts.items()})
+        return Joint(distribution.map(lambda x: _adjust(x, deterministic, epsilon)))
     if not isinstance(distribution, Categorical):
         if epsilon is not None:
             raise ValueError(
@@ -61,14 +75,18 @@ def _adjust(distribution: Distribution, deterministic: bool, epsilon: float | No
         logits = jnp.where(jnp.isnan(logits), logits, greedy)
     if epsilon is not None:
         kept = jax.nn.log_softmax(logits) + jnp.log1p(-epsilon)
-        logits = jnp.logaddexp(kept, jnp.log(epsilon / choices))
+        is_legal = jnp.broadcast_to(
+            True if distribution.legal is None else distribution.legal, kept.shape
+        )
+        spread = jnp.log(epsilon / is_legal.sum(axis=-1, keepdims=True))
+        logits = jnp.where(is_legal, jnp.logaddexp(jnp.where(is_legal, kept, 0), spread), -jnp.inf)
     return Categorical(logits)
 
 
 def allows(distribution: Distribution, action: Action) -> jax.Array:
     """Whether a discrete action is among the choices, however unlikely. Any other is allowed."""
     if isinstance(distribution, Joint):
-        return jnp.stack([allows(x, action[k]) for k, x in distribution.parts.items()]).all()
+        return jnp.stack([allows(*pair) for pair in distribution.pairs(action)]).all()
     if not isinstance(distribution, Categorical):
         return jnp.array(True)
     return jnp.isfinite(Categorical(jnp.zeros(jnp.shape(distribution.logits))).log_prob(action))

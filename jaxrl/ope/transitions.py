@@ -9,6 +9,7 @@ from flax import struct
 from jaxrl._core.types import Action, Observation, PyTree
 from jaxrl.batch import SampleBatch
 from jaxrl.distributions import Categorical
+from jaxrl.ope import recall
 from jaxrl.ope.censoring import terminated
 from jaxrl.ope.episodes import Episodes, flag
 from jaxrl.ope.features import NUM_CATEGORIES, Features, ravel
@@ -21,6 +22,7 @@ class Transitions(struct.PyTreeNode):
     """The logs as a model learns from them. Arrays have a leading axis [rows], as in `episodes`.
 
     Attributes:
+      obs: with `new_obs`, `Recalled` if the policy has a memory.
       stops: the task ended the episode with this step, so that no reward can follow.
       continues: it did not, and `new_obs` is known. A row with neither shows only its reward.
       typical: the row is no part of a diverging episode, whose numbers would swamp the others.
@@ -54,6 +56,13 @@ class Transitions(struct.PyTreeNode):
         flags = stops & is_inside, continues & is_inside, typical | ~typical.any()
         return cls(episodes, *logged, *flags)
 
+    def recalled_by(self, policy: Policy) -> Self:
+        """With that policy's memory beside each observation."""
+        in_order = self.episodes.replace(order=jnp.arange(len(self.rewards)))
+        obs = recall.along(policy, self.obs, in_order)
+        new_obs = jax.vmap(lambda *x: recall.following(policy, *x))(obs, self.new_obs)
+        return self.replace(obs=obs, new_obs=new_obs)
+
     def take(self, rows: jax.Array | int) -> Self:
         """The rows with these numbers, such as a minibatch."""
         return jax.tree.map(lambda x: x[rows] if x.ndim else jnp.full(jnp.shape(rows), x), self)
@@ -85,27 +94,36 @@ class Inputs(struct.PyTreeNode):
     Attributes:
       may_wind: which of the observation's numbers could be the angle of a joint that spins freely.
         Those also count by their sines and cosines, which no small network learns over many turns.
+      memory: of a recurrent policy. It tells what that will do, and what the observation hides.
     """
 
     obs: Features
     actions: Features
     may_wind: jax.Array
+    memory: Features | None
 
     @classmethod
     def of(cls, logs: Transitions, policy: Policy) -> Self:
-        like = policy.distribution(logs.take(0).obs)
+        like = recall.distribution(policy, logs.take(0).obs)
         choices = jnp.shape(like.logits)[-1] if isinstance(like, Categorical) else NUM_CATEGORIES
         actions = Features.of(logs.actions, logs.typical).replace(num_categories=choices)
         obs = Features.of(logs.obs, logs.typical)
         may_wind = (obs.high - obs.low > 2 * jnp.pi) & (logs.strides() < _LONGEST_TURN)
-        return cls(obs, actions, may_wind)
+        memory = Features.of(logs.obs.memory, logs.typical) if policy.has_memory else None
+        return cls(obs, actions, may_wind, memory)
 
     def encode(self, observation: Observation, action: Action) -> jax.Array:
         # One action changes little, and yet is all that tells policies apart, so it counts double.
         parts, x = (
-            (self.obs.encode(observation), 2 * self.actions.encode(action)),
+            [self.obs.encode(observation), 2 * self.actions.encode(action)],
             ravel(observation),
         )
+        if self.memory is not None:
+            if not isinstance(observation, recall.Recalled):
+                raise ValueError(
+                    "The model was trained for a policy with a memory. Train it again."
+                )
+            parts.append(self.memory.encode(observation.memory))
         return jnp.concatenate([*parts, *(2 * self.may_wind * f(x) for f in (jnp.sin, jnp.cos))])
 
 

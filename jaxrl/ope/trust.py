@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+Results = dict[str, jax.Array]
+"""An estimate, with its interval and its verdict, by name."""
+
 VERDICTS = UNTRUSTED, MODELLED, USABLE = "do not trust", "rests on a model", "usable"
 
 LEAST_ESS = 100
@@ -69,7 +72,10 @@ _SENTENCES = {
         "the model has to guess."
     ),
     Reason.UNSETTLED: "Fitted Q evaluation had not settled when training ended. Try more updates.",
-    Reason.UNCHECKED: "Only importance weights can check a Q model, and here they cannot.",
+    Reason.UNCHECKED: (
+        "Only importance weights can check a Q model, or a simulation of a policy with a memory, "
+        "and here they cannot."
+    ),
     Reason.BEYOND_LOGS: "Episodes are cut off, and none reaches the horizon. Give a shorter one.",
     Reason.CONTRADICTED: "It contradicts the estimate with importance weights.",
 }

@@ -10,7 +10,7 @@ from jaxrl._core import sharding
 from jaxrl._core.types import PyTree
 from jaxrl.batch import SampleBatch, schema
 from jaxrl.distributions import Categorical, Distribution
-from jaxrl.ope import blocks, target
+from jaxrl.ope import blocks, recall, target
 from jaxrl.ope.faults import Faults, RowError
 from jaxrl.ope.mixture import Mixture
 from jaxrl.ope.staging import stage
@@ -67,6 +67,9 @@ def _weigh(
         faults = {cause: unarrange(x) for cause, x in faults.items()}
         rows, behavior = rows | {"mixed_logp": unarrange(logged)}, None
 
+    if behavior is not None:
+        rows["behavior_obs"] = recall.along(behavior, rows["obs"], episodes)
+    rows["obs"] = recall.along(policy, rows["obs"], episodes)
     # In the batch's own order, so that observations are read in turn however rows are shuffled.
     score = functools.partial(_score, policy, behavior, _tried(policy, rows))
     if mesh is None:
@@ -106,7 +109,7 @@ def _score(
     """The action's two log-probabilities, the chance of an untried one, and if it is a choice."""
     new, untried, allowed = policy.log_prob(row), jnp.zeros(()), jnp.array(True)
     if behavior is not None:
-        old = behavior.distribution(row["obs"]).log_prob(row["actions"])
+        old = recall.distribution(behavior, row["behavior_obs"]).log_prob(row["actions"])
     else:
         old = row["mixed_logp"] if "mixed_logp" in row else _logged(row)
     if policy.logged is None:

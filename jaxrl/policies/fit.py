@@ -8,9 +8,10 @@ from jax.typing import ArrayLike
 
 from jaxrl._core.types import Spec
 from jaxrl.distributions import Categorical, Distribution, Normal, Scaled, SquashedNormal
-from jaxrl.policies.base import Policy
+from jaxrl.distributions.base import named_parts
+from jaxrl.policies.base import Policy, first_distribution
 from jaxrl.policies.layout import named_leaves
-from jaxrl.policies.mlp import MLPPolicy
+from jaxrl.policies.neural import NetworkPolicy
 from jaxrl.spaces.bounds import bounds_of
 
 
@@ -25,20 +26,21 @@ def check(
       action: the same for one action.
       misfit: the sentence that opens the error's message, before the cause.
       exact: also compare the action's bounds, and refuse floats for a discrete action. `action`
-        must then be one `dm_env` spec.
+        must then be of `dm_env` specs.
     """
     if cause := _cause(policy, observation, action, exact):
         raise ValueError(f"{misfit} {cause}")
 
 
 def _cause(policy: Policy, observation_spec: Spec, spec: Spec, exact: bool) -> str | None:
-    shapes = {name: x.shape for name, x in named_leaves(observation_spec).items()}
-    if isinstance(policy, MLPPolicy) and dict(policy.layout) != shapes:
-        return f"Its observation has the shapes {dict(policy.layout)}, not {shapes}."
+    if isinstance(policy, NetworkPolicy):
+        shapes = {name: x.shape for name, x in named_leaves(observation_spec).items()}
+        if dict(policy.layout) != {k: shapes[k] for k in policy.view.arrays(observation_spec)}:
+            return f"Its observation has the shapes {dict(policy.layout)}, not {shapes}."
     native = jax.dtypes.canonicalize_dtype
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, native(x.dtype)), observation_spec)
     try:
-        action = jax.eval_shape(lambda x: policy.distribution(x).mode(), zeros)
+        action = jax.eval_shape(lambda x: first_distribution(policy, x).mode(), zeros)
     except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         seen = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", zeros)
         return f"On an observation of {seen}, it raises {error!r}."
@@ -52,16 +54,20 @@ def _cause(policy: Policy, observation_spec: Spec, spec: Spec, exact: bool) -> s
         is_discrete, must_be = (x.dtype.kind in "biu" for x in (own, other))
         if is_discrete != must_be and (exact or must_be):
             return f"Its action has the type {own.dtype}, not {other.dtype}."
-    return _bounds_cause(policy, policy.distribution(zeros), action, spec) if exact else None
+    parts = named_parts(first_distribution(policy, zeros)) if exact else {}
+    causes = (_bounds_cause(policy, x, given[k], wanted[k]) for k, x in parts.items() if k in given)
+    return next(filter(None, causes), None)
 
 
 def _bounds_cause(
     policy: Policy, distribution: Distribution, action: jax.ShapeDtypeStruct, spec: Spec
 ) -> str | None:
     limits = np.array(bounds_of(spec), float).reshape(2, -1)
-    is_unbounded = isinstance(policy, MLPPolicy) and isinstance(distribution, Normal)
+    is_unbounded = isinstance(policy, NetworkPolicy) and isinstance(distribution, Normal)
     if is_unbounded and np.isfinite(limits).all():
         return f"Its actions have no bounds, and those there lie between {_between(limits)}."
+    if isinstance(distribution, Categorical):  # whose coordinates may not all have every choice
+        limits[1] = limits[1].max()
     if (given := _range(distribution)) is not None:
         bounds = np.array([np.broadcast_to(x, action.shape).ravel() for x in given], float)
         if not np.allclose(bounds, limits, rtol=1e-6, atol=0):

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl._core.types import Observation, PyTree
 from jaxrl.inputs.containers import Outputs
-from jaxrl.policies import Policy
+from jaxrl.policies import Policy, base
 from jaxrl.tables.errors import RowError, refuse
 
 _SIZES = (1, 16, 256, 4096, 65536)
@@ -29,7 +29,10 @@ def run(
     first_row: int,
     with_log_prob: bool,
 ) -> Outputs:
-    """`observe(start, stop)` gives those rows' observations, which have `width` numbers each."""
+    """`observe(start, stop)` gives those rows' memories and observations, of `width` numbers.
+
+    The outputs include the rows' next `memory`.
+    """
     act = functools.partial(_act, policy, key, with_log_prob=with_log_prob)
     outputs: Outputs = {}
     if not rows:
@@ -54,8 +57,8 @@ def run(
     launched: PyTree = itertools.chain(itertools.starmap(launch, _spans(rows, width)), [None])
     for (start, stop, block), _ in itertools.pairwise(launched):
         outputs = outputs or _allocate(block, rows)
-        for name, array in block.items():
-            outputs[name][start:stop] = np.asarray(array)[: stop - start]
+        for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(block), strict=True):
+            whole[start:stop] = np.asarray(part)[: stop - start]
     return _finish(outputs, with_log_prob)
 
 
@@ -86,19 +89,19 @@ def _act(
     observations: Observation,
     first_row: np.uint32,
     with_log_prob: bool,
-) -> dict[str, jax.Array]:
-    def one(row: tuple[PyTree, jax.Array]) -> dict[str, jax.Array]:
-        observation, number = row
-        distribution = policy.distribution(observation)
+) -> dict[str, PyTree]:
+    def one(row: tuple[PyTree, jax.Array]) -> dict[str, PyTree]:
+        (memory, observation), number = row
+        memory, distribution = base.step(policy, memory, observation)
         if key is None:
             action = distribution.mode()
         else:  # a row's sample does not depend on how the rows were divided
             action = distribution.sample(jax.random.fold_in(key, number))
-        action = jnp.asarray(action)
+        outputs = {"action": jax.tree.map(jnp.asarray, action), "memory": memory}
         # A discrete action from NaN logits looks sound. Only its probability tells.
-        if with_log_prob or not jnp.issubdtype(action.dtype, jnp.floating):
-            return {"action": action, "action_logp": distribution.log_prob(action)}
-        return {"action": action}
+        if with_log_prob or any(x.dtype.kind in "biu" for x in jax.tree.leaves(outputs["action"])):
+            outputs["action_logp"] = distribution.log_prob(action)
+        return outputs
 
     size = len(jax.tree.leaves(observations)[0])
     numbers = first_row + jnp.arange(size, dtype=jnp.uint32)
@@ -119,14 +122,14 @@ def _spans(rows: int, width: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _allocate(block: dict[str, PyTree], rows: int) -> Outputs:
-    return {name: np.empty((rows, *x.shape[1:]), x.dtype) for name, x in block.items()}
+    return jax.tree.map(lambda x: np.empty((rows, *x.shape[1:]), x.dtype), block)
 
 
 def _finish(outputs: Outputs, with_log_prob: bool) -> Outputs:
-    _check_finite(outputs["action"])
+    jax.tree.map(_check_finite, outputs["action"])
     if "action_logp" in outputs:
         refuse(np.isnan(outputs["action_logp"]), lambda _: "the policy's probabilities are NaN.")
-    return outputs if with_log_prob else {"action": outputs["action"]}
+    return {k: x for k, x in outputs.items() if with_log_prob or k != "action_logp"}
 
 
 def _check_finite(actions: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """Writes a predictor as an ONNX model, with its preprocessor."""
 
+import collections
 import functools
 import importlib.util
 import json
@@ -11,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl._core import files
-from jaxrl._core.types import StrPath
+from jaxrl._core import files, trees
+from jaxrl._core.types import PyTree, StrPath
 from jaxrl.control import wrapper_specs
 from jaxrl.inputs import columns as named
 from jaxrl.inputs.columns import VECTOR, Column, Columns
 from jaxrl.inputs.signature import Signature
+from jaxrl.policies import base
+from jaxrl.policies.layout import named_leaves
 from jaxrl.preprocessors import SelectColumns, chains
 from jaxrl.preprocessors.chains import Step
 from jaxrl.serving.pipeline import Pipeline
@@ -39,15 +42,19 @@ def write(pipeline: Pipeline, path: StrPath, overwrite: bool) -> list[str]:
     is_whole = not steps and len(signature.parts) == 1
     example = signature.zeros(1)[0][0] if is_whole else jnp.zeros(len(features))
 
-    def mode(row: jax.Array) -> jax.Array:
+    def mode(inputs: dict[str, PyTree]) -> dict[str, PyTree]:
+        row = inputs["obs"]
         columns = {VECTOR: Column(lambda: row[None])}
         if steps:
             columns = {x: Column(row[None, i].copy) for i, x in enumerate(features)} | unread
         observation = jax.tree.map(lambda x: x[0], pipeline.observe(columns, signature))
-        return pipeline.policy.distribution(observation).mode()
+        memory, distribution = base.step(pipeline.policy, inputs["memory"], observation)
+        return collections.OrderedDict(action=distribution.mode(), next_memory=memory)
 
-    kind = jax.ShapeDtypeStruct(example.shape, example.dtype)
-    model = onnx.convert(mode, kind, ("obs", "action"))
+    initial = trees.as_arrays(pipeline.policy.initial_memory())
+    model = onnx.convert(mode, collections.OrderedDict(obs=example, memory=initial))
+    if starts := {k: x.tolist() for k, x in named_leaves({"memory": initial}).items()}:
+        model.metadata_props.add(key="initial_memory", value=json.dumps(starts))
     model.metadata_props.add(key="features", value=json.dumps(features))
     repeat = wrapper_specs.action_repeat(pipeline.policy.wrappers)
     model.metadata_props.add(key="action_repeat", value=str(repeat))

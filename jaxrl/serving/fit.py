@@ -27,10 +27,8 @@ class HasSpecs(Protocol):
 def check(policy: Policy, env: HasSpecs, name: str = "the environment") -> None:
     """Raises `ValueError` unless `policy` fits the observations and actions of `env`."""
     _check_specs(env)
-    misfit, action = f"The policy does not fit {name}.", env.action_spec()
-    if not isinstance(action, specs.Array):
-        raise ValueError(f"{misfit} Its action is one array, not {action}.")
-    fit.check(policy, env.observation_spec(), action, misfit, exact=True)
+    misfit = f"The policy does not fit {name}."
+    fit.check(policy, env.observation_spec(), env.action_spec(), misfit, exact=True)
 
 
 def takes_rescaled_actions(env: HasSpecs, wrappers: Wrappers) -> bool:

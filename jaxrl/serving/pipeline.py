@@ -6,20 +6,28 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import jax
 
-from jaxrl._core.types import Observation, Preprocessor, Tabular
+from jaxrl._core.types import Memory, Observation, Preprocessor, Tabular
 from jaxrl.control import wrapper_specs
 from jaxrl.inputs import containers, matching
 from jaxrl.inputs.columns import Columns
 from jaxrl.inputs.signature import Signature
 from jaxrl.policies import Policy
 from jaxrl.preprocessors import SelectColumns, chains
-from jaxrl.serving import blocks, stacking
+from jaxrl.serving import blocks, remembering, stacking
 from jaxrl.tables.errors import RowError
 
 
 def steps_of(preprocessor: Preprocessor) -> list[chains.Step]:
     """A function of the user's own has none: it runs on the data, before columns are read."""
     return [] if callable(preprocessor) else chains.steps_of(preprocessor)
+
+
+@dataclasses.dataclass(frozen=True)
+class Past:
+    """What the rows of a table leave behind for those that follow."""
+
+    frames: stacking.History = dataclasses.field(default_factory=stacking.History)
+    memory: remembering.History = dataclasses.field(default_factory=remembering.History)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +45,10 @@ class Pipeline:
         with_log_prob: bool,
         keep: Iterable[Hashable],
         first_row: int = 0,
-        history: stacking.History | None = None,
-    ) -> Tabular:
-        """`RLPredictor.predict`, for rows that follow `first_row` others with that `history`."""
+        past: Past | None = None,
+        memory: Memory = None,
+    ) -> tuple[Tabular, Memory]:
+        """`RLPredictor.predict` and the next memory, for rows that follow `first_row` others."""
         if key is not None and not hasattr(key, "dtype"):
             raise TypeError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
         kept, source = rows.positions(keep), self._prepare(rows)
@@ -53,12 +62,15 @@ class Pipeline:
             return self.observe(columns, signature)
 
         try:
-            read = self._stacking(observe, rows, signature, history or stacking.History())
+            past = past or Past()
+            read = self._stacking(observe, rows, signature, past.frames)
+            read = remembering.reader(self.policy, read, rows, memory, past.memory)
             width = signature.size or sum(x.size for x in jax.tree.leaves(observe(0, 1)))
             outputs = blocks.run(self.policy, read, rows.size, width, key, first_row, with_log_prob)
         except RowError as error:
             raise ValueError(f"{rows.place(error.row)}: {error.cause}") from None
-        return rows.result(outputs, kept)
+        memory = outputs.pop("memory")
+        return rows.result(outputs, kept), memory
 
     def _stacking(
         self,

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Self
 
 import jax
+import numpy as np
 
-from jaxrl._core.types import EnvLike, Json, Preprocessor, StrPath, Tabular
+from jaxrl._core import trees
+from jaxrl._core.types import EnvLike, Json, Memory, Preprocessor, StrPath, Tabular
 from jaxrl.checkpoints import saved_policy
 from jaxrl.control import wrapper_specs
 from jaxrl.inputs import containers
 from jaxrl.inputs.signature import Signature
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import MLPPolicy, NetworkPolicy, Policy
 from jaxrl.policies.base import wrappers_of
 from jaxrl.serving import export, fit, rescaling, streaming
 from jaxrl.serving.pipeline import Pipeline, steps_of
@@ -30,7 +32,7 @@ class RLPredictor:
       preprocessor: one of `jaxrl.preprocessors` or a list of them. Or any function from data to
         data with the same rows, which cannot be saved.
       env: is checked against the policy. It also tells the names and shapes of the observation,
-        which only an `MLPPolicy` knows by itself. If it has the policy's `rescale_action`, the
+        which only a `NetworkPolicy` knows by itself. If it has the policy's `rescale_action`, the
         actions are in its units.
     """
 
@@ -60,7 +62,7 @@ class RLPredictor:
         path: StrPath,
         env: EnvLike = None,
         *,
-        template: Policy | None = None,
+        template: saved_policy.Template = None,
         policy_id: str | None = None,
     ) -> Self:
         """A predictor with the policy and preprocessor that `save_policy` wrote at `path`.
@@ -89,10 +91,14 @@ class RLPredictor:
     def pipeline(self) -> Pipeline:
         """What `predict` and `export_onnx` run, made from the present attributes. Internal."""
         policy, signature = self.policy.with_wrappers(wrappers_of(self.policy)), self._signature
-        if isinstance(policy, MLPPolicy):
-            signature = Signature.of_layout(policy.layout)
+        if isinstance(policy, NetworkPolicy):
+            signature = Signature.of_layout(policy.layout, policy.view.exact)
         policy = policy if self._keeps_units else rescaling.in_task_units(policy)
         return Pipeline(policy, self.preprocessor, signature)
+
+    def initial_memory(self, rows: int = 1) -> Memory:
+        """NumPy arrays [rows, ...]: what a recurrent policy remembers at an episode's start."""
+        return jax.tree.map(np.array, trees.repeat(self.policy.initial_memory(), rows))
 
     def predict(
         self,
@@ -101,6 +107,7 @@ class RLPredictor:
         *,
         return_log_prob: bool = False,
         keep: Iterable[Hashable] = (),
+        memory: Memory = None,
     ) -> Tabular:
         """The action for each row of `data`, in the same kind of container as `data`.
 
@@ -109,11 +116,12 @@ class RLPredictor:
           key: to sample with. Without one, each action is the policy's mode.
           return_log_prob: adds `action_logp`. An array becomes a pair, `(actions, log_probs)`.
           keep: columns to pass through.
+          memory: a recurrent policy's, for each row. The result is then a pair, with the next
+            memory last. Without it, rows are whole episodes in order, as their column `t` says.
         """
-        rows = containers.wrap(data)
-        return self.pipeline.predict(
-            rows, key, return_log_prob, [keep] if isinstance(keep, str) else keep
-        )
+        rows, keep = containers.wrap(data), [keep] if isinstance(keep, str) else keep
+        result, after = self.pipeline.predict(rows, key, return_log_prob, keep, memory=memory)
+        return result if memory is None else (result, after)
 
     __call__ = predict
 
@@ -153,15 +161,21 @@ class RLPredictor:
         )
 
     def export_onnx(self, path: StrPath, *, overwrite: bool = False) -> list[str]:
-        """Writes a model from `obs` to the mode, `action`. Returns the names of its features."""
+        """Writes a model from `obs` to the mode, `action`. Returns the names of its features.
+
+        That of a recurrent policy also takes `memory`, and gives `next_memory`.
+        """
         return export.write(self.pipeline, path, overwrite)
 
     def __repr__(self) -> str:
         policy = self.policy
-        if isinstance(policy, MLPPolicy):
-            details = f"observes {Signature.of_layout(policy.layout)}"
-            details += f"; hidden sizes {list(policy.hidden_sizes)}"
-            details += f"; action {list(policy.log_scale.shape)}"
+        if isinstance(policy, NetworkPolicy):
+            details = f"observes {Signature.of_layout(policy.layout)}; "
+            if isinstance(policy, MLPPolicy):
+                details += f"hidden sizes {list(policy.hidden_sizes)}"
+            else:
+                details += f"actor {type(policy.actor).__name__}"
+            details += f"; action {jax.tree.map(lambda x: list(x.shape), policy.log_scale)}"
         else:
             size = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(policy))
             details = f"{size:,} parameters"

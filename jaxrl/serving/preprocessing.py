@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl import preprocessors
-from jaxrl._core.types import Observation, Preprocessor, Spec
+from jaxrl._core.types import Memory, Observation, Preprocessor, Spec
 from jaxrl.distributions import Distribution
 from jaxrl.inputs import matching
 from jaxrl.inputs.columns import VECTOR, Column, Columns
 from jaxrl.inputs.signature import Signature
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import NetworkPolicy, Policy
 from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.preprocessors import chains
 from jaxrl.tables.headers import cell_names
@@ -24,7 +24,7 @@ from jaxrl.tables.headers import cell_names
 
 @dataclasses.dataclass(frozen=True)
 class Preprocess:
-    """A function from one observation to the one that an `MLPPolicy` takes.
+    """A function from one observation to the one that a `NetworkPolicy` takes.
 
     Each number is a column, named as in a table: `position_0`, `position_1` and so on.
 
@@ -84,20 +84,30 @@ class Preprocess:
 class Preprocessed(Policy):
     """`policy`, on what `preprocess` makes of each observation."""
 
-    policy: MLPPolicy
+    policy: NetworkPolicy
     preprocess: Preprocess = struct.field(pytree_node=False)
 
     def distribution(self, observation: Observation) -> Distribution:
         return self.policy.distribution(self.preprocess(observation))
 
+    def initial_memory(self) -> Memory:
+        return self.policy.initial_memory()
+
+    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
+        return self.policy.step(memory, self.preprocess(observation))
+
 
 def attach(policy: Any, preprocessor: Preprocessor, observation_spec: Spec) -> Any:
-    """An `MLPPolicy`, or a joint one of them, which applies `preprocessor` to what it observes."""
+    """The policy, which may be a joint one, applying `preprocessor` to what it observes."""
     if isinstance(policy, JointPolicy):
         members = {
             name: attach(policy.policies[name], preprocessor, observation_spec[agents[0]])
             for name, agents in policy.groups().items()
         }
         return policy.replace(policies=policy.policies | members)
+    if preprocessor is None:
+        return policy
+    if not isinstance(policy, NetworkPolicy):
+        raise ValueError(f"Only a predictor applies a preprocessor to a {type(policy).__name__}.")
     function = Preprocess.create(preprocessor, policy.layout, observation_spec)
     return Preprocessed(policy, function, wrappers=policy.wrappers) if function else policy

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl._core.types import Json, Observation
+from jaxrl._core.types import Json, Memory, Observation
 from jaxrl.control import wrapper_specs
 from jaxrl.control.wrapper_specs import RESCALE, Wrappers
 from jaxrl.distributions import Distribution, Scaled
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import NetworkPolicy, Policy, base
 from jaxrl.spaces import ScalableBoxActionSpace
 
 Range = tuple[Json, Json]
@@ -46,7 +46,7 @@ def in_task_units(policy: Any) -> Any:
     if isinstance(policy, JointPolicy):
         members = {name: in_task_units(x) for name, x in policy.policies.items()}
         return policy.replace(policies=members, wrappers=rest)
-    if not isinstance(policy, MLPPolicy):
+    if not isinstance(policy, NetworkPolicy):
         return _Rescaled(policy, *found, wrappers=rest)
     if policy.bounds is None:
         raise ValueError("The policy has no action bounds, so rescale_action is not its wrapper.")
@@ -65,7 +65,16 @@ class _Rescaled(Policy):
     target: Range = struct.field(pytree_node=False)
 
     def distribution(self, observation: Observation) -> Distribution:
-        inner = self.policy.distribution(observation)
+        return self._scale(self.policy.distribution(observation))
+
+    def initial_memory(self) -> Memory:
+        return self.policy.initial_memory()
+
+    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
+        memory, inner = base.step(self.policy, memory, observation)
+        return memory, self._scale(inner)
+
+    def _scale(self, inner: Distribution) -> Distribution:
         like = jax.eval_shape(inner.mode)
         target: Any = tuple(np.full(like.shape, x, like.dtype) for x in self.target)
         return Scaled(inner, ScalableBoxActionSpace.between(self.source, target, like))

@@ -28,6 +28,17 @@ def unstacked(signature: Signature, axes: int) -> Signature:
     return dataclasses.replace(signature, parts=parts)
 
 
+def check_steps(t: np.ndarray, last: float, purpose: str) -> None:
+    """Raises unless each of the steps `t` [rows] starts an episode or follows the one before."""
+    refuse(
+        (t != 0) & (t != np.append(last, t)[:-1] + 1),
+        lambda row: (
+            f"t is {t[row]:g}, and the row before is not the step before. To {purpose}, each "
+            "episode's rows must lie together, with t counting up from 0."
+        ),
+    )
+
+
 class History:
     """The latest rows of a table that is read in consecutive blocks."""
 
@@ -37,14 +48,7 @@ class History:
 
     def push(self, frames: Observation, t: np.ndarray, lags: np.ndarray) -> Observation:
         """The stacks of the next rows, whose steps within their episodes are `t` [rows]."""
-        before = np.concatenate([self._t[-1:] if len(self._t) else [-1], t])[:-1]
-        refuse(
-            (t != 0) & (t != before + 1),
-            lambda row: (
-                f"t is {t[row]:g}, and the row before is not the step before. To stack "
-                "observations, each episode's rows must lie together, with t counting up from 0."
-            ),
-        )
+        check_steps(t, self._t[-1] if len(self._t) else -1, "stack observations")
         known = len(self._t)
         if known:
             frames = jax.tree.map(lambda *x: np.concatenate(x), self._frames, frames)

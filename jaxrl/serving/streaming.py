@@ -10,8 +10,7 @@ import pyarrow as pa
 from jaxrl._core import files
 from jaxrl._core.types import Cells, Json
 from jaxrl.inputs import containers, features
-from jaxrl.serving import stacking
-from jaxrl.serving.pipeline import Pipeline
+from jaxrl.serving.pipeline import Past, Pipeline
 from jaxrl.tables import arrow, cells, choices, headers, reading, totals, writing
 from jaxrl.tables.blocks import Block
 from jaxrl.tables.errors import RowError
@@ -31,7 +30,7 @@ def predict(
     """Does the work of `RLPredictor.predict_file`."""
     if out.exists() and source.exists() and out.samefile(source):
         raise ValueError(f"{out} is the input. Write the actions to another file.")
-    done, watch, history = 0, totals.Watch(), stacking.History()
+    done, watch, past = 0, totals.Watch(), Past()
     labels = {name: choices.check(name, own) for name, own in labels.items()}
     writing.Sink.check(out)
     with files.drafting(out, overwrite) as draft, writing.Sink(draft) as sink:
@@ -41,7 +40,7 @@ def predict(
                 rows = _FileBlock(block, labels)
                 names = rows.data.column_names
                 kept = [x for name in keep for x in ([name] if name in names else name.split(","))]
-                table = pipeline.predict(rows, key, with_log_prob, kept, done, history)
+                table, _ = pipeline.predict(rows, key, with_log_prob, kept, done, past)
                 watch.see(block, rows.numbers())
                 sink.write(table)
                 done += rows.size

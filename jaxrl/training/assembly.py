@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import metadata
 
 import jax
 import numpy as np
+from flax import linen
 
 from jaxrl import multi_agent, wrappers
 from jaxrl._core.types import EnvLike, Json
@@ -26,9 +27,15 @@ _TEAMS: dict[str, Callable[..., AnyAgent]] = {
 
 
 def assemble(
-    settings: Settings, env: EnvLike | None, agent: AnyAgent | type[AnyAgent] | None
+    settings: Settings,
+    env: EnvLike | None,
+    agent: AnyAgent | type[AnyAgent] | None,
+    fields: Mapping[str, object],
 ) -> tuple[Settings, EnvLike, AnyAgent]:
-    """From the user's own `env` and `agent`, if any. The settings gain what was left open."""
+    """From the user's own `env` and `agent`, if any. The settings gain what was left open.
+
+    `fields` are the learner's that no setting can hold, such as modules.
+    """
     specs = wrapper_specs.with_action_repeat((), settings["action_repeat"])
     if env is not None:
         env = wrappers.apply(env, specs)
@@ -42,7 +49,9 @@ def assemble(
         env = multi_agent.split(tasks.unsplit(env), **split)
 
     learner = resolving.instance(agent or resolving.LEARNERS[settings["agent"]])
-    learner = resolving.configure(learner, settings)
+    if keys := settings.get("actor_keys"):
+        fields = {**fields, "actor_keys": tuple(keys)}
+    learner = _with_fields(resolving.configure(learner, settings), fields)
     if "multiagent" not in settings:
         return settings, env, learner
     if settings["multiagent"] is None:
@@ -68,6 +77,8 @@ def describe(name: str, own: object) -> dict[str, str]:
     if own is None or isinstance(own, type):
         return {}
     found = {name: repr(own) if isinstance(own, Environment) else type(own).__name__}
+    if isinstance(own, linen.Module):
+        return templates.settings_of(own, name)
     if jax.tree_util.all_leaves([own]):
         return found
     if backend := getattr(getattr(tasks.unsplit(own), "physics", None), "backend", None):
@@ -81,6 +92,14 @@ def describe(name: str, own: object) -> dict[str, str]:
             numbers = np.asarray(arrays[entry["array"]], float)
             found[f"{name}.{leaf}"] = np.array2string(numbers, formatter={"all": "{:.5g}".format})
     return found
+
+
+def _with_fields(agent: AnyAgent, fields: Mapping[str, object]) -> AnyAgent:
+    single = resolving.single(agent)
+    for name in (x for x in fields if not hasattr(single, x)):
+        raise ValueError(f"{type(single).__name__} has no field {name}, so it cannot be given one.")
+    own = single.replace(**fields)
+    return own if single is agent else agent.replace(learner=own)
 
 
 def _with_ids(block: Json, env: EnvLike) -> Json:

@@ -11,9 +11,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl import wrappers
-from jaxrl._core import memory
+from jaxrl._core import importing, memory
 from jaxrl._core.types import EnvLike, Json, StrPath
 from jaxrl.agents.hyperparameters import check_count
+from jaxrl.checkpoints.saved_policy import Template, as_offers
 from jaxrl.control import Environment, foreign, wrapper_specs
 from jaxrl.multi_agent import MultiAgentEnvironment
 from jaxrl.multi_agent.splitting import Split
@@ -41,8 +42,8 @@ def evaluate(
     """Runs whole episodes of a policy. It is pure, so it works under `jit` and `vmap`.
 
     Args:
-      env: an environment, or the name of a task such as "cartpole-swingup". If it has no wrappers,
-        it gets those that the policy was trained with.
+      env: an environment, or the name of a task such as "cartpole-swingup" or "file.py:factory".
+        If it has no wrappers, it gets those that the policy was trained with.
       policy: for several agents, a `JointPolicy`. A reward is then the mean of theirs.
       key: decides the starts, which are the same for every policy, and the samples.
       episodes: how many.
@@ -56,7 +57,9 @@ def evaluate(
     """
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must be a jaxrl.Policy, not {policy!r}.")
-    env = _as_trained(tasks.load(env) if isinstance(env, str) else env, policy)
+    if isinstance(env, str):
+        env = tasks.load(env, wrappers_of(policy) if importing.is_name(env) else ())
+    env = _as_trained(env, policy)
     return simulate(env, policy, key, episodes, deterministic, gamma, steps)
 
 
@@ -88,6 +91,7 @@ def evaluate_saved(
     episodes: int = 100,
     gamma: float = 0.99,
     task: str | None = None,
+    network: Template = None,
     steps: int = 1000,
     action_repeat: int | None = None,
     deterministic: bool = False,
@@ -101,7 +105,8 @@ def evaluate_saved(
     `deterministic`, of its mode, each with a standard error.
     """
     check_count("episodes", episodes, least=2)
-    opened = [tasks.open_policy(path, task, action_repeat) for path in paths]
+    offers = as_offers(network)
+    opened = [tasks.open_policy(path, task, action_repeat, offers) for path in paths]
     rows, key = list[dict[str, Json]](), jax.random.key(seed)
     for path, (policy, env, name, fingerprint) in zip(paths, opened, strict=True):
         by_mode = {
@@ -111,7 +116,7 @@ def evaluate_saved(
         row |= {
             "horizon": planning.horizon(env, steps),
             "diverged": sum(int(x["diverged"].sum()) for x in by_mode.values()),
-            "action_repeat": wrapper_specs.action_repeat(env.wrappers),
+            "action_repeat": wrapper_specs.action_repeat(wrapper_specs.of(env)),
         }
         figures = {"return": by_mode[True]["returns"], "value": by_mode[deterministic]["values"]}
         for figure, values in figures.items():

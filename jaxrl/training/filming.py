@@ -13,6 +13,7 @@ import numpy as np
 from jaxrl._core import memory
 from jaxrl._core.types import Json, StrPath
 from jaxrl.batch.rollouts import Carry, unroll
+from jaxrl.checkpoints.saved_policy import Template
 from jaxrl.multi_agent import rollouts
 from jaxrl.multi_agent.splitting import Split
 from jaxrl.training import episodes, tasks, video
@@ -26,6 +27,7 @@ def film(
     out: StrPath,
     *,
     task: str | None = None,
+    network: Template = None,
     steps: int = 1000,
     action_repeat: int | None = None,
     seed: int = 0,
@@ -40,10 +42,12 @@ def film(
     Returns:
       A summary: the episode's `return`, `steps` and whether it `diverged`; the film's `seconds`.
     """
-    from jaxrl.physics import rendering  # which imports MuJoCo
+    from jaxrl.physics import MujocoPhysics, rendering  # which imports MuJoCo
 
     with video.writer(Path(out).expanduser(), width, height, overwrite) as file:
-        acting, env, task, _ = tasks.open_policy(policy, task, action_repeat)
+        acting, env, task, _ = tasks.open_policy(policy, task, action_repeat, network)
+        if not isinstance(getattr(tasks.unsplit(env), "physics", None), MujocoPhysics):
+            raise ValueError(f"Only a task on MujocoPhysics can be filmed, and {task} is none.")
         advance: Any = _unroll_team if isinstance(env, Split) else unroll
         period, steps = tasks.unsplit(env).control_timestep(), episodes.horizon(env, steps)
         stride = math.ceil(round(file.shortest_frame / period, 6))

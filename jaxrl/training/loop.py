@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from jaxrl._core import signals
+from jax.sharding import Mesh
+
+from jaxrl._core import importing, sharding, signals
 from jaxrl._core.types import EnvLike, StrPath
 from jaxrl.agents import Agent
 from jaxrl.checkpoints import saved_run
 from jaxrl.checkpoints.saved_run import SavedRun
 from jaxrl.multi_agent import MultiAgentEnvironment
-from jaxrl.training import assembly, evaluation, folder, overrides, records
+from jaxrl.training import assembly, evaluation, folder, overrides, own_code, records
 from jaxrl.training import run as running
 from jaxrl.training import settings as resolving
 from jaxrl.training.overrides import Override, Overrides
@@ -31,6 +33,7 @@ def train(
     *,
     overwrite: bool = False,
     config: StrPath | None = None,
+    mesh: Mesh | None = None,
     checkpoint_seconds: float = 60,
     callback: Callable[[Run], object] | None = None,
     **settings: object,
@@ -38,7 +41,7 @@ def train(
     """Trains a policy, from a preset, with evaluations and checkpoints. It prints nothing.
 
     Args:
-      task: a name such as "cartpole-swingup", or any environment.
+      task: a name such as "cartpole-swingup", any environment, or its "file.py:factory".
       out: the run's folder. Without one, nothing is written.
       agent: "ppo", "sac", "mappo", or an `Agent`, which keeps its hyperparameters. Its class takes
         those of its presets. The default is the one that is tuned for the task.
@@ -47,11 +50,13 @@ def train(
       resume: whether to go on with the run at `out`, if there is one. Only `steps` may change.
       overwrite: whether to replace the run at `out`.
       config: a YAML file of settings, which override the preset.
+      mesh: divides the environments among its devices. It is no setting, so it may change when a
+        run is resumed.
       checkpoint_seconds: how often to save the run, besides at each evaluation.
       callback: is given the run before its first iteration, and after each.
       **settings: override the preset and `config`: `action_repeat`, `engine`, `anneal`,
-        `eval_every`, `eval_episodes`, `split`, `observation`, `multiagent`, and the agent's
-        hyperparameters.
+        `eval_every`, `eval_episodes`, `split`, `observation`, `multiagent`, `actor`, `critic`,
+        `actor_keys`, and the agent's hyperparameters.
 
     Returns:
       The run, with its `policy` and `metrics`.
@@ -77,12 +82,17 @@ def train(
     ).items():
         if x is not None:
             given[name] = x if isinstance(x, Override) else Override(x, f"{name}=")
+    given, found = own_code.gather(given)
+    env = found.get("task", env)
+    _check_mesh(
+        mesh or getattr(own and resolving.single(resolving.instance(own)), "mesh", None), out
+    )
 
     with contextlib.ExitStack() as stack:
         is_new = not (resume and out and (out / folder.CHECKPOINT).exists())
         if out and not is_new:
             stack.enter_context(folder.claim(out))  # first, or its last process might still save
-            saved = _reopen(out, given, env, own)
+            saved = _reopen(out, given, env, own, found)
         else:
             if out:
                 folder.check_free(out, overwrite)
@@ -91,8 +101,9 @@ def train(
                     f"There is no run to resume at {out}." if resume else "Name a task to train on."
                 )
             chosen = resolving.resolve(given, own, isinstance(env, MultiAgentEnvironment))
-            saved = SavedRun(chosen, _describe(chosen, env, own))
-        chosen, env, learner = assembly.assemble(saved.settings, env, own)
+            saved = SavedRun(chosen, _describe(chosen, env, own, found))
+        fields = own_code.modules(saved.settings, found) | ({"mesh": mesh} if mesh else {})
+        chosen, env, learner = assembly.assemble(saved.settings, env, own, fields)
         run = running.start(saved._replace(settings=chosen), env, learner)
         if run.history and run.steps == run.total_steps and not running.is_evaluated(run):
             run = running.evaluated(run)  # `steps` was cut to where the run had stopped
@@ -113,23 +124,43 @@ def _check_own(env: EnvLike | None, agent: object) -> None:
         raise TypeError(f"agent must be a name or a jaxrl.agents.Agent, not {agent!r}.")
 
 
+def _check_mesh(mesh: Mesh | None, out: Path | None) -> None:
+    sharding.check(mesh)
+    if mesh is not None and mesh.is_multi_process and out is not None:
+        raise ValueError(
+            "One host cannot save a run whose mesh spans several. Leave `out` out, and save the "
+            "policy in a callback."
+        )
+
+
 def _describe(
     settings: resolving.Settings,
     env: EnvLike | None,
     agent: AnyAgent | type[AnyAgent] | None,
+    found: Mapping[str, object],
 ) -> dict[str, str]:
     learner = agent and resolving.configure(resolving.instance(agent), settings)
-    return assembly.describe("env", env) | assembly.describe("agent", learner)
+    parts = {
+        "env": env,
+        "agent": learner,
+        "actor": found.get("actor"),
+        "critic": found.get("critic"),
+    }
+    return {k: x for part in parts.items() for k, x in assembly.describe(*part).items()}
 
 
 def _reopen(
-    out: Path, given: Overrides, env: EnvLike | None, agent: AnyAgent | type[AnyAgent] | None
+    out: Path,
+    given: Overrides,
+    env: EnvLike | None,
+    agent: AnyAgent | type[AnyAgent] | None,
+    found: Mapping[str, object],
 ) -> SavedRun:
     saved = saved_run.read(out / folder.CHECKPOINT)
-    if env is not None and (task := saved.settings["task"]):
+    if env is not None and (task := saved.settings["task"]) and not importing.is_name(task):
         raise ValueError(f"The run has the task {task!r}. Resume it by that name.")
     chosen = resolving.resume(saved.settings, given, agent)
-    for name, value in _describe(chosen, env, agent).items():
+    for name, value in _describe(chosen, env, agent, found).items():
         if (before := saved.own.get(name, value)) != value:
             raise ValueError(f"The run has {name} {before}, and cannot be resumed with {value}.")
     return saved._replace(settings=chosen)

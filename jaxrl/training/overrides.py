@@ -85,6 +85,15 @@ def convert(name: str, override: Override, kind: type, allowed: Range | None = N
     return kind(number)
 
 
+def words(name: str, override: Override) -> list[str]:
+    """From a list, or from text with commas between them."""
+    value = override.value
+    items = value if isinstance(value, list | tuple) else str(value).strip(" []()").split(",")
+    if not (found := [word for x in items if (word := str(x).strip(" '\""))]):
+        raise ValueError(f"{override.source}: {name} needs a value.")
+    return found
+
+
 def structure(name: str, override: Override) -> Json:
     """A nested setting's value, in the types that a checkpoint's JSON can hold."""
     value = override.value

@@ -115,7 +115,8 @@ def iterate(run: Run) -> Run:
 def evaluated(run: Run) -> Run:
     """With the return of the policy's mode in its last row, always from the same starts."""
     key, count = _keys(run.settings)[1], run.settings["eval_episodes"]
-    returns = evaluation.simulate(run.env, run.policy, key, count)["returns"]
+    policy = jax.device_get(run.policy)  # or every device of a mesh would do all the work
+    returns = evaluation.simulate(run.env, policy, key, count)["returns"]
     mean, error = evaluation.mean_and_error(returns)
     last = run.history[-1] | {"eval_return": mean, "eval_standard_error": error}
     return dataclasses.replace(run, history=[*run.history[:-1], last])

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxrl._core import messages
+from jaxrl._core import importing, messages
 from jaxrl._core.types import Json
 from jaxrl.agents import PPO, SAC, Agent
 from jaxrl.agents.hyperparameters import POSITIVE, Range
@@ -36,6 +36,8 @@ RUN: Settings = {
     "eval_episodes": 32,
 }
 TEAM: Settings = {"split": None, "observation": "local", "multiagent": None}
+NETWORKS: Settings = {"actor": None, "critic": None, "actor_keys": None}
+"""A run has these only if they are given."""
 
 _EVALUATIONS = 10  # unless `eval_every` is given
 _NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
@@ -79,8 +81,13 @@ def resolve(
     for unknown in preset.keys() - settings.keys():
         raise ValueError(f"In {name}.presets: {_why_unknown(unknown, settings, learner)}")
     settings |= preset
-    if task is None:
+    if task is None or importing.is_name(task):
         del settings["engine"]
+    settings |= {
+        x: None
+        for x in NETWORKS
+        if x in given and x not in settings and hasattr(single(learner), x)
+    }
     if "split" in given:
         settings |= {x: TEAM[x] for x in ("split", "observation")}
     if is_team and agent is None:
@@ -108,6 +115,8 @@ def resume(
     values |= _interpret(given, saved, instance(agent or LEARNERS[saved["agent"]]))
     for name, value in values.items():
         is_free = name == "steps" or (name, value) == ("engine", "auto")
+        if name in ("task", "actor", "critic") and saved.get(name):  # whose file may have moved
+            is_free = importing.without_folder(value) == importing.without_folder(saved[name])
         if value != saved.get(name, value) and not is_free:
             source = given[name].source if name in given else "agent"
             raise ValueError(
@@ -142,6 +151,11 @@ def instance(agent: AnyAgent | type[AnyAgent]) -> AnyAgent:
     return agent() if isinstance(agent, type) else agent
 
 
+def single(agent: AnyAgent) -> AnyAgent:
+    """The learner of each policy."""
+    return agent.learner if isinstance(agent, MultiAgentLearner) else agent
+
+
 def name_of(agent: AnyAgent | type[AnyAgent]) -> str:
     return type(instance(agent)).__name__
 
@@ -164,6 +178,8 @@ def _interpret(given: Overrides, settings: Mapping[str, Json], agent: AnyAgent) 
             raise ValueError(f"{override.source}: {_why_unknown(name, settings, agent)}")
         if name in overrides.NESTED:
             values[name] = _nested(name, override, agent)
+        elif name == "actor_keys":
+            values[name] = overrides.words(name, override)
         else:
             kind = str if settings[name] is None else type(settings[name])
             value = overrides.convert(name, override, kind, ranges.get(name))
@@ -174,11 +190,11 @@ def _interpret(given: Overrides, settings: Mapping[str, Json], agent: AnyAgent) 
 def _why_unknown(name: str, settings: Mapping[str, Json], agent: AnyAgent) -> str:
     if name == "engine":
         return "engine is for a task that is given by name. Choose it where you build the physics."
-    if name == "split":
-        return "The run has no split, and cannot be given one."
+    if name == "split" or (name in NETWORKS and hasattr(single(agent), name)):
+        return f"The run has no {name}, and cannot be given one."
     if name in TEAM:
         return f"{name} {_NEEDS_SPLIT}"
-    if name in vars(agent.learner if isinstance(agent, MultiAgentLearner) else agent):
+    if name in vars(single(agent)):
         return f"{name} is no setting of a run. Give it to the agent, and pass that as `agent`."
     for owner, kind in LEARNERS.items():
         if name in hyperparameters(kind()) and type(agent) in LEARNERS.values():

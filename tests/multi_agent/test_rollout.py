@@ -113,7 +113,10 @@ def test_a_specs_spaces_and_config_make_its_policy():
         "reserve": PolicySpec(),
     }
     made = jax.eval_shape(lambda: JointPolicy.create(Signs(), config(policies=policies), KEY))
-    assert (made.policies["spare"].num_choices, made.policies["up"].hidden_sizes) == (5, (3,))
+    assert (*made.policies["spare"].choices[0].counts, made.policies["up"].hidden_sizes) == (
+        5,
+        (3,),
+    )
     assert made.policies["reserve"].layout == (("sign", ()),)
     del policies["spare"], policies["reserve"]
     made = JointPolicy.create(Signs(), config(policies=policies), KEY).policies

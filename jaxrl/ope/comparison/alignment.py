@@ -17,7 +17,7 @@ from jaxrl.multi_agent.batch import MultiAgentBatch, by_policy
 from jaxrl.ope.base import Batch
 from jaxrl.ope.candidates import LoggedTarget
 from jaxrl.ope.episodes import Episodes
-from jaxrl.policies import MLPPolicy, Policy
+from jaxrl.policies import NetworkPolicy, Policy
 from jaxrl.serving import rescaling
 
 Policies = Mapping[str, Policy]
@@ -39,9 +39,11 @@ def align(logs: Batch, policies: Policies, declared: Declared) -> tuple[Batch, d
     _check_action_repeat(logs, policies, declared.action_repeat)
     _check_timestep(logs, policies)
     converted = {name: rescaling.in_task_units(policy) for name, policy in policies.items()}
-    networks = (x for own in converted.values() for x in members(own) if isinstance(x, MLPPolicy))
+    networks = (
+        x for own in converted.values() for x in members(own) if isinstance(x, NetworkPolicy)
+    )
     targets = {x for x in policies.values() if isinstance(x, LoggedTarget)}
-    bounds = [x.bounds for x in networks if x.bounds]
+    bounds = [x.bounds for network in networks for x in network.heads if x.bounds]
 
     def convert(rows: SampleBatch) -> SampleBatch:
         rows = as_table(rows)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxrl._core import files, messages
 from jaxrl._core.types import Json, StrPath
+from jaxrl.checkpoints import saved_policy
 from jaxrl.ope.base import Batch
 from jaxrl.ope.comparison import alignment, estimation, inputs, reading, truths
 from jaxrl.ope.comparison.decision import Decision
@@ -33,6 +34,7 @@ def compare(
     horizon: int | None = None,
     reward_range: Range | None = None,
     behavior: inputs.Behavior = None,
+    network: saved_policy.Template = None,
     truth: Mapping[str, float] | StrPath | None = None,
     deterministic: bool = False,
     updates: int | None = None,
@@ -57,6 +59,7 @@ def compare(
       horizon: how many steps a value counts. The default is the longest episode's length.
       reward_range: the least and the most that a step can earn, if the logs may not show them.
       behavior: the policy that made the logs, or a list or `Mixture` of those that did.
+      network: the code of your own that saved policies need, as `template` in `load_policy`.
       truth: the true values by name, or a file of `jaxrl evaluate --json`, to score against.
       deterministic: value each policy's mode, and not its samples.
       updates: gradient steps for each network, in place of each model's own number.
@@ -71,8 +74,9 @@ def compare(
     Raises:
       ValueError: if the logs cannot tell the value of one of the policies.
     """
-    factories, saved = estimation.choose(estimators), inputs.load(policies)
-    loggers, columns = inputs.load_behavior(behavior), columns or {}
+    factories, offers = estimation.choose(estimators), saved_policy.as_offers(network)
+    saved, loggers = inputs.load(policies, offers), inputs.load_behavior(behavior, offers)
+    columns = columns or {}
     declared = alignment.Declared(action_repeat, action_units)
     given = {name: x.policy for name, x in saved.items() if isinstance(x.policy, Policy)}
     check_part = functools.partial(alignment.check_part, given, declared)

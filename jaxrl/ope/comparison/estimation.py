@@ -119,7 +119,9 @@ class _Runner:
         metrics: Mapping[str, jax.Array] = {}
         for field, model in ((k, x) for k, x in estimator.models().items() if x.params is None):
             target, gamma, horizon = estimator.target_policy, estimator.gamma, estimator.horizon
-            is_shared = isinstance(model, ope.DynamicsEnsemble | ope.FittedBehavior)
+            is_shared = isinstance(model, ope.FittedBehavior) or (
+                isinstance(model, ope.DynamicsEnsemble) and not target.has_memory
+            )
             leaves, options = jax.tree.flatten(
                 (model, horizon, is_shared or (target.epsilon, gamma))
             )

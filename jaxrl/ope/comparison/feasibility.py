@@ -9,6 +9,7 @@ from jaxrl import ope
 from jaxrl.distributions import SquashedNormal
 from jaxrl.ope import behavior, dynamics
 from jaxrl.ope.comparison.inputs import Problem
+from jaxrl.policies.base import first_distribution
 
 Plan = dict[str, dict[str, ope.ReturnEstimator]]
 """By policy, and then by the estimator's name."""
@@ -71,7 +72,7 @@ def _why_not_fitted(problem: Problem) -> str | None:
     for name, policy in problem.policies.items():
         if isinstance(policy, ope.LoggedTarget):
             continue
-        if not behavior.can_fit(like := policy.distribution(obs)):
+        if not behavior.can_fit(like := first_distribution(policy, obs)):
             return f"{start}, and no {type(like).__name__} distribution can be fitted to them."
         actions = np.asarray(problem.batch["actions"]).reshape(problem.batch.count, -1)
         low, high = (like.low, like.high) if isinstance(like, SquashedNormal) else (-np.inf, np.inf)

@@ -14,6 +14,7 @@ from jaxrl._core import importing
 from jaxrl._core.types import Json, StrPath
 from jaxrl.batch import SampleBatch
 from jaxrl.checkpoints import saved_policy
+from jaxrl.checkpoints.descriptions import Offers
 from jaxrl.checkpoints.saved_policy import SavedPolicy
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope import candidates
@@ -51,7 +52,7 @@ class Problem(NamedTuple):
         return NO_OBSERVATIONS in self.notes
 
 
-def load(policies: Sources) -> dict[str, SavedPolicy]:
+def load(policies: Sources, offers: Offers) -> dict[str, SavedPolicy]:
     """By name. A function, or "uniform", is a policy only once the logs are known."""
     if isinstance(policies, list | tuple):
         names = [x.column if isinstance(x, ope.LoggedTarget) else x for x in policies]
@@ -66,14 +67,14 @@ def load(policies: Sources) -> dict[str, SavedPolicy]:
         raise TypeError('Give the policies by name, as in {"old": policy, "new": other}.')
     if not policies or LOGS in policies:
         raise ValueError(f"Give at least one policy, and none with the logs' own name, {LOGS!r}.")
-    return {name: _load(policy) for name, policy in policies.items()}
+    return {name: _load(policy, offers) for name, policy in policies.items()}
 
 
-def load_behavior(behavior: Behavior) -> dict[str, SavedPolicy]:
+def load_behavior(behavior: Behavior, offers: Offers) -> dict[str, SavedPolicy]:
     """Named apart from the candidates."""
     behavior = list(behavior.policies) if isinstance(behavior, ope.Mixture) else behavior
     listed = behavior if isinstance(behavior, list | tuple) else [behavior] * (behavior is not None)
-    return {f"logging policy {i}": _load(x) for i, x in enumerate(listed, 1)}  # type: ignore[arg-type]
+    return {f"logging policy {i}": _load(x, offers) for i, x in enumerate(listed, 1)}  # type: ignore[arg-type]
 
 
 def needs(saved: Mapping[str, SavedPolicy], horizon: int | None) -> Needs:
@@ -107,7 +108,7 @@ def prepare(
         k: x for k, x in policies.items() if not isinstance(x, ope.LoggedTarget | ope.Uniform)
     }
     members = [x for own in seeing.values() for x in alignment.members(own)]
-    if members and all(isinstance(x, MLPPolicy) for x in members):
+    if members and all(isinstance(x, MLPPolicy) and not x.masks_actions for x in members):
         batch = batch.replace(obs=jax.tree.map(lambda x: x.astype(float), batch["obs"]))
 
     plain = ope.DirectMethod(first, gamma, **options)
@@ -141,11 +142,11 @@ def prepare(
     return Problem(batch, policies, behavior, gamma, options, *counts, logged, notes)
 
 
-def _load(source: Source) -> SavedPolicy:
+def _load(source: Source, offers: Offers) -> SavedPolicy:
     if isinstance(source, str | os.PathLike):
         text = os.fspath(source)
         if Path(text).expanduser().exists():
-            return saved_policy.load(text)
+            return saved_policy.load(text, offers)
         if found := re.fullmatch(r"uniform(?::(\d+))?", text):
             source = ope.Uniform(int(found[1])) if found[1] else text
             return SavedPolicy(source, None, None, None, {}, None)

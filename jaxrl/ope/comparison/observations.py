@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl._core.types import Observation, PyTree, Spec
+from jaxrl._core.types import Memory, Observation, PyTree, Spec
 from jaxrl.batch import SampleBatch
 from jaxrl.control import wrapper_specs
 from jaxrl.distributions import Distribution
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope.comparison import alignment
 from jaxrl.ope.episodes import Episodes
-from jaxrl.policies import MLPPolicy, Policy, fit
+from jaxrl.policies import NetworkPolicy, Policy, fit
 from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.serving import stacking
 from jaxrl.serving.preprocessing import Preprocess
@@ -33,7 +33,7 @@ class Stack(NamedTuple):
 class _Adapted(Policy):
     """A network, on observations as the logs hold them: by its names, or as one vector."""
 
-    policy: MLPPolicy
+    policy: NetworkPolicy
     stack: Stack | None = struct.field(pytree_node=False)
     preprocess: Preprocess | None = struct.field(pytree_node=False, default=None)
 
@@ -46,6 +46,12 @@ class _Adapted(Policy):
 
     def distribution(self, observation: Observation) -> Distribution:
         return self.policy.distribution(_as(self.policy.layout, self.observe(observation)))
+
+    def initial_memory(self) -> Memory:
+        return self.policy.initial_memory()
+
+    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
+        return self.policy.step(memory, _as(self.policy.layout, self.observe(observation)))
 
 
 def adapt(
@@ -66,7 +72,7 @@ def adapt(
             members[id_] = adapt(*member, own, None, preprocessor, (), note)
         return policy.replace(policies=members)
     misfit, seen = f"The policy {name!r} does not fit the logs.", row["obs"]
-    if not isinstance(policy, MLPPolicy):
+    if not isinstance(policy, NetworkPolicy):
         fit.check(policy, seen, row["actions"], misfit)
         return policy
     stacked = jax.eval_shape(lambda x: _Adapted(policy, stack).observe(x), seen)
@@ -87,20 +93,23 @@ def restack(
 
     Logs that every policy can read already, or that no stacking would help, are left as they are.
     """
-    policies = {name: x for name, x in given.items() if isinstance(x, MLPPolicy)}
+    policies = {name: x for name, x in given.items() if isinstance(x, NetworkPolicy)}
     if len(policies) < len(given):
         for name, policy in given.items():
             _check_stacks(name, policy, batch["obs"], episodes)
         return batch, {}
-    logged = _size(batch["obs"])
-    if all(sum(math.prod(shape) for _, shape in x.layout) == logged for x in policies.values()):
+    if all(x.view.size == _size(_seen(x, batch["obs"])) for x in policies.values()):
         return batch, {}
-    sizes = {sum(math.prod(shape) for _, shape in _frame_layout(x)) for x in policies.values()}
+    sizes = {k: sum(math.prod(shape) for _, shape in _frame_layout(x)) for k, x in policies.items()}
     names = [name for name in ("obs", "new_obs") if name in batch]
     frames = jax.tree.map(lambda x: np.asarray(x)[episodes.order], {x: batch[x] for x in names})
-    while _size(frames["obs"]) > max(sizes) and _is_stack(frames["obs"], episodes.step):
+
+    def excess() -> set[int]:
+        return {_size(_seen(x, frames["obs"])) - sizes[name] for name, x in policies.items()}
+
+    while min(excess()) > 0 and _is_stack(frames["obs"], episodes.step):
         frames = jax.tree.map(lambda x: x[:, -1], frames)
-    if sizes != {_size(frames["obs"])}:
+    if excess() != {0}:
         return batch, {}
 
     lags = {name: wrapper_specs.stack_lags(x.wrappers) for name, x in policies.items()}
@@ -118,9 +127,9 @@ def restack(
 
 
 def _check_stacks(name: str, policy: Policy, obs: Observation, episodes: Episodes) -> None:
-    """Only an `MLPPolicy` tells the shapes that it takes. Any other needs its stacks logged."""
+    """Only a `NetworkPolicy` tells the shapes that it takes. Any other needs its stacks logged."""
     shape = wrapper_specs.stack_shape(policy.wrappers)
-    if not shape or all(isinstance(x, MLPPolicy) for x in alignment.members(policy)):
+    if not shape or all(isinstance(x, NetworkPolicy) for x in alignment.members(policy)):
         return
     obs = jax.tree.map(lambda x: np.asarray(x)[episodes.order], obs)
     has_shape = all(x.shape[1 : 1 + len(shape)] == shape for x in jax.tree.leaves(obs))
@@ -128,7 +137,7 @@ def _check_stacks(name: str, policy: Policy, obs: Observation, episodes: Episode
     if not has_shape or not (cannot_tell or _is_stack(obs, episodes.step)):
         raise ValueError(
             f"The policy {name!r} takes stacks of {shape} observations, and the logs hold none. "
-            "Only if every policy is an MLPPolicy can they be made from single observations."
+            "Only if every policy is a NetworkPolicy can they be made from single observations."
         )
 
 
@@ -138,9 +147,9 @@ def _as(layout: Layout, observation: Observation) -> Observation:
     if [x.size for x in parts.values()] == [sum(sizes.values())]:
         pieces = jnp.split(jnp.ravel(*parts.values()), np.cumsum(list(sizes.values()))[:-1])
         parts = dict(zip(sizes, pieces, strict=True))
-    if {name: x.size for name, x in parts.items()} != sizes:
+    if not {name: x.size for name, x in parts.items()}.items() >= sizes.items():
         return observation
-    return {name: parts[name].reshape(shape) for name, shape in layout}
+    return parts | {name: parts[name].reshape(shape) for name, shape in layout}
 
 
 def _push(stacks: np.ndarray, newest: np.ndarray) -> np.ndarray:
@@ -155,9 +164,13 @@ def _is_stack(obs: PyTree, steps: jax.Array) -> bool:
     )
 
 
-def _frame_layout(policy: MLPPolicy) -> Layout:
+def _frame_layout(policy: NetworkPolicy) -> Layout:
     axes = len(wrapper_specs.stack_shape(policy.wrappers))
     return tuple((name, shape[axes:]) for name, shape in policy.layout)
+
+
+def _seen(policy: NetworkPolicy, obs: Observation) -> Observation:
+    return policy.view.arrays(obs) or obs
 
 
 def _size(obs: PyTree) -> int:

@@ -23,8 +23,8 @@ Value: TypeAlias = Any
 
 
 class Graph:
-    def __init__(self, source: Tensor) -> None:
-        self._source = source
+    def __init__(self, sources: list[Tensor]) -> None:
+        self._sources = sources
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
@@ -46,21 +46,23 @@ class Graph:
         """A constant, repeated for each row."""
         if isinstance(x, Tensor):
             return x
-        x, count = np.asarray(x), self("Shape", self._source, end=1)
+        x, count = np.asarray(x), self("Shape", self._sources[0], end=1)
         shape = self("Concat", count, integers(*x.shape), axis=0) if x.ndim else count
         return Tensor(self("Expand", x[None], shape), x.shape, x.dtype)
 
-    def model(self, result: Value, name: str) -> onnx.ModelProto:
-        result = self.rows(result)
-        nodes = [*self._nodes, helper.make_node("Identity", [result.name], [name])]
-        source, result = (
-            helper.make_tensor_value_info(
-                x.name, helper.np_dtype_to_tensor_dtype(x.dtype), ["rows", *x.shape]
-            )
-            for x in (self._source, result._replace(name=name))
-        )
+    def model(self, results: dict[str, Value]) -> onnx.ModelProto:
+        def declare(x: Tensor) -> onnx.ValueInfoProto:
+            kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+            return helper.make_tensor_value_info(x.name, kind, ["rows", *x.shape])
+
+        tensors = {name: self.rows(x) for name, x in results.items()}
+        nodes = self._nodes + [
+            helper.make_node("Identity", [x.name], [k]) for k, x in tensors.items()
+        ]
+        inputs = list(map(declare, self._sources))
+        outputs = [declare(x._replace(name=name)) for name, x in tensors.items()]
         return helper.make_model(
-            helper.make_graph(nodes, "policy", [source], [result], self._constants),
+            helper.make_graph(nodes, "policy", inputs, outputs, self._constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="jaxrl",

@@ -8,21 +8,20 @@ import numpy as np
 import onnx
 from jax.extend import core
 
-from jaxrl._core.types import Atom, Equation, Jaxpr
+from jaxrl._core.types import Atom, Equation, Jaxpr, PyTree
+from jaxrl.policies.layout import named_leaves
 from jaxrl.serving.onnx import rules
 from jaxrl.serving.onnx.graph import Graph, Tensor, Value
 
 _CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"}
 
 
-def convert(
-    function: Callable[[jax.Array], jax.Array], example: jax.ShapeDtypeStruct, names: Sequence[str]
-) -> onnx.ModelProto:
-    """`names` are those of the model's input and output."""
-    source = Tensor(names[0], example.shape, np.dtype(example.dtype))
-    graph = Graph(source)
-    (result,) = _interpret(graph, jax.make_jaxpr(function)(example), source)
-    model = graph.model(result, names[1])
+def convert(function: Callable[[PyTree], PyTree], example: PyTree) -> onnx.ModelProto:
+    """The model's inputs and outputs are the arrays of the function's, named by their paths."""
+    sources = [Tensor(k, x.shape, np.dtype(x.dtype)) for k, x in named_leaves(example).items()]
+    graph, (jaxpr, shapes) = Graph(sources), jax.make_jaxpr(function, return_shape=True)(example)
+    results = zip(named_leaves(shapes), _interpret(graph, jaxpr, *sources), strict=True)
+    model = graph.model(dict(results))
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
