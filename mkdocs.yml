@@ -49,6 +49,7 @@ nav:
   - Train:
       - training.md
       - learners.md
+      - networks.md
       - learning.md
       - multi-agent.md
   - Evaluate from logs:

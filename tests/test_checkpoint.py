@@ -18,12 +18,16 @@ import jaxrl
 from jaxrl._core import files
 from jaxrl.checkpoints import arrays, saved_policy
 from jaxrl.distributions import Normal, Scaled
+from jaxrl.networks import MLP
+from jaxrl.policies.view import View
 from jaxrl.preprocessors import SelectColumns, Standardize
+from tests.networks.parts import LSTM
 from tests.toys import Constant, assert_trees_equal
 
 VERSION_1 = Path(__file__).parent / "data" / "policy-v1"
 VERSION_2 = Path(__file__).parent / "data" / "policy-v2"
 VERSION_4 = Path(__file__).parent / "data" / "policy-v4"
+VERSION_5 = Path(__file__).parent / "data" / "policy-v5"
 PREPROCESSOR = [
     Standardize({"z": 1}, {"z": 2}),
     SelectColumns({"speed": ["u", "v"], "height": "z"}),
@@ -60,6 +64,20 @@ def make_own():
     return Own(make_policy(), space, extras)
 
 
+def with_inner(own, **fields):
+    return own.replace(inner=own.inner.replace(**fields))
+
+
+def make_recurrent():
+    """The policy in `VERSION_5 / "recurrent"`, with parts and a mask."""
+    seen = {"speed": jnp.ones(2), "action_mask": {"gear": jnp.array([True, False, True])}, "z": 1}
+    parts = {"gear": specs.DiscreteArray(3), "pedals": (specs.BoundedArray((), "f", 0, 1),)}
+    seen, key = jax.tree.map(jnp.asarray, seen), jax.random.key(0)
+    policy = jaxrl.NetworkPolicy.of(LSTM(2), seen, parts, key, actor_keys=["speed"])
+    ramps = jax.tree.map(lambda x: jnp.arange(1.0, x.size + 1).reshape(x.shape) / 8, policy)
+    return ramps.replace(bounds=policy.bounds)
+
+
 def blank(policy):
     return jax.tree.map(jnp.zeros_like, policy)
 
@@ -80,8 +98,8 @@ def test_format_version_1_opens_and_acts_as_it_did():
         np.testing.assert_allclose(policy.distribution(observation).mode(), expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("folder", [VERSION_2, VERSION_4], ids=["v2", "v4"])
-def test_format_versions_2_and_4_open_and_act_as_they_did(folder):
+@pytest.mark.parametrize("folder", [VERSION_2, VERSION_4, VERSION_5], ids=["v2", "v4", "v5"])
+def test_later_format_versions_open_and_act_as_they_did(folder):
     predictor = jaxrl.RLPredictor.from_checkpoint(folder / "mlp")
     assert_trees_equal(predictor.policy, make_policy())
     assert saved_policy.load(folder / "mlp").task == "point_mass-easy"
@@ -115,12 +133,18 @@ def test_a_class_of_ones_own_is_restored_with_a_template(tmp_path):
         (lambda own: own.replace(activation=jnp.sin), "activation is sin, and was saved as tanh"),
         (lambda own: own.replace(network=linen.Dense(2, False)), "network.use_bias is False"),
         (lambda own: own.replace(space=type(own.space)(2)), "scale_action_space is False"),
-        (lambda own: own.replace(inner=own.inner.replace(layout=own.inner.layout[::-1])), "layout"),
+        (lambda own: with_inner(own, view=View(own.inner.layout[::-1])), "layout"),
     ],
 )
 def test_a_template_that_would_act_differently_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         jaxrl.load_policy(VERSION_2 / "own", change(make_own()))
+
+
+@pytest.mark.parametrize("folder", [VERSION_4, VERSION_5], ids=["v4", "v5"])
+def test_the_network_within_a_template_is_compared(folder):
+    with pytest.raises(ValueError, match="activation is relu"):
+        jaxrl.load_policy(folder / "own", with_inner(make_own(), actor=MLP((2,), "relu")))
 
 
 def test_a_policy_opens_at_every_moment_of_its_replacement(saved, monkeypatch):
@@ -235,6 +259,10 @@ def test_format_version_4_keeps_wrappers_and_teams():
     )
     member = team.policy.policies["only"]
     assert_trees_equal(member, make_policy().replace(wrappers=team.policy.wrappers))
+
+
+def test_format_version_5_keeps_networks_and_parts():
+    assert_trees_equal(jaxrl.load_policy(VERSION_5 / "recurrent", LSTM(2)), make_recurrent())
 
 
 def test_an_action_repeat_of_version_2_is_a_wrapper(tmp_path):

@@ -92,7 +92,18 @@ def _read_description(path: Path) -> Description:
             f"The policy at {path} has format version {version!r}, and this jaxrl reads versions "
             f"up to {FORMAT_VERSION}. Upgrade jaxrl to load it."
         )
+    if version < 5:
+        with reading(path):
+            _rename_settings(description)
     return description
+
+
+def _rename_settings(description: Description) -> None:
+    """Before version 5, an `MLPPolicy` within another class had these as fields of its own."""
+    for own in (description, *description.get("policies", {}).values()):
+        for name, value in list(own.get("settings", {}).items()):
+            for field, owner in ("activation", "actor"), ("layout", "view"):
+                own["settings"].setdefault(re.sub(rf"\b{field}$", f"{owner}.{field}", name), value)
 
 
 def _read_arrays(folder: Path, description: Description) -> dict[str, PyTree]:

@@ -66,7 +66,10 @@ def build(factory: str) -> EnvLike:
 
 
 def open_policy(
-    path: StrPath, task: str | None, action_repeat: int | None, network: saved_policy.Template
+    path: StrPath,
+    task: str | None,
+    action_repeat: int | None,
+    network: saved_policy.Template = None,
 ) -> Opened:
     """The policy at `path` as it was trained, but for a `task` or `action_repeat` that is given."""
     saved = saved_policy.load(path, saved_policy.as_offers(network))

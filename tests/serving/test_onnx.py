@@ -44,7 +44,9 @@ def run(model, rows):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_translation(name):
-    model = convert(FUNCTIONS[name], ROWS[0], ("obs", "action")).SerializeToString()
+    model = convert(
+        lambda x: {"action": FUNCTIONS[name](x["obs"])}, {"obs": ROWS[0]}
+    ).SerializeToString()
     expected = jax.jit(jax.vmap(FUNCTIONS[name]))(ROWS)
     for rows in (7, 1):
         np.testing.assert_allclose(run(model, ROWS[:rows])[0], expected[:rows], atol=1e-5)
@@ -52,7 +54,7 @@ def test_translation(name):
 
 def test_what_cannot_be_translated_is_named():
     with pytest.raises(NotImplementedError, match="'sort'"):
-        convert(jnp.sort, ROWS[0], ("obs", "action"))
+        convert(lambda x: {"action": jnp.sort(x["obs"])}, {"obs": ROWS[0]})
 
 
 @pytest.mark.parametrize("bounds", [POLICY.bounds, (-jnp.ones(2), jnp.ones(2)), None])
