@@ -38,11 +38,11 @@ def from_brax(env: Any, episode_length: int | None = None) -> Environment:
     """An environment of Brax, or the one of that name. Its actions lie between -1 and 1.
 
     Brax's wrappers for training are taken off. Episodes are truncated after `episode_length` steps:
-    by default, those of its `EpisodeWrapper`, or 1,000.
+    by default, those of its `EpisodeWrapper`, or 1,000. One that is given by name runs on MJX.
     """
     if isinstance(env, str):
         _require("Brax")
-        env = importlib.import_module("brax.envs").get_environment(env)
+        env = importlib.import_module("brax.envs").get_environment(env, backend="mjx")
     return brax_guest.convert(env, episode_length, 1000)
 
 
