@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from jaxrl.agents.base import Agent
 from jaxrl.agents.experience import episode_metrics, usable_rows
-from jaxrl.agents.ppo import PPO, PPOState
+from jaxrl.agents.ppo import PPO
+from jaxrl.agents.ppo_state import PPOState
 from jaxrl.agents.replay import Replay
 from jaxrl.agents.sac import SAC, SACState
 from jaxrl.policies import Normalizer

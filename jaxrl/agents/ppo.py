@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,14 @@ from jax.sharding import Mesh
 
 from jaxrl import networks
 from jaxrl._core import sharding, trees
-from jaxrl._core.types import Action, Memory, Observation, Params, PyTree, Spec
+from jaxrl._core.types import Memory, Observation, Params, PyTree, Spec
 from jaxrl.agents import (
     experience,
     footprint,
     hyperparameters,
     minibatches,
     placement,
+    ppo_state,
     presets,
     squashing,
 )
@@ -28,73 +29,13 @@ from jaxrl.agents.base import Agent, Metrics, checked, trained_in
 from jaxrl.agents.critic import Critic, default_module
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
+from jaxrl.agents.ppo_state import Inputs, Memories, PPOState, Rows
 from jaxrl.agents.presets import Presets
 from jaxrl.batch import SampleBatch, rollouts
 from jaxrl.batch.rollouts import Carry
 from jaxrl.control import Environment, foreign, wrapper_specs
 from jaxrl.distributions import Distribution
-from jaxrl.policies import NetworkPolicy, Normalizer, recurrence
-
-
-class _Inputs(NamedTuple):
-    actor: PyTree
-    critic: PyTree  # or None, if it is the actor's
-    global_state: jax.Array | None
-
-
-class _Memories(NamedTuple):
-    actor: Memory
-    critic: Memory
-
-
-class PPOState(struct.PyTreeNode):
-    """Everything that a run of PPO needs in order to continue.
-
-    Attributes:
-      policy: the run's result.
-      critic: its network, and what it sees.
-      critic_params: the critic's weights.
-      value_normalizer: of the critic's targets. It predicts in those units, whatever the rewards'.
-      opt_state: the optimiser's.
-      carry: the environments, with the policy's memory.
-      returns: [num_envs], so far, of the episodes under way.
-      key: for the next iteration.
-      global_normalizer: of the global state, if the critic sees that too.
-      critic_normalizer: of the observations, if the critic sees more of them than the policy.
-      critic_memory: [num_envs, ...], if the critic is recurrent.
-    """
-
-    policy: NetworkPolicy
-    critic: Critic = struct.field(pytree_node=False)
-    critic_params: Params
-    value_normalizer: Normalizer
-    opt_state: optax.OptState
-    carry: Carry
-    returns: jax.Array
-    key: jax.Array
-    global_normalizer: Normalizer | None = None
-    critic_normalizer: Normalizer | None = None
-    critic_memory: Memory = None
-
-    def value(self, observation: Observation, global_state: jax.Array | None = None) -> jax.Array:
-        """The critic's estimate of the discounted return from one observation.
-
-        A recurrent critic takes it for the first of an episode.
-        """
-        inputs, memory = _inputs(self, observation, global_state), _initial_memories(self).critic
-        return self.value_normalizer.denormalize(_predict(self, memory, inputs)[1])
-
-
-class _Rows(NamedTuple):
-    inputs: _Inputs
-    memories: _Memories  # as they were before the step
-    is_first: jax.Array | None  # of its episode, where that matters
-    action: Action
-    logp: jax.Array
-    advantage: jax.Array
-    target: jax.Array
-    valid: jax.Array
-    follows: jax.Array | None = None  # the row before it, in a sequence
+from jaxrl.policies import NetworkPolicy, Normalizer
 
 
 class PPO(Agent[Environment, PPOState]):
@@ -226,7 +167,7 @@ class PPO(Agent[Environment, PPOState]):
 
         `memory` [num_envs, ...] is the policy's before the rollout.
         """
-        rows, last = self._prepare(state, batch, valid, _Memories(memory, state.critic_memory))
+        rows, last = self._prepare(state, batch, valid, Memories(memory, state.critic_memory))
         entropy = _entropy(state.policy, rows)
         targets = state.value_normalizer.update(rows.target.ravel(), valid.ravel())
         state, losses = self._fit(state.replace(value_normalizer=targets), rows, key)
@@ -241,21 +182,21 @@ class PPO(Agent[Environment, PPOState]):
         return state.replace(critic_memory=last.critic), losses
 
     def _prepare(
-        self, state: PPOState, batch: SampleBatch, valid: jax.Array, start: _Memories
-    ) -> tuple[_Rows, _Memories]:
+        self, state: PPOState, batch: SampleBatch, valid: jax.Array, start: Memories
+    ) -> tuple[Rows, Memories]:
         """The batch's rows with their advantages and value targets, and the memories after it."""
-        see = _each(functools.partial(_inputs, state))
+        see = _each(functools.partial(ppo_state.inputs_of, state))
         inputs = see(batch["obs"], batch.get("global_state"))
         last, before, after, is_first = start, start, start, None
         if jax.tree.leaves(start):
             is_first = batch["t"] == 0
-            last, (before, after) = jax.vmap(_replay, (None, 0, 0, 0))(
+            last, (before, after) = jax.vmap(ppo_state.recall, (None, 0, 0, 0))(
                 state, start, inputs, is_first
             )
 
         @_each
-        def value(memory: Memory, inputs: _Inputs) -> jax.Array:
-            return state.value_normalizer.denormalize(_predict(state, memory, inputs)[1])
+        def value(memory: Memory, inputs: Inputs) -> jax.Array:
+            return state.value_normalizer.denormalize(ppo_state.predict(state, memory, inputs)[1])
 
         values = value(before.critic, inputs)
         continues = ~(batch["terminateds"] | batch["truncateds"]) & jnp.roll(valid, -1, axis=1)
@@ -270,9 +211,9 @@ class PPO(Agent[Environment, PPOState]):
         centred = advantages - masked_mean(advantages, valid)
         scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-12)
         logged = batch["actions"], batch["action_logp"]
-        return _Rows(inputs, before, is_first, *logged, scaled, values + advantages, valid), last
+        return Rows(inputs, before, is_first, *logged, scaled, values + advantages, valid), last
 
-    def _fit(self, state: PPOState, rows: _Rows, key: jax.Array) -> tuple[PPOState, Metrics]:
+    def _fit(self, state: PPOState, rows: Rows, key: jax.Array) -> tuple[PPOState, Metrics]:
         def with_weights(weights: Params) -> PPOState:
             params, log_scale, critic = weights
             policy = state.policy.replace(params=params, log_scale=log_scale)
@@ -296,8 +237,8 @@ class PPO(Agent[Environment, PPOState]):
         (weights, opt_state), metrics = jax.lax.scan(descend, (weights, state.opt_state), picks)
         return with_weights(weights).replace(opt_state=opt_state), jax.tree.map(jnp.mean, metrics)
 
-    def _loss(self, state: PPOState, rows: _Rows) -> tuple[jax.Array, Metrics]:
-        def row_terms(row: _Rows, distribution: Distribution, prediction: jax.Array) -> Metrics:
+    def _loss(self, state: PPOState, rows: Rows) -> tuple[jax.Array, Metrics]:
+        def row_terms(row: Rows, distribution: Distribution, prediction: jax.Array) -> Metrics:
             # An unusable row's action may be one at which gradients are not finite.
             action = trees.select(row.valid, row.action, jax.lax.stop_gradient(distribution.mode()))
             logp = distribution.log_prob(action)
@@ -308,10 +249,12 @@ class PPO(Agent[Environment, PPOState]):
             }
 
         if rows.follows is None:
-            outputs = jax.vmap(_step, (None, 0, 0))(state, rows.memories, rows.inputs)[1]
+            outputs = jax.vmap(ppo_state.forward, (None, 0, 0))(state, rows.memories, rows.inputs)[
+                1
+            ]
             each = jax.vmap(row_terms)(rows, *outputs)
         else:
-            each = _each(row_terms)(rows, *jax.vmap(_unroll, (None, 0))(state, rows))
+            each = _each(row_terms)(rows, *jax.vmap(ppo_state.unroll, (None, 0))(state, rows))
         terms = {name: masked_mean(x, rows.valid) for name, x in each.items()}
         bonus = self.entropy_cost * terms.pop("bonus")
         return terms["policy_loss"] + terms["value_loss"] - bonus, terms
@@ -327,57 +270,7 @@ def _each(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return jax.vmap(jax.vmap(function))
 
 
-def _inputs(state: PPOState, observation: Observation, global_state: jax.Array | None) -> _Inputs:
-    actor, critic = experience.inputs(state, observation)
-    if state.global_normalizer is None or global_state is None:
-        return _Inputs(actor, critic, None)
-    return _Inputs(actor, critic, state.global_normalizer.standardize(global_state))
-
-
-def _initial_memories(state: PPOState) -> _Memories:
-    return _Memories(
-        state.policy.initial_memory(), state.critic.initial_memory(state.critic_params)
-    )
-
-
-def _predict(state: PPOState, memory: Memory, inputs: _Inputs) -> tuple[Memory, jax.Array]:
-    """The critic's next memory, and its value in the units of `value_normalizer`."""
-    seen = experience.critic_input(inputs.actor, inputs.critic)
-    return state.critic.step(state.critic_params, memory, seen, extra=inputs.global_state)
-
-
-def _step(
-    state: PPOState, memories: _Memories, inputs: _Inputs
-) -> tuple[_Memories, tuple[Distribution, jax.Array]]:
-    actor, parts = state.policy.raw_step(memories.actor, inputs.actor)
-    critic, prediction = _predict(state, memories.critic, inputs)
-    return _Memories(actor, critic), (state.policy.join(parts), prediction)
-
-
-def _replay(
-    state: PPOState, start: _Memories, inputs: _Inputs, is_first: jax.Array
-) -> tuple[_Memories, tuple[_Memories, _Memories]]:
-    """Along one environment's steps: the last memories, and those before and after each step."""
-
-    def step(memories: _Memories, inputs: _Inputs) -> tuple[_Memories, _Memories]:
-        memories, _ = _step(state, memories, inputs)
-        return memories, memories
-
-    return recurrence.scan(step, _initial_memories(state), start, inputs, is_first)
-
-
-def _unroll(state: PPOState, rows: _Rows) -> tuple[Distribution, jax.Array]:
-    """`_step` along one sequence, which takes up the memories that the rollout had at its start."""
-    initial = _initial_memories(state)
-
-    def step(memories: _Memories, row: PyTree) -> PyTree:
-        memories = trees.select(row.follows, memories, row.memories)
-        return _step(state, trees.select(row.is_first, initial, memories), row.inputs)
-
-    return jax.lax.scan(step, initial, rows)[1]
-
-
-def _entropy(policy: NetworkPolicy, rows: _Rows) -> jax.Array:
+def _entropy(policy: NetworkPolicy, rows: Rows) -> jax.Array:
     """Of the actions that the environment got."""
     _, log_slopes = _each(functools.partial(squashing.to_unit, policy))(rows.action)
     return masked_mean(log_slopes - rows.logp, rows.valid) + squashing.log_jacobian(policy)

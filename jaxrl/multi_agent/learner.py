@@ -18,7 +18,7 @@ from jaxrl._core import messages, sharding, trees
 from jaxrl._core.types import Action, Memory, Observation, PyTree
 from jaxrl.agents import experience, footprint, placement
 from jaxrl.agents.base import Agent, Metrics, checked, scan_steps, trained_in
-from jaxrl.agents.ppo import PPOState
+from jaxrl.agents.ppo_state import PPOState
 from jaxrl.agents.replay import Replay
 from jaxrl.agents.sac import SACState
 from jaxrl.batch import SampleBatch

@@ -10,7 +10,8 @@ from flax import struct
 from jaxrl._core.types import Memory
 from jaxrl.agents import experience, squashing
 from jaxrl.agents.base import Metrics
-from jaxrl.agents.ppo import PPO, PPOState
+from jaxrl.agents.ppo import PPO
+from jaxrl.agents.ppo_state import PPOState
 from jaxrl.batch import SampleBatch
 from jaxrl.multi_agent.learner import Decoder, MultiAgentLearner, Trainee
 from jaxrl.policies import NetworkPolicy
