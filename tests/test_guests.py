@@ -9,6 +9,7 @@ import jaxrl
 from jaxrl import interop
 from jaxrl.agents import PPO
 from jaxrl.networks import MLP
+from jaxrl.training import assembly
 from tests.networks.parts import untrained
 
 KEY = jax.random.key(0)
@@ -89,3 +90,17 @@ def test_playground():
     state, rows = first_episode(env, 5)
     follow(env.physics.env, state, rows)
     assert rows["truncateds"].tolist() == [False] * 4 + [True]
+
+
+def test_a_run_knows_its_guest_again():
+    load = pytest.importorskip("mujoco_playground").registry.load
+    options = {"impl": "jax", "episode_length": 10, "action_repeat": 2}
+    envs = [
+        interop.from_playground(load(f"Cartpole{x}", None, options)) for x in ("Balance", "Swingup")
+    ]
+    assert envs[0].step_limit == 5
+    with pytest.raises(ValueError, match="impl='warp'"):
+        interop.from_playground(load("CartpoleBalance", None, {"impl": "warp"}))
+    assert assembly.describe("env", envs[0]) != assembly.describe("env", envs[1])
+    again = interop.from_playground(load("CartpoleBalance", None, options))
+    assert assembly.describe("env", envs[0]) == assembly.describe("env", again)

@@ -230,7 +230,8 @@ class PPO(Agent[Environment, PPOState]):
             rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rows)
         else:
             cut_key, key = jax.random.split(key)
-            rows, follows, is_new = minibatches.sequences(rows, cut_key, self.sequence_length)
+            sizes = self.sequence_length, self.num_minibatches
+            rows, follows, is_new = minibatches.sequences(rows, cut_key, *sizes)
             rows = rows._replace(follows=follows, valid=rows.valid & is_new)
         picks, take = minibatches.deal(rows, key, self.num_epochs, self.num_minibatches)
         weights = (state.policy.params, state.policy.log_scale, state.critic_params)
@@ -249,10 +250,8 @@ class PPO(Agent[Environment, PPOState]):
             }
 
         if rows.follows is None:
-            outputs = jax.vmap(ppo_state.forward, (None, 0, 0))(state, rows.memories, rows.inputs)[
-                1
-            ]
-            each = jax.vmap(row_terms)(rows, *outputs)
+            forward = jax.vmap(functools.partial(ppo_state.forward, state))
+            each = jax.vmap(row_terms)(rows, *forward(rows.memories, rows.inputs)[1])
         else:
             each = _each(row_terms)(rows, *jax.vmap(ppo_state.unroll, (None, 0))(state, rows))
         terms = {name: masked_mean(x, rows.valid) for name, x in each.items()}

@@ -123,7 +123,7 @@ def recall(
 
 
 def unroll(state: PPOState, rows: Rows) -> tuple[Distribution, jax.Array]:
-    """`forward` along one sequence, which takes up the memories that the rollout had at its start."""
+    """`forward` along one sequence, from the memories that the rollout had at its start."""
     initial = initial_memories(state)
 
     def step(memories: Memories, row: PyTree) -> PyTree:

@@ -43,19 +43,25 @@ def from_brax(env: Any, episode_length: int | None = None) -> Environment:
     if isinstance(env, str):
         _require("Brax")
         env = importlib.import_module("brax.envs").get_environment(env, backend="mjx")
-    return brax_guest.convert(env, episode_length, 1000)
+    return brax_guest.convert(env, episode_length, 1000, 1)
 
 
 def from_playground(env: Any, episode_length: int | None = None) -> Environment:
-    """As `from_brax`, for MuJoCo Playground. The default length is that of its config.
+    """As `from_brax`, for MuJoCo Playground. Its config has the default length, and any repeat.
 
-    One that is given by name runs on MJX's `impl="jax"`.
+    It must run on MJX's `impl="jax"`, as one that is given by name does.
     """
     if isinstance(env, str):
         registry = _require("Playground", "mujoco_playground").registry
         env = registry.load(env, config_overrides={"impl": "jax"})
     config = getattr(getattr(env, "unwrapped", env), "_config", {})  # which has no public name
-    return brax_guest.convert(env, episode_length, config.get("episode_length", 1000))
+    if (impl := config.get("impl", "jax")) != "jax":
+        raise ValueError(
+            f"The environment has impl={impl!r}, whose state is shared by a batch, so episodes "
+            'cannot restart apart. Pass its name, or load it with config_overrides={"impl": "jax"}.'
+        )
+    usual = config.get("episode_length", 1000), config.get("action_repeat", 1)
+    return brax_guest.convert(env, episode_length, *usual)
 
 
 def to_dm_env(env: Environment, seed: int | None = None) -> dm_env.Environment:

@@ -4,12 +4,11 @@ from typing import Any
 
 import jax
 from dm_env import specs
-from flax import struct
 
 from jaxrl import wrappers
 from jaxrl._core.types import Action, PyTree, Spec
 from jaxrl.control import Environment
-from jaxrl.interop.hosting import Guest, Outcome, host
+from jaxrl.interop.hosting import Guest, Outcome, host, settings_of
 
 _FOR_TRAINING = {
     "AutoResetWrapper",
@@ -21,13 +20,12 @@ _FOR_TRAINING = {
 """They batch, cut and restart episodes, which jaxrl does itself, and lose the last observation."""
 
 
-def convert(env: Any, episode_length: int | None, usual_length: int) -> Environment:
+def convert(env: Any, episode_length: int | None, usual_length: int, repeat: int) -> Environment:
     if not hasattr(env, "action_size"):
         raise TypeError(f"Expected a name, or an environment of Brax or Playground, not {env!r}.")
-    repeat = 1
     while (name := type(env).__name__) in _FOR_TRAINING:
         if name == "EpisodeWrapper":
-            usual_length, repeat = env.episode_length, repeat * env.action_repeat
+            usual_length, repeat = env.episode_length, env.action_repeat
         env = env.env
     inner = env
     while inner is not None:
@@ -37,13 +35,13 @@ def convert(env: Any, episode_length: int | None, usual_length: int) -> Environm
                 f"out of its {name}. Leave that wrapper out."
             )
         inner = vars(inner).get("env")
-    hosted = host(_Brax(env), usual_length if episode_length is None else episode_length)
+    hosted = host(
+        _Brax(env, settings_of(env)), usual_length if episode_length is None else episode_length
+    )
     return hosted if repeat == 1 else wrappers.repeat_action(hosted, repeat)
 
 
 class _Brax(Guest):
-    env: Any = struct.field(pytree_node=False)
-
     def action_spec(self) -> Spec:
         return specs.BoundedArray((self.env.action_size,), jax.numpy.result_type(float), -1, 1)
 

@@ -10,7 +10,7 @@ from flax import struct
 from jaxrl._core import trees
 from jaxrl._core.types import Action, PyTree, Spec
 from jaxrl.control import Environment
-from jaxrl.interop.hosting import Guest, Outcome, host
+from jaxrl.interop.hosting import Guest, Outcome, host, settings_of
 
 
 def convert(env: Any, params: PyTree) -> Environment:
@@ -23,7 +23,7 @@ def convert(env: Any, params: PyTree) -> Environment:
             "others, use `env.replace(physics=env.physics.replace(params=...))`."
         )
     spec = _Constant(_to_spec(env.action_space(params)))
-    return host(_Gymnax(params, env, spec), int(params.max_steps_in_episode))
+    return host(_Gymnax(env, settings_of(env), params, spec), int(params.max_steps_in_episode))
 
 
 class _Constant:
@@ -35,7 +35,6 @@ class _Constant:
 
 class _Gymnax(Guest):
     params: PyTree
-    env: Any = struct.field(pytree_node=False)
     spec: _Constant = struct.field(pytree_node=False)
 
     def action_spec(self) -> Spec:

@@ -1,7 +1,8 @@
 """An `Environment` around another library's `reset` and `step`. Its time counts their steps."""
 
 import abc
-from typing import NamedTuple, Self
+import inspect
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +25,15 @@ class Outcome(NamedTuple):
 
 
 class Guest(Physics):
-    """The other library's environment, with the `outcome` of its latest step."""
+    """The other library's environment, with the `outcome` of its latest step.
 
+    Attributes:
+      env: the library's own object.
+      settings: its plain attributes, by which a checkpoint knows it again.
+    """
+
+    env: Any = struct.field(pytree_node=False)
+    settings: str = struct.field(pytree_node=False)
     outcome: Outcome = struct.field(default=None, kw_only=True)
     control: Action = struct.field(default=None, kw_only=True)
     seed: jax.Array = struct.field(default=None, kw_only=True)
@@ -96,6 +104,21 @@ class _Host(Environment):
         state, timestep = super().advance(state, action)
         discount = jnp.where(state.physics.outcome.terminated, 0, timestep.discount)
         return state, timestep._replace(discount=discount)
+
+
+def settings_of(env: Any) -> str:
+    """Those of an environment and of any that it wraps."""
+    found = [type(env).__name__]
+    for name, value in sorted(vars(env).items()):
+        if isinstance(value, str | int | float):
+            found.append(f"{name}={value}")
+        elif inspect.isroutine(value):
+            found.append(f"{name}={value.__name__}")
+        elif name in ("env", "_env"):
+            found.append(f"({settings_of(value)})")
+        elif hasattr(value, "to_json_best_effort"):  # Playground's config
+            found.append(value.to_json_best_effort(sort_keys=True))
+    return " ".join(found)
 
 
 def host(guest: Guest, episode_length: float) -> Environment:

@@ -90,9 +90,13 @@ class OffPolicyEstimator(trees.Base, abc.ABC):
         batch = self.convert_ma_batch_to_sample_batch(batch)
         target = self.replace(policy=candidates.as_policy(self.policy, batch)).target_policy
         rows = dict(batch.flatten())
-        if target.has_memory:
-            rows["obs"] = recall.along(target, rows["obs"], episodes.Episodes.find(batch))
-        return jax.vmap(target.log_prob)(rows).reshape(batch.shape)
+        if not target.has_memory:
+            return jax.vmap(target.log_prob)(rows).reshape(batch.shape)
+        found = episodes.Episodes.find(batch)
+        error = _find(found.faults(batch) | recall.faults(batch, found), found.order)
+        error.throw(batch)
+        rows["obs"] = recall.along(target, rows["obs"], found)
+        return nan_if(error.failed, jax.vmap(target.log_prob)(rows).reshape(batch.shape))
 
 
 class ReturnEstimator(OffPolicyEstimator):

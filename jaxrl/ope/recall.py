@@ -19,8 +19,8 @@ from jaxrl.policies import Policy, base, recurrence
 
 _LANES = 128  # episodes that are followed side by side
 _NO_START = (
-    "is its episode's first, and its t shows that earlier steps are missing. A policy with a "
-    "memory needs each episode from its start"
+    "is its episode's first, and its t is not 0. A policy with a memory needs each episode from "
+    "its start. If t only counts from 1, subtract 1, or leave t out of rows that are in order"
 )
 
 
@@ -68,11 +68,10 @@ def along(policy: Policy, observations: Observation, episodes: Episodes) -> Obse
 
 
 def faults(batch: SampleBatch, episodes: Episodes) -> Faults:
-    """The arranged rows before which no memory can be rebuilt. Steps may count from 0 or from 1."""
+    """The arranged rows before which no memory can be rebuilt."""
     if "t" not in batch:
         return {}
-    t = episodes.arrange(batch["t"])
-    return {_NO_START: (episodes.step == 0) & (t > jnp.clip(t.min(), 0, 1))}
+    return {_NO_START: (episodes.step == 0) & (episodes.arrange(batch["t"]) > 0)}
 
 
 @jax.custom_jvp

@@ -94,7 +94,7 @@ def _categorical(logits: jax.Array, counts: tuple[int, ...], mask: jax.Array | N
         return Categorical(logits)
     legal = jnp.asarray(exists)
     if mask is not None:
-        legal &= mask.reshape(logits.shape).astype(float) > 0.5
+        legal &= mask.reshape(-1, *logits.shape)[-1].astype(float) > 0.5  # a stack's newest
         # An episode's last observation often allows nothing, and must not make anything NaN.
         legal |= (jnp.sum(legal, axis=-1, keepdims=True) == 0) & exists
     return Categorical(jnp.where(legal, logits, -jnp.inf), legal=legal)

@@ -190,7 +190,8 @@ def _with_masks(heads: Mapping[str, Head], observation_spec: Spec) -> Iterable[H
         )
     for name, head in heads.items():
         if head.choices and (mask := masks.get(places[name])) is not None:
-            if [x for x in mask.shape if x != 1] != [x for x in head.shape if x != 1]:
+            given, wanted = ([x for x in shape if x != 1] for shape in (mask.shape, head.shape))
+            if given[len(given) - len(wanted) :] != wanted:
                 raise ValueError(
                     f"The observation's {places[name]} must have the shape {head.shape}, with a "
                     f"flag for each choice, and not {mask.shape}."

@@ -93,7 +93,7 @@ class Pipeline:
         if fits(signature) or not fits(single):
             return observe
         lags = wrapper_specs.stack_lags(wrappers)
-        if "t" not in rows.columns(0, 0):
+        if not (header := stacking.step_column(rows.columns(0, 0))):
             raise ValueError(
                 f"The policy was trained under stack_observations, and observes {signature}. Each "
                 "row holds one observation. Give each its whole stack, oldest first, or add the "
@@ -101,7 +101,7 @@ class Pipeline:
             )
 
         def stacked(start: int, stop: int) -> Observation:
-            t = rows.columns(start, stop)["t"].read()
+            t = rows.columns(start, stop)[header].read()
             return history.push(observe(start, stop, single), t, lags)
 
         return stacked

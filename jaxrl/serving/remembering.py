@@ -46,7 +46,7 @@ def reader(
     """`observe`, with the memories of those rows too."""
     initial = jax.tree.map(np.asarray, policy.initial_memory())
     if given is None and jax.tree.leaves(initial) and rows.size:
-        if "t" not in rows.columns(0, 0):
+        if not (header := stacking.step_column(rows.columns(0, 0))):
             raise ValueError(
                 "The policy has a memory. Pass each row's as `memory=`, starting from "
                 "`predictor.initial_memory(rows)`, or give whole episodes with the column t, the "
@@ -54,7 +54,7 @@ def reader(
             )
 
         def along(start: int, stop: int) -> tuple[Memory, Observation]:
-            observations, t = observe(start, stop), rows.columns(start, stop)["t"].read()
+            observations, t = observe(start, stop), rows.columns(start, stop)[header].read()
             return history.push(policy, observations, t.ravel()), observations
 
         return along

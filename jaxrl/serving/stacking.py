@@ -1,6 +1,7 @@
 """Does for rows of single observations what `stack_observations` does in an environment."""
 
 import dataclasses
+from collections.abc import Collection
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from jaxrl._core.types import Observation
 from jaxrl.inputs.signature import Signature
 from jaxrl.tables.errors import refuse
+from jaxrl.tables.headers import plain
 
 
 def stack(frames: Observation, steps: np.ndarray, lags: np.ndarray) -> Observation:
@@ -26,6 +28,11 @@ def unstacked(signature: Signature, axes: int) -> Signature:
     """That of one observation, where `signature` has `axes` leading axes of stacks."""
     parts = tuple(x._replace(shape=x.shape and x.shape[axes:]) for x in signature.parts)
     return dataclasses.replace(signature, parts=parts)
+
+
+def step_column(headers: Collection[str]) -> str | None:
+    """The header of the steps within episodes. `check_steps` would notice a `T` of temperatures."""
+    return next((x for x in ("t", *headers) if x in headers and plain(x) == "t"), None)
 
 
 def check_steps(t: np.ndarray, last: float, purpose: str) -> None:

@@ -26,7 +26,7 @@ def gather(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
     for role in (x for x in _ROLES if x in given):
         module = given[role].value
         if not isinstance(module, str):
-            given[role] = given[role]._replace(value=type(module).__name__)
+            given[role] = given[role]._replace(value=f"{type(module).__name__}(...)")
         elif (text := module.strip()).lower() in _BUILT_IN:
             continue
         elif importing.is_name(text):
@@ -40,11 +40,11 @@ def gather(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
 
 def modules(settings: Settings, found: dict[str, Any]) -> dict[str, Any]:
     """The run's actor and critic, if it names any. Raises for any code that was not `found`."""
-    known = {x: _BUILT_IN.get(str(settings[x]).lower()) for x in _ROLES if x in settings} | found
-    names = [x for x in _ROLES if x in settings] + ["task"] * importing.is_name(
-        settings["task"] or ""
-    )
-    for name in (x for x in names if known.get(x) is None):
+    known = {x: _BUILT_IN.get(settings[x].lower()) for x in _ROLES if x in settings}
+    if importing.is_name(settings["task"] or ""):
+        known["task"] = None
+    known |= found
+    for name in (k for k, x in known.items() if x is None):
         raise ValueError(
             f"The run's {name} is {settings[name]}, and code is never imported on a checkpoint's "
             f"word. Give the {name} again."

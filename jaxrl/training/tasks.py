@@ -61,7 +61,10 @@ def build(factory: str) -> EnvLike:
     """The environment that `file.py:name` or `package.module:name` makes."""
     env = importing.build(factory)
     if not all(hasattr(env, x) for x in ("reset", "step", "action_spec")):
-        raise ValueError(f"{factory} must give an environment, not {env!r:.80}.")
+        raise ValueError(
+            f"{factory} must give an environment, not {env!r:.80}. For one of gymnax, Brax or "
+            "Playground, see jaxrl.interop."
+        )
     return env
 
 

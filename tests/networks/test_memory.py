@@ -64,7 +64,8 @@ def test_one_observation_is_not_enough():
 @pytest.mark.parametrize(("steps", "length"), [(10, 4), (7, 7), (5, 64), (13, 1)])
 def test_sequences_hold_every_row_once(steps, length):
     rows = jnp.arange(3 * steps).reshape(3, steps)
-    cut, follows, is_new = minibatches.sequences(rows, KEY, length)
+    cut, follows, is_new = minibatches.sequences(rows, KEY, length, 2)
+    assert len(cut) % 2 == 0
     assert cut.shape[1] <= length
     np.testing.assert_array_equal(np.sort(cut[is_new]), rows.ravel())
     is_next = np.pad((np.diff(cut) == 1) & (cut[:, 1:] % steps > 0), [(0, 0), (1, 0)])
@@ -104,9 +105,21 @@ def test_weights_on_its_own_logs_are_1(actor, tmp_path):
 
 
 def test_an_episode_without_its_start_is_refused():
-    logs = jaxrl.rollout(cue(), Adder(1.0), KEY, 3, 8).flatten()[2:]
-    with pytest.raises(ValueError, match="needs each episode from its start"):
-        ope.ImportanceSampling(Adder(1.0), 1.0).estimate(logs)
+    logs = jaxrl.rollout(cue(), Adder(1.0), KEY, 3, 8).flatten()
+    estimator = ope.ImportanceSampling(Adder(1.0), 1.0)
+    for method in (estimator.estimate, estimator.action_log_likelihood):
+        with pytest.raises(ValueError, match="needs each episode from its start"):
+            method(logs[logs["t"] > 0])
+
+
+def test_no_network_is_differentiated_on_rows_of_zeros():
+    class Unit(LSTM):
+        def __call__(self, memory, observation):
+            x = jnp.hstack(jax.tree.leaves(observation)) * self.start[0]
+            return memory, x / jnp.linalg.norm(x)
+
+    agent = PPO(actor=Unit(), num_envs=3, num_steps=8, num_minibatches=2, num_epochs=1)
+    assert np.isfinite(agent.step(cue(), agent.init(cue(), KEY))[1]["policy_loss"])
 
 
 @pytest.mark.slow
@@ -164,7 +177,7 @@ def test_serving_passes_the_memory_in_and_out(actor, tmp_path):
 
     table = pd.DataFrame({**logs.flatten()["obs"], "t": logs["t"].ravel()})[:-1]
     table = pd.concat([table[:3], table])  # so that an episode spans two compiled blocks
-    found = predictor.predict(table)["action0"][3:]
+    found = predictor.predict(table.rename(columns=str.upper))["action0"][3:]
     np.testing.assert_allclose(found, logs["actions"].ravel()[:-1], atol=1e-5)
     with pytest.raises(ValueError, match=r"Row 0.*rebuild the policy's memory"):
         predictor.predict(table[1:])

@@ -11,6 +11,7 @@ import jaxrl
 from jaxrl.agents import MAPPO, PPO, SAC, IndependentPPO, IndependentSAC
 from jaxrl.networks import GRU, MLP
 from tests.agents.probes import AGENTS, modes, probe, seeing, train
+from tests.multi_agent import games
 from tests.networks.parts import LSTM, Keyed, untrained
 from tests.toys import assert_trees_equal, is_finite
 
@@ -172,3 +173,31 @@ def test_several_agents(team, learner, tmp_path):
     for target, rows in (policy, policy.joint_batch(logs)), (shared, logs["default_policy"]):
         found = jaxrl.ope.ImportanceSampling(target, 1.0).action_log_likelihood(rows)
         np.testing.assert_allclose(found, rows["action_logp"], atol=2e-3)
+
+
+def test_a_module_is_not_taken_for_the_built_in_one_of_its_name(tmp_path):
+    sizes = {"num_envs": 2, "num_steps": 4, "num_minibatches": 1, "eval_episodes": 2}
+
+    def stop(run):
+        assert run.policy.actor == GRU(3)
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        jaxrl.train(probe(), tmp_path, actor=GRU(3), callback=stop, **sizes)
+    with pytest.raises(ValueError, match=r"actor is GRU\(...\).*Give the actor again"):
+        jaxrl.train(probe(), tmp_path, resume=True)
+    with pytest.raises(ValueError, match=r"actor\.size 3, and cannot be resumed with 4"):
+        jaxrl.train(probe(), tmp_path, resume=True, actor=GRU(4))
+
+
+@pytest.mark.slow
+def test_each_policy_may_have_its_own_networks():
+    policies = {"up": (None, None, None, {"actor": LSTM(2)}), "down": (None, None, None, {})}
+    agent = MAPPO(games.config(policies=policies), PPO(num_envs=4, num_steps=8, critic=GRU(2)))
+    env = games.Signs(length=3)
+    state, metrics = agent.step(env, agent.init(env, KEY))
+    assert {k: x.has_memory for k, x in state.policy.policies.items()} == {
+        "up": True,
+        "down": False,
+    }
+    assert is_finite(metrics["value_loss"])

@@ -55,6 +55,9 @@ def test_epsilon_explores_only_legal_choices():
     chances = jax.nn.softmax(target.target_policy.distribution(observation).logits)
     np.testing.assert_allclose(np.sort(chances), [0, 0.1, 0.9], atol=1e-6)
     assert chances[1] == 0
+    stacked = {"action_mask": jnp.array([[True, True, False], [False, False, True]])}
+    newest = jaxrl.MLPPolicy.create(stacked, specs.DiscreteArray(3), KEY).distribution(stacked)
+    assert newest.log_prob(2) == 0
     assert np.isfinite(policy.distribution({"action_mask": jnp.zeros(3, bool)}).entropy())
 
 

@@ -32,6 +32,7 @@ FUNCTIONS = {
     "products": lambda x: jnp.einsum("bij,bi->jb", WEIGHTS, x.reshape(2, 3)) + x @ x,
     "weights on the left": lambda x: WEIGHTS[0].T @ jnp.split(x, 2)[1],
     "a choice": lambda x: jnp.asarray(WEIGHTS)[1, jnp.argmax(x) - 2],
+    "an embedding": lambda x: jnp.take(jnp.eye(2, 3), (x > 0).astype(int), axis=0),
     "one-hot": lambda x: jax.nn.one_hot(jnp.argmin(x), 6),
     "a constant": lambda x: jnp.arange(2.0) + 0 * len(jnp.sort(x)),
 }

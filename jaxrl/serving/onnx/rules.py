@@ -88,6 +88,9 @@ def _compute(
             return _dot(g, first, inputs[1], params["dimension_numbers"])
         case "dynamic_slice" if not isinstance(first, Tensor):
             return _look_up(g, np.asarray(first), inputs[1:], result.shape)
+        case "gather" if not isinstance(first, Tensor) and _takes_rows(first, result, params):
+            places = g.reshape(inputs[1], inputs[1].shape[:-1])
+            return g("Gather", first, places)
         case "integer_pow":
             return g("Pow", first, np.asarray(params["y"], result.dtype))
         case "select_n" if first.dtype == bool and result.dtype != bool:
@@ -133,6 +136,15 @@ def _dot(g: Graph, left: Value, right: Value, dimensions: jax.lax.DotDimensionNu
     pairs = (left, lefts), (right, rights)
     operands = ",".join("z" * isinstance(x, Tensor) + "".join(axes) for x, axes in pairs)
     return g("Einsum", left, right, equation=f"{operands}->{kept}")
+
+
+def _takes_rows(table: Value, result: jax.core.ShapedArray, params: Any) -> bool:
+    """Whether a gather is `table[indices]`, as in an embedding."""
+    rest = tuple(range(result.ndim - table.ndim + 1, result.ndim))
+    is_whole = tuple(params["slice_sizes"]) == (1, *table.shape[1:])
+    return is_whole and params["dimension_numbers"] == jax.lax.GatherDimensionNumbers(
+        rest, (0,), (0,)
+    )
 
 
 def _look_up(g: Graph, table: np.ndarray, starts: list[Value], shape: tuple[int, ...]) -> str:
