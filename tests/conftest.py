@@ -3,6 +3,7 @@
 import gc
 import importlib.metadata
 import os
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,17 @@ def pytest_collection_modifyitems(config, items):
     in_ci = {x.function for x in items if not x.get_closest_marker("exhaustive")}
     if never := {x.nodeid.partition("[")[0] for x in items if x.function not in in_ci}:
         raise pytest.UsageError(f"Every case of {sorted(never)} is exhaustive, so CI runs none.")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _few_mappings():
+    """Each compiled program maps memory many times, and XLA aborts at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
