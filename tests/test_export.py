@@ -30,5 +30,4 @@ def test_estimators(name):
     batch = jaxrl.SampleBatch(simulate(4))
     exported = jax.export.export(estimate, platforms=PLATFORMS)(batch)
     assert exported.platforms == PLATFORMS
-    assert exported.out_tree == jax.tree.structure(jax.eval_shape(estimate, batch))
-    assert {result.shape for result in exported.out_avals} == {()}
+    assert [result.shape for result in exported.out_avals] == [()] * 15

@@ -66,8 +66,6 @@ def _bounds_cause(
     is_unbounded = isinstance(policy, NetworkPolicy) and isinstance(distribution, Normal)
     if is_unbounded and np.isfinite(limits).all():
         return f"Its actions have no bounds, and those there lie between {_between(limits)}."
-    if isinstance(distribution, Categorical):  # whose coordinates may not all have every choice
-        limits[1] = limits[1].max()
     if (given := _range(distribution)) is not None:
         bounds = np.array([np.broadcast_to(x, action.shape).ravel() for x in given], float)
         if not np.allclose(bounds, limits, rtol=1e-6, atol=0):
@@ -83,6 +81,8 @@ def _range(distribution: Distribution) -> tuple[ArrayLike, ArrayLike] | None:
         case Scaled() if distribution.space.scale_action_space:
             scaled = distribution.space.to_spec(scaled=True)
             return scaled.minimum, scaled.maximum
+        case Categorical() if distribution.legal is not None:  # and a mask of zeros allows all
+            return 0, np.sum(np.asarray(distribution.legal), axis=-1) - 1
         case Categorical():
             return 0, np.shape(distribution.logits)[-1] - 1
     return None

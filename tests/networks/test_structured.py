@@ -14,6 +14,7 @@ from jaxrl import ope
 from jaxrl.agents import PPO, SAC
 from jaxrl.distributions import Categorical, Joint, Normal
 from jaxrl.networks import MLP
+from jaxrl.policies import fit
 from tests.agents.probes import AGENTS, Probe, seeing, train
 from tests.networks.parts import SMALL, market, untrained
 from tests.toys import Point, assert_trees_equal
@@ -97,6 +98,15 @@ def test_sac_takes_parts_that_are_continuous(optimised):
     np.testing.assert_allclose(found, [-0.5, 0.5], atol=0.15)
     with pytest.raises(ValueError, match="SAC needs continuous actions"):
         SAC().init(market(), KEY)
+
+
+def test_each_coordinates_choices_must_be_the_environments():
+    even, uneven = (specs.BoundedArray((2,), np.int32, 0, x) for x in ([2, 2], [1, 2]))
+    for own, other in (even, uneven), (uneven, even):
+        policy = jaxrl.MLPPolicy.create(jnp.zeros(1), own, KEY)
+        fit.check(policy, jnp.zeros(1), own, "", exact=True)
+        with pytest.raises(ValueError, match="Its actions lie between"):
+            fit.check(policy, jnp.zeros(1), other, "", exact=True)
 
 
 def test_saving_and_serving(policy, logs, tmp_path):
