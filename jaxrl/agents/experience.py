@@ -54,8 +54,9 @@ def normalize_by(state: Tree, observations: Observation, valid: jax.Array) -> Tr
 def inputs(state: PyTree, observation: Observation) -> tuple[PyTree, PyTree]:
     """What a learner's policy is given for one observation, and its critic, unless it is that."""
     policy, view = state.policy, state.critic.view
-    own = view.inputs(state.critic_normalizer or policy.normalizer, observation)
-    return policy.inputs(observation), None if view == policy.view else own
+    normalizer = state.critic_normalizer or policy.normalizer
+    own = None if view == policy.view else view.inputs(normalizer, observation)
+    return policy.inputs(observation), own
 
 
 def critic_input(of_policy: PyTree, own: PyTree) -> PyTree:

@@ -10,9 +10,7 @@ from flax import struct
 
 from jaxrl._core import trees
 from jaxrl._core.types import Action, Memory, Observation, Params, PyTree
-from jaxrl.agents import (
-    experience,
-)
+from jaxrl.agents import experience
 from jaxrl.agents.critic import Critic
 from jaxrl.batch.rollouts import Carry
 from jaxrl.distributions import Distribution

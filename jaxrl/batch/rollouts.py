@@ -64,7 +64,9 @@ class Carry(struct.PyTreeNode):
         state, timestep = reset(jax.random.split(reset_key, num_envs))
         carry = cls(state, timestep.observation, state.step_count, _first_ids(id_key, num_envs))
         if policy is not None:
-            carry = carry.replace(memory=_with_memory(carry, policy.initial_memory()).memory)
+            carry = carry.replace(
+                memory=trees.repeat(trees.as_arrays(policy.initial_memory()), num_envs)
+            )
         return sharding.shard(carry, mesh)
 
 

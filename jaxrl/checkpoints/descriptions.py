@@ -54,7 +54,7 @@ def refusal(description: Description, template: Any, policy_id: str | None = Non
     elif needed := network_policies.needed_class(description):
         if template is None:
             return f"has a network of the class {needed}, whose code is not saved. {_HOW}"
-        fault = network_policies.fault(description, _actor_of(template))
+        fault = network_policies.fault(description, template)
     return fault and f"does not fit the template: {fault}."
 
 
@@ -86,7 +86,7 @@ def _choose(description: Description, given: Any) -> Any:
         return given
     if needed := network_policies.needed_class(description):
         usable = [x for x in given if isinstance(x, linen.Module | NetworkPolicy)]
-        usable.sort(key=lambda x: type(_actor_of(x)).__name__ != needed)
+        usable.sort(key=lambda x: type(network_policies.actor_of(x)).__name__ != needed)
     else:
         usable = [x for x in given if type(x).__name__ == description["class"]]
     if "policies" in description and not usable:
@@ -96,10 +96,6 @@ def _choose(description: Description, given: Any) -> Any:
 
 def _for_member(template: Any, name: str) -> Any:
     return template.policies.get(name) if isinstance(template, JointPolicy) else template
-
-
-def _actor_of(template: Any) -> Any:
-    return template.actor if isinstance(template, NetworkPolicy) else template
 
 
 def _of_joint(policy: JointPolicy) -> tuple[Description, dict[str, PyTree]]:

@@ -52,13 +52,14 @@ def needed_class(description: Description) -> str | None:
     return description.get("actor", {}).get("class")
 
 
-def fault(description: Description, actor: linen.Module) -> str | None:
-    """How `actor` differs from the module that was saved."""
-    saved = description["actor"]["settings"]
-    for name, value in templates.settings_of(actor, "actor").items():
-        if saved.get(name, value) != value:  # one that is new since then keeps its value
-            return f"{name} is {value}, and was saved as {saved[name]}"
-    return None
+def actor_of(template: PyTree) -> PyTree:
+    return template.actor if isinstance(template, NetworkPolicy) else template
+
+
+def fault(description: Description, template: NetworkPolicy | linen.Module) -> str | None:
+    """How the template's module differs from the one that was saved."""
+    given = templates.settings_of(actor_of(template), "actor")
+    return templates.changed_setting(given, description["actor"]["settings"])
 
 
 def deserialize(
@@ -76,8 +77,7 @@ def deserialize(
     if isinstance(template, NetworkPolicy):  # which has the user's own classes of containers
         structure = _either(template.view.structure, structure)
         action = _either(jax.tree.structure(template.log_scale), action)
-    given = template.actor if isinstance(template, NetworkPolicy) else template
-    actor = _actor(description["actor"], given)
+    actor = _actor(description["actor"], actor_of(template))
 
     def bounds(name: str) -> tuple[jax.Array, jax.Array] | None:
         low, high = _key("low", name), _key("high", name)

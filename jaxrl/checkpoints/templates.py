@@ -48,8 +48,13 @@ def fault(template: PyTree, description: Mapping[str, Json]) -> str | None:
     for name, leaf in given.items():
         if (shape := list(np.shape(leaf))) != saved[name]["shape"]:
             return f"{name} has the shape {shape}, and was saved with {saved[name]['shape']}"
-    for name, value in _settings(template, ""):  # one that is new since then keeps its value
-        if (before := description["settings"].get(name, value)) != value:
+    return changed_setting(dict(_settings(template, "")), description["settings"])
+
+
+def changed_setting(given: Mapping[str, str], saved: Mapping[str, str]) -> str | None:
+    """The first that differs, in words. One that is new since the save keeps its value."""
+    for name, value in given.items():
+        if (before := saved.get(name, value)) != value:
             return f"{name} is {value}, and was saved as {before}"
     return None
 

@@ -36,9 +36,9 @@ def _with_containers_of(spec: Spec, action: Action) -> Action:
             raise ValueError(f"The action must be a mapping with the keys {list(spec)}.")
         mapping_type: Any = type(spec)
         return mapping_type({key: _with_containers_of(spec[key], action[key]) for key in spec})
-    parts, structure = jax.tree.flatten(spec, lambda x: x is not spec)
     if jax.tree_util.all_leaves([spec]) or not isinstance(action, tuple | list):
         return action
+    parts, structure = jax.tree.flatten(spec, lambda x: x is not spec)
     if len(action) != len(parts):
         raise ValueError(f"The action must have {len(parts)} parts, not {len(action)}.")
     return jax.tree.unflatten(structure, map(_with_containers_of, parts, action))

@@ -7,32 +7,25 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxrl._core.types import Action, Memory, Observation, PyTree
+from jaxrl._core.types import Action, Observation, PyTree
 from jaxrl.distributions import Categorical, Distribution, Joint, Normal, SquashedNormal
 from jaxrl.ope import recall
 from jaxrl.ope.candidates import Deterministic, LoggedTarget
-from jaxrl.policies import Policy, base
+from jaxrl.policies import base
+from jaxrl.policies.adapter import Adapter
 
 NO_CHOICE = "has an action that is none of the policy's choices, which count from 0"
 
 
-class TargetPolicy(Policy):
+class TargetPolicy(Adapter):
     """`policy`, or its mode if `deterministic`, and a uniform action with the chance `epsilon`."""
 
-    policy: Policy
     deterministic: bool = struct.field(pytree_node=False)
     epsilon: float | None
 
     def distribution(self, observation: Observation) -> Distribution:
         """At an observation or, for a policy with a memory, at a `Recalled` one."""
         return self.adjust(recall.distribution(self.policy, observation))
-
-    def initial_memory(self) -> Memory:
-        return self.policy.initial_memory()
-
-    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
-        memory, distribution = base.step(self.policy, memory, observation)
-        return memory, self.adjust(distribution)
 
     def adjust(self, distribution: Distribution) -> Distribution:
         return _adjust(distribution, self.deterministic, self.epsilon)

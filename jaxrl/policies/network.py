@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import errors, linen
 
 from jaxrl import networks
+from jaxrl._core import trees
 from jaxrl._core.types import Memory, Params, PyTree
 
 _MISTAKES = (
@@ -74,8 +75,7 @@ class Network:
     def initial_memory(self, params: Params) -> Memory:
         if not is_recurrent(self.body):
             return None
-        memory = self.body.apply(self._unpack(params), method="initial_memory")
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), memory)
+        return trees.as_arrays(self.body.apply(self._unpack(params), method="initial_memory"))
 
     def step(
         self, params: Params, memory: Memory, *inputs: PyTree, extra: jax.Array | None = None

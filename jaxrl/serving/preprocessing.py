@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxrl import preprocessors
-from jaxrl._core.types import Memory, Observation, Preprocessor, Spec
-from jaxrl.distributions import Distribution
+from jaxrl._core.types import Observation, Preprocessor, Spec
 from jaxrl.inputs import matching
 from jaxrl.inputs.columns import VECTOR, Column, Columns
 from jaxrl.inputs.signature import Signature
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import NetworkPolicy, Policy
+from jaxrl.policies import NetworkPolicy
+from jaxrl.policies.adapter import Adapter
 from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.preprocessors import chains
 from jaxrl.tables.headers import cell_names
@@ -81,20 +81,14 @@ class Preprocess:
         return {name: Column(cells[None, place].copy) for place, name in enumerate(names)}
 
 
-class Preprocessed(Policy):
+class Preprocessed(Adapter):
     """`policy`, on what `preprocess` makes of each observation."""
 
     policy: NetworkPolicy
     preprocess: Preprocess = struct.field(pytree_node=False)
 
-    def distribution(self, observation: Observation) -> Distribution:
-        return self.policy.distribution(self.preprocess(observation))
-
-    def initial_memory(self) -> Memory:
-        return self.policy.initial_memory()
-
-    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
-        return self.policy.step(memory, self.preprocess(observation))
+    def convert(self, observation: Observation) -> Observation:
+        return self.preprocess(observation)
 
 
 def attach(policy: Any, preprocessor: Preprocessor, observation_spec: Spec) -> Any:

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl._core.types import Json, Memory, Observation
+from jaxrl._core.types import Json
 from jaxrl.control import wrapper_specs
 from jaxrl.control.wrapper_specs import RESCALE, Wrappers
 from jaxrl.distributions import Distribution, Scaled
 from jaxrl.multi_agent.policy import JointPolicy
-from jaxrl.policies import NetworkPolicy, Policy, base
+from jaxrl.policies import NetworkPolicy
+from jaxrl.policies.adapter import Adapter
 from jaxrl.spaces import ScalableBoxActionSpace
 
 Range = tuple[Json, Json]
@@ -57,24 +58,13 @@ def in_task_units(policy: Any) -> Any:
     return policy.replace(bounds=(lower, upper), wrappers=rest)
 
 
-class _Rescaled(Policy):
+class _Rescaled(Adapter):
     """`policy`, with its actions mapped from the range `source` onto `target`."""
 
-    policy: Policy
     source: Range = struct.field(pytree_node=False)
     target: Range = struct.field(pytree_node=False)
 
-    def distribution(self, observation: Observation) -> Distribution:
-        return self._scale(self.policy.distribution(observation))
-
-    def initial_memory(self) -> Memory:
-        return self.policy.initial_memory()
-
-    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
-        memory, inner = base.step(self.policy, memory, observation)
-        return memory, self._scale(inner)
-
-    def _scale(self, inner: Distribution) -> Distribution:
-        like = jax.eval_shape(inner.mode)
+    def adjust(self, distribution: Distribution) -> Distribution:
+        like = jax.eval_shape(distribution.mode)
         target: Any = tuple(np.full(like.shape, x, like.dtype) for x in self.target)
-        return Scaled(inner, ScalableBoxActionSpace.between(self.source, target, like))
+        return Scaled(distribution, ScalableBoxActionSpace.between(self.source, target, like))

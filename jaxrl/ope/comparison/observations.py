@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrl._core.types import Memory, Observation, PyTree, Spec
+from jaxrl._core.types import Observation, PyTree, Spec
 from jaxrl.batch import SampleBatch
 from jaxrl.control import wrapper_specs
-from jaxrl.distributions import Distribution
 from jaxrl.multi_agent import JointPolicy
 from jaxrl.ope.comparison import alignment
 from jaxrl.ope.episodes import Episodes
 from jaxrl.policies import NetworkPolicy, Policy, fit
+from jaxrl.policies.adapter import Adapter
 from jaxrl.policies.layout import Layout, named_leaves
 from jaxrl.serving import stacking
 from jaxrl.serving.preprocessing import Preprocess
@@ -30,7 +30,7 @@ class Stack(NamedTuple):
     layout: Layout
 
 
-class _Adapted(Policy):
+class _Adapted(Adapter):
     """A network, on observations as the logs hold them: by its names, or as one vector."""
 
     policy: NetworkPolicy
@@ -44,14 +44,8 @@ class _Adapted(Policy):
             logged = jax.tree.map(lambda x: x.reshape(*stack.shape, *x.shape[1:]), frames)
         return self.preprocess(logged) if self.preprocess else logged
 
-    def distribution(self, observation: Observation) -> Distribution:
-        return self.policy.distribution(_as(self.policy.layout, self.observe(observation)))
-
-    def initial_memory(self) -> Memory:
-        return self.policy.initial_memory()
-
-    def step(self, memory: Memory, observation: Observation) -> tuple[Memory, Distribution]:
-        return self.policy.step(memory, _as(self.policy.layout, self.observe(observation)))
+    def convert(self, observation: Observation) -> Observation:
+        return _as(self.policy.layout, self.observe(observation))
 
 
 def adapt(
