@@ -18,11 +18,12 @@ REGISTERS = ("ctaid", "ntid", "tid")
 
 def compile_for_host(plan):
     """The special registers become arguments. Nothing else in the IR is particular to a GPU."""
-    ir = cuda.ir(plan).replace(" addrspace(1)", "")
+    ir, scratch = cuda.ir(plan)
+    ir = ir.replace(" addrspace(1)", "").replace("addrspacecast", "bitcast")
     arguments = "".join(f"i32 %{name}, " for name in REGISTERS)
     ir = ir.replace("ptx_kernel void @fused(", f"void @fused({arguments}")
     ir = re.sub(r"call i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)", r"add i32 %\1, 0", ir)
-    return machine.compile_ir(ir, machine.host()).hex().encode()
+    return machine.compile_ir(ir, machine.host()).hex().encode(), scratch
 
 
 def ffi_call(target, types, *, custom_call_api_version, legacy_backend_config):
@@ -33,6 +34,8 @@ def ffi_call(target, types, *, custom_call_api_version, legacy_backend_config):
     def launch(*operands):
         # The margin shows a write past the end.
         results = [np.full(x.size + 64, 7, x.dtype) for x in types]
+        spare = np.full(results[-1].size + 64, 7, np.uint8)  # XLA aligns the scratch memory
+        results[-1] = spare[-spare.ctypes.data % 64 :][: results[-1].size]
         arrays = [*map(np.ascontiguousarray, operands), *results]
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int] * 3, *[ctypes.c_void_p] * len(arrays))
         function, pointers = signature(address), [array.ctypes.data for array in arrays]

@@ -7,9 +7,10 @@ one in each vector lane or GPU thread, with the intermediate values in registers
     api, program, survey                      a function -> a jaxpr that can be compiled
     interpret, primitives, indexing,          jaxpr -> scalar graph
       linalg, threefry
+    sweeps, looping, tables                   a sparse loop, over arrays in memory
     graph, algebra, simplify, elementary      the graph, simplified as it is built
     schedule, skip                            dead code, the order of the rest, and what to jump
-    emit, instructions, ir                    graph -> LLVM instructions
+    emit, instructions, memory, ir            graph -> LLVM instructions
     cpu, transpose, handler; cuda             each back end's buffers and launch
     kernel, machine, cache                    LLVM IR -> machine code
     call, forward_mode                        the JAX primitives, with their derivatives
@@ -23,5 +24,15 @@ from jaxrl.fuse.cache import sources
 from jaxrl.fuse.callback import callback
 from jaxrl.fuse.forward_mode import forward_mode_only
 from jaxrl.fuse.graph import UnsupportedError
+from jaxrl.fuse.sweeps import Rows, sweep
 
-__all__ = ["UnsupportedError", "callback", "enclose", "forward_mode_only", "fuse", "sources"]
+__all__ = [
+    "Rows",
+    "UnsupportedError",
+    "callback",
+    "enclose",
+    "forward_mode_only",
+    "fuse",
+    "sources",
+    "sweep",
+]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import jax.numpy as jnp
 
-from jaxrl.fuse import handler, kernel, machine, transpose
+from jaxrl.fuse import handler, kernel, machine, memory, transpose
 from jaxrl.fuse.emit import emit
 from jaxrl.fuse.graph import Nodes
 from jaxrl.fuse.ir import Writer
@@ -20,7 +20,9 @@ _REGISTRATION = threading.Lock()
 
 def build(program: Program) -> Kernel:
     target = machine.host()
-    built = kernel.fetch(program, target, lambda x: machine.compile_ir(ir(x, target.width), target))
+    built = kernel.fetch(
+        program, target, lambda plan: (machine.compile_ir(ir(plan, target.width), target), 0)
+    )
     with _REGISTRATION:
         register(built.name, built.code)
     return built
@@ -62,7 +64,12 @@ def ir(plan: Plan, width: int) -> str:
     def store(place: int, array: Nodes, columns: Sequence[str]) -> None:
         transpose.store(w, rows("%rets", place, array), array.flat[0].dtype, columns)
 
-    emit(w, plan, load, store)
+    if size := emit(w, plan, load, store):  # it may be too much for a thread's stack
+        w.declarations["declare ptr @aligned_alloc(i64, i64)"] = None
+        w.lines.insert(
+            1, f"  %scratch = call ptr @aligned_alloc(i64 {memory.ALIGNMENT}, i64 {size})"
+        )
+        w.do("call void @free(ptr %scratch)")
     block = w.function("internal void @block(ptr %args, ptr %rets, i64 %row) noinline")
     return block + handler.source(width, len(plan.schedule))
 

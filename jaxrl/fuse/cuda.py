@@ -1,6 +1,8 @@
 """The CUDA back end: a thread for each example, in PTX that XLA launches.
 
 Buffers hold a column of the batch at a time, so neighbouring threads touch neighbouring words.
+Tables are in one more buffer, of which each thread has a stretch. A thread's own memory would be
+reserved for as many threads as the card can hold.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +27,11 @@ _BYTE = np.dtype(np.uint8)
 
 
 def build(program: Program) -> Kernel:
-    return kernel.fetch(program, TARGET, lambda plan: machine.compile_ir(ir(plan), TARGET))
+    def compile_plan(plan: Plan) -> tuple[bytes, int]:
+        text, scratch = ir(plan)
+        return machine.compile_ir(text, TARGET), scratch
+
+    return kernel.fetch(program, TARGET, compile_plan)
 
 
 def launch(
@@ -39,15 +45,19 @@ def launch(
         f"block_x = {_THREADS}, block_y = 1, block_z = 1}}"
     )
     types = [jax.ShapeDtypeStruct((x.size // rows, rows), x.dtype) for x in blanks.values()]
+    types.append(jax.ShapeDtypeStruct((rows, built.scratch or 1), _BYTE))
     call = jax.ffi.ffi_call(
         _LAUNCH, types, custom_call_api_version=1, legacy_backend_config=attributes
     )
-    results = call(jnp.int32(rows), *(x.reshape(rows, -1).T for x in tables.values()))
+    *results, _ = call(jnp.int32(rows), *(x.reshape(rows, -1).T for x in tables.values()))
     return [y.T.reshape(x.shape) for x, y in zip(blanks.values(), results, strict=True)]
 
 
-def ir(plan: Plan) -> str:
-    """A kernel `fused`, of pointers to the number of rows, each input and each output."""
+def ir(plan: Plan) -> tuple[str, int]:
+    """A kernel `fused`, and the bytes of scratch memory that each of its threads needs.
+
+    It takes pointers to the number of rows, each input, each output and that memory.
+    """
     w = Writer(width=1)
     block, size, thread = (
         w.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.x", "")
@@ -85,13 +95,18 @@ def ir(plan: Plan) -> str:
                 value = w.let(f"zext {w.vector_type(BOOL)} {value} to {kind}")
             w.do(f"store {kind} {value}, {address}")
 
-    emit(w, plan, load, store)
-    if any("@llvm." not in declaration for declaration in w.declarations):
+    line = len(w.lines)
+    scratch = emit(w, plan, load, store)
+    w.lines[line:line] = [
+        f"  %stretch = getelementptr [{scratch} x i8], ptr addrspace(1) %memory, i64 {row}",
+        "  %scratch = addrspacecast ptr addrspace(1) %stretch to ptr",
+    ]
+    if any(x.startswith("declare") and "@llvm." not in x for x in w.declarations):
         raise UnsupportedError(
             "On a GPU, a fused kernel has functions such as sin and exp only in float32. "
             "For float64, use engine='mjx'."
         )
     inputs = (f"%in{place}" for place in range(len(plan.inputs)))
     outputs = (f"%out{place}" for place in range(len(plan.outputs)))
-    pointers = ", ".join(f"ptr addrspace(1) {name}" for name in ("%rows", *inputs, *outputs))
-    return w.function(f"ptx_kernel void @fused({pointers})")
+    pointers = ", ".join(f"ptr addrspace(1) {x}" for x in ("%rows", *inputs, *outputs, "%memory"))
+    return w.function(f"ptx_kernel void @fused({pointers})"), scratch

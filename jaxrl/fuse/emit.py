@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxrl.fuse import instructions
+from jaxrl.fuse import instructions, memory
 from jaxrl.fuse.graph import BOOL, Node, Nodes, Region
 from jaxrl.fuse.ir import Writer, splat
 from jaxrl.fuse.kernel import Plan
@@ -19,8 +19,11 @@ def emit(
     plan: Plan,
     load: Callable[[int, Nodes, set[int]], dict[int, str]],
     store: Callable[[int, Nodes, Sequence[str]], None],
-) -> None:
-    """Writes a kernel's body. `load` and `store` move the columns of a buffer, given its place."""
+) -> int:
+    """Writes a kernel's body, and returns how many bytes it needs at the pointer `%scratch`.
+
+    `load` and `store` move the columns of a buffer, given its place.
+    """
     emitter, wanted = _Emitter(w, plan.schedule), defaultdict(set)
     for node in plan.schedule.inputs:
         wanted[node.value[0]].add(node.value[1])
@@ -32,6 +35,7 @@ def emit(
             emitter.run(region, _EVERY_LANE)
     for place, array in enumerate(plan.outputs.values()):
         store(place, array, [emitter.name(node) for node in array.flat])
+    return emitter.memory.size
 
 
 class _Emitter:
@@ -39,6 +43,8 @@ class _Emitter:
         self.w = w
         self.plan = plan
         self.names: dict[object, str] = {}
+        steps = (step for steps in plan.steps.values() for step in steps)
+        self.memory = memory.Memory(w, (step for step in steps if isinstance(step, Node)))
 
     def name(self, node: Node) -> str:
         if node.is_const:
@@ -49,14 +55,17 @@ class _Emitter:
         """Writes the steps of `region`, for the lanes in the mask `active`."""
         for step in self.plan.steps.get(region, ()):
             if isinstance(step, Region):
-                self._repeat(step, active)
+                (self._sweep if step.is_sweep else self._repeat)(step, active)
             elif isinstance(step, Block):
                 self._skip(step, active)
             else:
                 self._write(step)
 
     def _write(self, node: Node) -> None:
-        self.names[node] = instructions.write(self.w, node, [self.name(x) for x in node.args])
+        if node.op in memory.OPS:
+            self.names[node] = self.memory.write(node, self.name)
+        else:
+            self.names[node] = instructions.write(self.w, node, [self.name(x) for x in node.args])
 
     def _skip(self, block: Block, active: str) -> None:
         """Runs a block if any lane needs it. The others get what they would if none did."""
@@ -117,6 +126,37 @@ class _Emitter:
         w.begin(after)
         for carry, edge in zip(carries, edges[1:], strict=True):
             self.names["result", carry] = w.let(merge(*edge, both=True))
+
+    def _sweep(self, region: Region, active: str) -> None:
+        """Runs a region for each of its passes that an active lane takes. It only writes tables."""
+        w, passes, before = self.w, region.enter, self.w.block
+        test, fetch, body, advance, after = map(w.fresh, ("test", "fetch", "body", "next", "after"))
+        position, following = w.fresh(), w.fresh()
+        self._leave(test)
+
+        w.begin(test)
+        w.do(f"{position} = phi i64 [0, %{before}], [{following}, %{advance}]")
+        remains = w.let(f"icmp ult i64 {position}, {self.memory.count(passes)}")
+        w.do(f"br i1 {remains}, label %{fetch}, label %{after}")
+
+        w.begin(fetch)
+        if passes.is_const:
+            index, running = position, active
+            self._leave(body)
+        else:
+            index, lanes = self.memory.entry(passes, position)
+            running = w.let(f"and {w.vector_type(BOOL)} {active}, {lanes}")
+            self._jump(running, body, advance)
+
+        w.begin(body)
+        self.names["index", region], self.names["taken", region] = index, running
+        self.run(region, running)
+        self._leave(advance)
+
+        w.begin(advance)
+        w.do(f"{following} = add i64 {position}, 1")
+        self._leave(test)
+        w.begin(after)
 
     def _jump(self, lanes: str, if_any: str, if_none: str) -> str:
         """Ends the current block, and returns its label."""

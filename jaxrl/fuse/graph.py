@@ -12,6 +12,8 @@ import numpy.typing as npt
 
 BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int32)
+ROW = np.dtype("V1")  # the number of a row, which all lanes share
+COLUMN = np.dtype("V2")  # something in memory: see `tables`
 
 Nodes = npt.NDArray[Any]
 """An array of `Node`: what one jaxpr variable becomes."""
@@ -25,9 +27,10 @@ class UnsupportedError(NotImplementedError):
 class Node:
     """One scalar.
 
-    `op` is an operation on `args`, or one of four sources, told apart by what `value` holds:
-    "const" (a NumPy scalar), "input" (argument number and flat position), and "param" and
-    "result" (the `Carry` whose value it is inside and after a region).
+    `op` is an operation on `args`, or a source, told apart by what `value` holds:
+    "const" (a NumPy scalar), "data" (a NumPy array), "input" (argument number and flat position),
+    "param" and "result" (the `Carry` whose value it is inside and after a region), "table" (its
+    `Storage`), and "index" and "taken" (the sweep whose pass and lanes they are).
     """
 
     op: str
@@ -56,16 +59,25 @@ class Carry:
     next: Node
 
 
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    rows: int
+    dtype: np.dtype
+    is_cleared: bool
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class Region:
     """Code that a lane runs if `enter` holds, and then for as long as `again` does.
 
-    A branch is a region whose `again` is false. The root region has neither.
+    A branch is a region whose `again` is false. The root region has neither. A sweep runs once
+    for each pass in `enter`, which is their number or a "list".
     """
 
     parent: Region | None = None
     depth: int = 0
     is_open: bool = True
+    is_sweep: bool = False
     enter: Node = dataclasses.field(init=False)
     again: Node = dataclasses.field(init=False)
 
@@ -79,6 +91,7 @@ class Graph:
         self._floor = self.root
         self._seen: dict[tuple[object, ...], Node] = {}
         self._count = 0
+        self.packed: dict[tuple[object, ...], list[Node]] = {}  # by `tables.columns_of`
 
     def const(self, number: Any, dtype: np.dtype) -> Node:
         value = dtype.type(number)
@@ -87,22 +100,34 @@ class Graph:
             self._seen[key] = self.source("const", dtype, value, self.root)
         return self._seen[key]
 
-    def source(self, op: str, dtype: np.dtype, value: Any, region: Region) -> Node:
+    def data(self, array: np.ndarray) -> Node:
+        """An array of constants, for the operations that index one."""
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._seen:
+            self._seen[key] = self.source("data", COLUMN, array, self.root)
+        return self._seen[key]
+
+    def source(self, op: str, dtype: np.dtype, value: Any, region: Region, *args: Node) -> Node:
+        """A node that equals no other."""
         self._count += 1
-        return Node(op, dtype, (), value, region, self._count)
+        return Node(op, dtype, args, value, region, self._count)
 
     def node(self, op: str, dtype: np.dtype, *args: Node) -> Node:
         """`op(*args)`, placed outside every loop that it does not depend on."""
         key = (op, dtype, args)
         node = self._seen.get(key)
         if node is None or not node.region.is_open:
-            region = self._floor
-            for arg in args:
-                if arg.region.depth > region.depth:
-                    region = arg.region
             self._count += 1
-            node = self._seen[key] = Node(op, dtype, args, None, region, self._count)
+            node = self._seen[key] = Node(op, dtype, args, None, self.home(*args), self._count)
         return node
+
+    def home(self, *args: Node) -> Region:
+        """The outermost region in which an operation on `args` can be."""
+        region = self._floor
+        for arg in args:
+            if arg.region.depth > region.depth:
+                region = arg.region
+        return region
 
     @contextmanager
     def region(self, *, hoist: bool) -> Iterator[Region]:

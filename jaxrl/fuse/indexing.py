@@ -1,6 +1,7 @@
 """Rules for gathers, scatters and dynamic slices.
 
-A constant index only moves nodes. Any other becomes a chain of selects over its values.
+A constant index only moves nodes. Any other becomes a chain of selects over its values or, in a
+long vector of constants, a load in each lane.
 """
 
 import functools
@@ -14,6 +15,8 @@ from jax import lax
 from jaxrl.fuse.graph import BOOL, INDEX, Node, Nodes
 from jaxrl.fuse.primitives import DType, Rule
 from jaxrl.fuse.simplify import Builder, each
+
+_LONGEST_CHAIN = 64
 
 
 def _windows(
@@ -50,6 +53,14 @@ def _read(
     return result
 
 
+def _look_up(g: Builder, data: Node, index: Node, fill: Node | None) -> Node:
+    """`_read`, for one element of a vector of constants."""
+    index = g.convert(index, INDEX) if index.dtype.itemsize < INDEX.itemsize else index
+    inside = g("min", g("max", index, g.like(index, 0)), g.like(index, len(data.value) - 1))
+    value = g.node("gather", data.value.dtype, data, g.convert(inside, INDEX))
+    return g.select(g("eq", index, inside), value, fill) if fill else value
+
+
 def _write(
     g: Builder, x: Nodes, update: Nodes, starts: Sequence[Node], op: str | None, *, clamp: bool
 ) -> None:
@@ -81,9 +92,15 @@ def _gather(g: Builder, x: Nodes, indices: Nodes, *, dtype: DType, **params: Any
     fill = g.const(params["fill_value"], dtype) if fills else None
     batch_axes = dims.operand_batching_dims, dims.start_indices_batching_dims
 
+    is_long = tuple(sizes) == (1,) and len(x) > _LONGEST_CHAIN and all(y.is_const for y in x)
+    data = g.data(np.array([y.value for y in x])) if is_long else None
+
     result = np.empty((*indices.shape[:-1], *sizes), object)
     for position, corner in _starts(g, x.ndim, indices, dims.start_index_map, *batch_axes):
-        result[position] = _read(g, x, corner, sizes, fill)
+        if data and not corner[0].is_const:
+            result[position] = _look_up(g, data, corner[0], fill)
+        else:
+            result[position] = _read(g, x, corner, sizes, fill)
 
     lead = indices.ndim - 1
     dropped = (*dims.collapsed_slice_dims, *dims.operand_batching_dims)

@@ -8,36 +8,48 @@ import numpy as np
 from jax.extend import core
 
 from jaxrl._core.types import Atom, Equation, Jaxpr
-from jaxrl.fuse import indexing, linalg, primitives, threefry
+from jaxrl.fuse import indexing, linalg, looping, primitives, tables, threefry
 from jaxrl.fuse.forward_mode import MARK
 from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region
 from jaxrl.fuse.program import CALL, Program
 from jaxrl.fuse.simplify import Builder, each, pack
+from jaxrl.fuse.sweeps import SWEEP, Sweep
+from jaxrl.fuse.tables import Stored
 
 _SMALL_BRANCH = 8  # with no more equations than this, a select is cheaper than a jump
 _SHORT_SCAN = 2  # with no more passes than this, a scan is unrolled
 
 
-def interpret(g: Builder, closed: Jaxpr, *args: Nodes) -> list[Nodes]:
+def interpret(g: Builder, closed: Jaxpr, *args: Any) -> list[Nodes]:
     """The results of the jaxpr `closed`, which may or may not carry constants, on `args`."""
-    jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
-    consts = [g.array(const) for const in getattr(closed, "consts", ())]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+    return [np.asarray(x, object) for x in _evaluate(g, closed, *args)]
 
-    def read(atom: Atom) -> Nodes:
-        if isinstance(atom, core.Var):
-            return values[atom]
-        return g.array(np.asarray(atom.val, atom.aval.dtype))
+
+def _evaluate(g: Builder, closed: Jaxpr, *args: Any) -> list[Any]:
+    """`interpret`, with the results that are in memory left there."""
+    jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
+    consts = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
+    values = dict(zip(jaxpr.invars, args, strict=True))
+
+    def read(atom: Atom) -> Any:
+        if not isinstance(atom, core.Var):
+            return g.array(np.asarray(atom.val, atom.aval.dtype))
+        if atom not in values:  # only now, as a model's unread constants may be whole meshes
+            values[atom] = g.array(consts[atom])
+        return values[atom]
 
     for eqn in jaxpr.eqns:
         if is_empty(eqn):
             values.update({var: np.empty(var.aval.shape, object) for var in eqn.outvars})
             continue
+        name, operands = eqn.primitive.name, list(map(read, eqn.invars))
+        if name not in _TAKE_TABLES:
+            operands = [np.asarray(x, object) for x in operands]
         params = eqn.params | {"dtype": threefry.held_as(eqn.outvars[0].aval.dtype)}
-        results: Any = RULES[eqn.primitive.name](g, *map(read, eqn.invars), **params)
+        results: Any = RULES[name](g, *operands, **params)
         results = results if eqn.primitive.multiple_results else [results]
         for var, result in zip(eqn.outvars, results, strict=True):
-            values[var] = np.asarray(result, object)
+            values[var] = result if isinstance(result, Stored) else np.asarray(result, object)
     return [read(atom) for atom in jaxpr.outvars]
 
 
@@ -60,6 +72,17 @@ def _fused_call(
         for result, value in zip(results, values, strict=True):
             result[example] = value
     return results
+
+
+def _sweep(g: Builder, *args: Any, plan: Sweep, **_: object) -> list[Any]:
+    return looping.translate(g, plan, functools.partial(interpret, g, plan.program.jaxpr), *args)
+
+
+def _add_any(g: Builder, x: Any, y: Any, **params: Any) -> Any:
+    """A sum of cotangents, which leaves tables in memory."""
+    if isinstance(x, Stored) or isinstance(y, Stored):
+        return Stored(g, x.shape, tables.parts_of(x) + tables.parts_of(y))
+    return primitives.RULES["add"](g, x, y, **params)
 
 
 def _flatten(arrays: Sequence[Nodes]) -> list[Node]:
@@ -115,7 +138,7 @@ def _while(
     g: Builder, *args: Nodes, cond_nconsts: int, body_nconsts: int, **params: Any
 ) -> list[Nodes]:
     cond_consts, args = args[:cond_nconsts], args[cond_nconsts:]
-    body_consts, init = args[:body_nconsts], list(args[body_nconsts:])
+    body_consts, init = args[:body_nconsts], [np.asarray(x, object) for x in args[body_nconsts:]]
 
     def holds(state: list[Nodes]) -> Nodes:
         return interpret(g, params["cond_jaxpr"], *cond_consts, *state)[0]
@@ -135,7 +158,7 @@ def _scan(
         num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
     else:
         num_consts, num_carry = params["num_consts"], params["num_carry"]
-    consts, args = args[:num_consts], args[num_consts:]
+    consts, args = args[:num_consts], tuple(np.asarray(x, object) for x in args[num_consts:])
     state, xs = list(args[:num_carry]), args[num_carry:]
     y_avals = jaxpr.out_avals[num_carry:]
     if length > _SHORT_SCAN and not xs and not y_avals:
@@ -179,7 +202,7 @@ def _cond(
     g: Builder, index: Nodes, *args: Nodes, branches: Sequence[Jaxpr], **_: object
 ) -> list[Nodes]:
     """Runs each large branch only if some lane takes it."""
-    which = index.item()
+    which = np.asarray(index, object).item()
     if which.is_const:
         return interpret(g, branches[which.value], *args)
 
@@ -215,7 +238,8 @@ def _branch(
 def _size(closed: Jaxpr) -> int:
     """The number of equations in a jaxpr and in those inside it."""
     jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
-    return len(jaxpr.eqns) + sum(map(_size, core.subjaxprs(jaxpr)))
+    sweeps = (eqn.params["plan"].program.jaxpr for eqn in jaxpr.eqns if eqn.primitive is SWEEP)
+    return len(jaxpr.eqns) + sum(map(_size, sweeps)) + sum(map(_size, core.subjaxprs(jaxpr)))
 
 
 def _platform_index(g: Builder, *, platforms: Sequence[Sequence[str] | None], **_: object) -> Nodes:
@@ -224,24 +248,33 @@ def _platform_index(g: Builder, *, platforms: Sequence[Sequence[str] | None], **
 
 
 def _call(parameter: str) -> primitives.Rule:
-    return lambda g, *args, **params: interpret(g, params[parameter], *args)
+    return lambda g, *args, **params: _evaluate(g, params[parameter], *args)
 
 
-RULES: dict[str, primitives.Rule] = {
-    **primitives.RULES,
-    **indexing.RULES,
-    **linalg.RULES,
-    **threefry.RULES,
-    CALL.name: _fused_call,
-    MARK.name: lambda g, x, **_: x,
+_TAKE_TABLES: dict[str, primitives.Rule] = {
+    SWEEP.name: _sweep,
+    "add_any": _add_any,
+    "copy": lambda g, x, **_: x,
+    "stop_gradient": lambda g, x, **_: x,
     "while": _while,
     "scan": _scan,
     "cond": _cond,
-    "platform_index": _platform_index,
     "jit": _call("jaxpr"),
     "closed_call": _call("call_jaxpr"),
     "remat2": _call("jaxpr"),
     "custom_jvp_call": _call("call_jaxpr"),
     "custom_vjp_call": _call("call_jaxpr"),
     "custom_vmap_call": _call("call"),
+}
+"""The rules whose operands may be `Stored`."""
+
+RULES: dict[str, primitives.Rule] = {
+    **primitives.RULES,
+    **indexing.RULES,
+    **linalg.RULES,
+    **threefry.RULES,
+    **_TAKE_TABLES,
+    CALL.name: _fused_call,
+    MARK.name: lambda g, x, **_: x,
+    "platform_index": _platform_index,
 }

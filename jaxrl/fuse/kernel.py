@@ -37,13 +37,17 @@ class Kernel:
     reads: Sequence[int]
     writes: Sequence[int]
     forwards: Sequence[tuple[int, int]]
+    scratch: int  # the bytes that its launch must provide for each example
 
 
-def fetch(program: Program, target: object, compile_plan: Callable[[Plan], bytes]) -> Kernel:
+def fetch(
+    program: Program, target: object, compile_plan: Callable[[Plan], tuple[bytes, int]]
+) -> Kernel:
     def build() -> bytes:
         made = plan(program)
-        header = [list(made.inputs), list(made.outputs), list(made.forwards.items())]
-        return json.dumps(header).encode() + b"\n" + compile_plan(made)
+        code, scratch = compile_plan(made)
+        header = [list(made.inputs), list(made.outputs), list(made.forwards.items()), scratch]
+        return json.dumps(header).encode() + b"\n" + code
 
     key = cache.digest(program.digest, target)
     header, code = cache.fetch(key, build).split(b"\n", 1)

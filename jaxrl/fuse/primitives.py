@@ -218,7 +218,6 @@ _SAME_NAME = (
 )  # fmt: skip
 
 RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
-    "add_any": _operation("add"),
     "sub": _elementwise(Builder.sub),
     "sin": _elementwise(lambda g, x: _sine_and_cosine(g, x)[0]),
     "cos": _elementwise(lambda g, x: _sine_and_cosine(g, x)[1]),
@@ -242,8 +241,6 @@ RULES: dict[str, Rule] = {name: _operation(name) for name in _SAME_NAME} | {
     "round": _round,
     "convert_element_type": lambda g, x, dtype, **_: each(lambda n: g.convert(n, dtype), x),
     "bitcast_convert_type": _bitcast,
-    "copy": lambda g, x, **_: x,
-    "stop_gradient": lambda g, x, **_: x,
     "broadcast_in_dim": _broadcast_in_dim,
     "reshape": _reshape,
     "slice": _slice,

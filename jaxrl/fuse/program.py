@@ -135,6 +135,8 @@ def _describe(value: Any) -> object:
     """A value whose `repr` tells jaxprs apart. JAX's own printing leaves out large constants."""
     if isinstance(value, Program):
         return value.digest
+    if dataclasses.is_dataclass(value) and isinstance(getattr(value, "program", None), Program):
+        return _describe(list(vars(value).values()))  # the plan of a sweep
     if hasattr(value, "eqns"):
         return _describe_jaxpr(getattr(value, "jaxpr", value)), _describe(_consts(value))
     if isinstance(value, tuple | list):

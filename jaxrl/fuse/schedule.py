@@ -102,7 +102,7 @@ def _gather(
         if not waits[place]:
             offer(place)
     while True:
-        yield from (item for item in drain(None) if isinstance(item, Region) or item.args)
+        yield from (item for item in drain(None) if _is_a_step(item))
         if not ready:
             return
         # Sums run through the masks in the order of their making, so this splits the fewest blocks.
@@ -110,6 +110,10 @@ def _gather(
         nodes = {node: guards[node] for node in drain(guard) if isinstance(node, Node)}
         exports = [node for node in nodes if any(x not in nodes for x in readers[node])]
         yield Block(guard, nodes, exports)
+
+
+def _is_a_step(item: Item) -> bool:
+    return isinstance(item, Region) or bool(item.args) or item.op == "table"
 
 
 def _within(places: dict[Item, int], readers: Iterable[Item | None]) -> Iterator[Item]:

@@ -9,7 +9,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from jaxrl.fuse.graph import Node
+from jaxrl.fuse.graph import COLUMN, ROW, Node
 
 _WORTH_A_JUMP = 40 * 4  # bytes a lane that the operations under one guard compute
 
@@ -56,6 +56,8 @@ def _assign(
         shared = needed[node]
         is_in_scope = shared and shared[0].region.depth <= node.region.depth
         found = Guarded(shared, None) if shared and is_in_scope else known.get(node)
+        if node.dtype in (COLUMN, ROW):  # there is no selecting between two of these
+            found = None
         for arg in node.args:
             read(arg, found.guard if found and arg is not found.otherwise else None)
         if found:
@@ -84,7 +86,7 @@ _ZERO_AT_ZERO = frozenset({"add", "or", "neg", "abs", "lt", "ne", "max", "min", 
 
 
 def _when_unselected(node: Node, allowed: Callable[[Guard], bool]) -> Guarded | None:
-    if node.op == "select":
+    if node.op == "select" and node.args[0].op != "taken":  # a sweep has jumped on that already
         condition, yes, no = node.args
         for side, otherwise in ((True, no), (False, yes)):
             if allowed((condition, side)):

@@ -10,6 +10,7 @@ from jaxrl._core.types import Equation, Jaxpr
 from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.interpret import RULES, is_empty
 from jaxrl.fuse.program import CALL
+from jaxrl.fuse.sweeps import SWEEP
 from jaxrl.fuse.threefry import held_as
 
 _MOST_OPERATIONS = 100_000  # by a generous count
@@ -71,6 +72,8 @@ def _equations(jaxpr: Jaxpr, times: int = 1) -> Iterator[tuple[Equation, int]]:
         if is_empty(eqn):
             continue
         yield eqn, times
+        if eqn.primitive is SWEEP:
+            yield from _equations(eqn.params["plan"].program.jaxpr.jaxpr, times)
         for inner in core.jaxprs_in_params(eqn.params):
             yield from _equations(inner, times * _copies(eqn, inner))
 
