@@ -40,11 +40,26 @@ class JaxrlSteps:
         staggered: bool = False,
         split: str | None = None,
     ) -> None:
+        import jaxrl
+
+        self._compile(
+            jaxrl.suite.load(domain, task, engine), num_envs, steps, actions, staggered, split
+        )
+
+    @classmethod
+    def of(cls, env: Any, num_envs: int, steps: int) -> JaxrlSteps:
+        """The same for any environment, under random actions."""
+        run = object.__new__(cls)
+        run._compile(env, num_envs, steps, "random", False, None)
+        return run
+
+    def _compile(
+        self, env: Any, num_envs: int, steps: int, actions: str, staggered: bool, split: str | None
+    ) -> None:
         import jax
 
         import jaxrl
 
-        env = jaxrl.suite.load(domain, task, engine)
         env = env.replace(time_limit=(steps - 0.5) * env.control_timestep())
         env = jaxrl.multi_agent.split(env, split) if split else env
         act = _actor(actions, env.action_spec(), num_envs)

@@ -16,7 +16,7 @@ from jaxrl._core import files
 from jaxrl._core.types import Json, PyTree
 from jaxrl.checkpoints import templates
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DESCRIPTION = "description"
 
 _RENAMED_IN_2 = {
@@ -31,6 +31,12 @@ _PUBLIC_IN_2 = (
     "carry key kinematics learners log_temperature next_seed next_start overrides returns"
 )
 _RENAMED_IN_2 |= {f"_{name}": name for name in _PUBLIC_IN_2.split()}
+_FORCES_OF_3 = {  # with the field of a simulation's data whose shape each has
+    "cfrc_ext": "xfrc_applied",
+    "qacc": "qvel",
+    "qfrc_actuator": "qvel",
+    "qfrc_constraint": "qvel",
+}
 
 Row = dict[str, float]
 
@@ -78,6 +84,8 @@ def read(path: Path) -> SavedRun:
         description = json.loads(arrays.pop(_DESCRIPTION).item())
         if (version := description["format_version"]) in range(1, FORMAT_VERSION + 1):
             description = _from_version_1(description) if version == 1 else description
+            if version < 3:
+                _add_forces(description["leaves"], arrays)
             parts = [description[x] for x in ("settings", "own", "history", "leaves")]
             return SavedRun(*parts)._replace(arrays=arrays)
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
@@ -94,3 +102,13 @@ def _from_version_1(description: Json) -> Json:
 
     leaves = {rename(path): leaf for path, leaf in description["leaves"].items()}
     return description | {"own": {}, "leaves": leaves}
+
+
+def _add_forces(leaves: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
+    """Each step computes them afresh, and no task of an earlier version read them."""
+    ending = "data.actuator_force"
+    for data in [x.removesuffix("actuator_force") for x in leaves if x.endswith(ending)]:
+        for name, like in _FORCES_OF_3.items():
+            if leaf := leaves.get(data + like):
+                leaves[data + name] = leaf | {"array": data + name}
+                arrays[data + name] = np.zeros(leaf["shape"], leaf["dtype"])

@@ -77,6 +77,10 @@ class Task(trees.Base, abc.ABC):
     def before_step(self, action: Action, physics: AnyPhysics) -> tuple[Self, Physics]:
         """The task and physics with `action` applied."""
 
+    def before_substep(self, action: Action, physics: AnyPhysics) -> tuple[Self, Physics]:
+        """The task and physics before each physics step, as a fast controller would leave them."""
+        return self, physics
+
     def after_step(self, physics: AnyPhysics) -> tuple[Self, Physics]:
         """The task and physics after a step, before observation, reward and termination."""
         return self, physics

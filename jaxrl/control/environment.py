@@ -305,9 +305,9 @@ class Environment:
 
     def advance(self, state: EnvState, action: Action) -> tuple[EnvState, TimeStep]:
         """The next state and time step, before any divergence is masked or an episode restarts."""
-        prepared = state.task.before_step(trees.zero_non_finite(action), state.physics)
-        task, physics = as_pair("before_step", prepared)
-        physics = physics.step(self._settings.n_sub_steps)
+        finite = trees.zero_non_finite(action)
+        task, physics = as_pair("before_step", state.task.before_step(finite, state.physics))
+        task, physics = self._substeps(finite, task, physics)
         task, physics = as_pair("after_step", task.after_step(physics))
         task = conform_state("task", task, state.task)
         physics = conform_state("physics", physics, state.physics)
@@ -326,6 +326,18 @@ class Environment:
         step_type = jnp.where(ended, StepType.LAST, StepType.MID)
         timestep = time_step(step_type, reward, jnp.where(out_of_time, 1, discount), observation)
         return _counted(state.replace(task=task, physics=physics), failed, ended), timestep
+
+    def _substeps(self, action: Action, task: Task, physics: Physics) -> tuple[Task, Physics]:
+        count = self._settings.n_sub_steps
+        if type(task).before_substep is Task.before_substep:
+            return task, physics.step(count)
+
+        def substep(old: tuple[Task, Physics], _: None) -> tuple[tuple[Task, Physics], None]:
+            task, physics = as_pair("before_substep", old[0].before_substep(action, old[1]))
+            physics = conform_state("physics", physics.step(), old[1])
+            return (conform_state("task", task, old[0]), physics), None
+
+        return jax.lax.scan(substep, trees.as_arrays((task, physics)), length=count)[0]
 
     def observation_of(self, state: EnvState) -> Observation:
         """The observation that came with `state`."""

@@ -8,6 +8,7 @@ one in each vector lane or GPU thread, with the intermediate values in registers
     interpret, primitives, indexing,          jaxpr -> scalar graph
       linalg, threefry
     sweeps, looping, tables                   a sparse loop, over arrays in memory
+    symmetric, elimination                    positive definite systems, small or large
     graph, algebra, simplify, elementary      the graph, simplified as it is built
     schedule, skip                            dead code, the order of the rest, and what to jump
     emit, instructions, memory, ir            graph -> LLVM instructions
@@ -25,6 +26,7 @@ from jaxrl.fuse.callback import callback
 from jaxrl.fuse.forward_mode import forward_mode_only
 from jaxrl.fuse.graph import UnsupportedError
 from jaxrl.fuse.sweeps import Rows, sweep
+from jaxrl.fuse.symmetric import solve_symmetric
 
 __all__ = [
     "Rows",
@@ -33,6 +35,7 @@ __all__ = [
     "enclose",
     "forward_mode_only",
     "fuse",
+    "solve_symmetric",
     "sources",
     "sweep",
 ]

@@ -53,7 +53,10 @@ def ir(plan: Plan, width: int) -> str:
 
     def rows(buffers: str, place: int, array: Nodes) -> str:
         """The address of this block's first row in one of XLA's buffers."""
-        data = w.let(f"call ptr @data(ptr {buffers}, i64 {place})")
+        # Not a call of the handler's `@data`, around which every vector would be spilled.
+        buffer = w.let(f"load ptr, ptr {w.let(f'getelementptr ptr, ptr {buffers}, i64 {place}')}")
+        field = w.let(f"getelementptr %Buffer, ptr {buffer}, i32 0, i32 3")
+        data = w.let(f"load ptr, ptr {field}")
         row_bytes = array.size * array.flat[0].dtype.itemsize
         return w.let(f"getelementptr [{row_bytes} x i8], ptr {data}, i64 %row")
 
@@ -71,7 +74,7 @@ def ir(plan: Plan, width: int) -> str:
         )
         w.do("call void @free(ptr %scratch)")
     block = w.function("internal void @block(ptr %args, ptr %rets, i64 %row) noinline")
-    return block + handler.source(width, len(plan.schedule))
+    return handler.source(width, len(plan.schedule)) + block
 
 
 @functools.cache

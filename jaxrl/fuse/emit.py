@@ -1,7 +1,7 @@
 """Turns a scheduled graph into LLVM instructions for one block of examples, a lane each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -24,12 +24,20 @@ def emit(
 
     `load` and `store` move the columns of a buffer, given its place.
     """
-    emitter, wanted = _Emitter(w, plan.schedule), defaultdict(set)
-    for node in plan.schedule.inputs:
-        wanted[node.value[0]].add(node.value[1])
-    for place, (number, array) in enumerate(plan.inputs.items()):
-        for column, name in load(place, array, wanted[number]).items():
-            emitter.names["input", (number, column)] = name
+    places = {number: place for place, number in enumerate(plan.inputs)}
+
+    def load_inputs(nodes: Iterable[Node]) -> dict[object, str]:
+        wanted = defaultdict(set)
+        for node in nodes:
+            wanted[node.value[0]].add(node.value[1])
+        return {
+            ("input", (number, column)): name
+            for number, columns in sorted(wanted.items())
+            for column, name in load(places[number], plan.inputs[number], columns).items()
+        }
+
+    emitter = _Emitter(w, plan.schedule, load_inputs)
+    emitter.names |= load_inputs(x for x in plan.schedule.inputs if x not in plan.schedule.seldom)
     for region in plan.schedule.steps:
         if region.parent is None:
             emitter.run(region, _EVERY_LANE)
@@ -39,11 +47,15 @@ def emit(
 
 
 class _Emitter:
-    def __init__(self, w: Writer, plan: Schedule) -> None:
+    def __init__(
+        self, w: Writer, plan: Schedule, load: Callable[[Iterable[Node]], dict[object, str]]
+    ) -> None:
         self.w = w
         self.plan = plan
+        self.load = load
         self.names: dict[object, str] = {}
-        steps = (step for steps in plan.steps.values() for step in steps)
+        steps = [step for steps in plan.steps.values() for step in steps]
+        self.conditions = {step.guard[0] for step in steps if isinstance(step, Block)}
         self.memory = memory.Memory(w, (step for step in steps if isinstance(step, Node)))
 
     def name(self, node: Node) -> str:
@@ -53,29 +65,39 @@ class _Emitter:
 
     def run(self, region: Region, active: str) -> None:
         """Writes the steps of `region`, for the lanes in the mask `active`."""
+        lanes = self._bits(active)
         for step in self.plan.steps.get(region, ()):
             if isinstance(step, Region):
                 (self._sweep if step.is_sweep else self._repeat)(step, active)
             elif isinstance(step, Block):
-                self._skip(step, active)
+                self._skip(step, lanes)
             else:
                 self._write(step)
 
     def _write(self, node: Node) -> None:
+        self.w.limit_block()
         if node.op in memory.OPS:
             self.names[node] = self.memory.write(node, self.name)
         else:
             self.names[node] = instructions.write(self.w, node, [self.name(x) for x in node.args])
+        if node in self.conditions:  # once, however many loops it is tested in
+            self.names["bits", node] = self._bits(self.names[node])
 
     def _skip(self, block: Block, active: str) -> None:
-        """Runs a block if any lane needs it. The others get what they would if none did."""
-        w, mask = self.w, self.w.vector_type(BOOL)
+        """Runs a block if any lane needs it. The others get what they would if none did.
+
+        `active` is an integer, with a bit for each lane.
+        """
+        w, (condition, side) = self.w, block.guard
         body, after = w.fresh("body"), w.fresh("after")
-        condition, side = block.guard
-        holds = w.let(f"icmp eq {mask} {self.name(condition)}, {splat(np.bool_(side))}")
-        before = self._jump(w.let(f"and {mask} {active}, {holds}"), body, after)
+        holds = self.names.get(("bits", condition)) or self._bits(self.name(condition))
+        holds = holds if side else w.let(f"xor i{w.width} {holds}, -1")
+        before = self._jump_on(w.let(f"and i{w.width} {active}, {holds}"), body, after)
 
         w.begin(body)
+        inputs = {x for node in block.nodes for x in node.args if x in self.plan.seldom}
+        loaded = self.load(inputs)
+        self.names |= {("input", x.value): loaded["input", x.value] for x in inputs}
         for node in block.nodes:
             self._write(node)
         edges = []
@@ -85,7 +107,9 @@ class _Emitter:
                 otherwise = block.nodes[otherwise].otherwise
             if otherwise is not None:
                 skipped = self.name(otherwise) if isinstance(otherwise, Node) else "zeroinitializer"
-                value = instructions.select(w, node.dtype, holds, value, skipped)
+                if not block.selects_itself(node):
+                    sides = (value, skipped) if side else (skipped, value)
+                    value = instructions.select(w, node.dtype, self.name(condition), *sides)
             edges.append((node, skipped, value))
         end = self._leave(after)
 
@@ -101,7 +125,7 @@ class _Emitter:
         types = [mask, *(w.vector_type(carry.init.dtype) for carry in carries)]
         entering = w.let(f"and {mask} {active}, {self.name(region.enter)}")
         firsts = [entering, *(self.name(carry.init) for carry in carries)]
-        before = self._jump(entering, body, after)
+        before = self._leave(body) if region.is_counted else self._jump(entering, body, after)
 
         w.begin(body)
         phi_line = len(w.lines)
@@ -110,8 +134,9 @@ class _Emitter:
         self.run(region, running)
         lasts = [w.let(f"and {mask} {running}, {self.name(region.again)}")]
         for carry, param in zip(carries, params, strict=True):
-            new = self.name(carry.next)
-            lasts.append(instructions.select(w, carry.init.dtype, running, new, param))
+            lasts.append(self.name(carry.next))
+            if not region.is_counted:
+                lasts[-1] = instructions.select(w, carry.init.dtype, running, lasts[-1], param)
         repeats = not region.again.equals(0)
         end = self._jump(lasts[0], body, after) if repeats else self._leave(after)
 
@@ -125,43 +150,40 @@ class _Emitter:
         ]
         w.begin(after)
         for carry, edge in zip(carries, edges[1:], strict=True):
-            self.names["result", carry] = w.let(merge(*edge, both=True))
+            self.names["result", carry] = (
+                edge[2] if region.is_counted else w.let(merge(*edge, both=True))
+            )
 
     def _sweep(self, region: Region, active: str) -> None:
         """Runs a region for each of its passes that an active lane takes. It only writes tables."""
-        w, passes, before = self.w, region.enter, self.w.block
-        test, fetch, body, advance, after = map(w.fresh, ("test", "fetch", "body", "next", "after"))
-        position, following = w.fresh(), w.fresh()
-        self._leave(test)
+        w, passes = self.w, region.enter
 
-        w.begin(test)
-        w.do(f"{position} = phi i64 [0, %{before}], [{following}, %{advance}]")
-        remains = w.let(f"icmp ult i64 {position}, {self.memory.count(passes)}")
-        w.do(f"br i1 {remains}, label %{fetch}, label %{after}")
+        def visit(position: str) -> None:
+            body, after = w.fresh("body"), w.fresh("after")
+            if passes.is_const:
+                index, running = position, active
+                self._leave(body)
+            else:
+                index, lanes = self.memory.entry(passes, position)
+                running = w.let(f"and {w.vector_type(BOOL)} {active}, {lanes}")
+                self._jump(running, body, after)
+            w.begin(body)
+            self.names["index", region], self.names["taken", region] = index, running
+            self.run(region, running)
+            self._leave(after)
+            w.begin(after)
 
-        w.begin(fetch)
-        if passes.is_const:
-            index, running = position, active
-            self._leave(body)
-        else:
-            index, lanes = self.memory.entry(passes, position)
-            running = w.let(f"and {w.vector_type(BOOL)} {active}, {lanes}")
-            self._jump(running, body, advance)
-
-        w.begin(body)
-        self.names["index", region], self.names["taken", region] = index, running
-        self.run(region, running)
-        self._leave(advance)
-
-        w.begin(advance)
-        w.do(f"{following} = add i64 {position}, 1")
-        self._leave(test)
-        w.begin(after)
+        w.loop("0", self.memory.count(passes), visit)
 
     def _jump(self, lanes: str, if_any: str, if_none: str) -> str:
         """Ends the current block, and returns its label."""
+        return self._jump_on(self._bits(lanes), if_any, if_none)
+
+    def _bits(self, lanes: str) -> str:
+        return self.w.let(f"bitcast {self.w.vector_type(BOOL)} {lanes} to i{self.w.width}")
+
+    def _jump_on(self, bits: str, if_any: str, if_none: str) -> str:
         w = self.w
-        bits = w.let(f"bitcast {w.vector_type(BOOL)} {lanes} to i{w.width}")
         some = w.let(f"icmp ne i{w.width} {bits}, 0")
         w.do(f"br i1 {some}, label %{if_any}, label %{if_none}")
         return w.block

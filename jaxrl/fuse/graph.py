@@ -78,6 +78,7 @@ class Region:
     depth: int = 0
     is_open: bool = True
     is_sweep: bool = False
+    is_counted: bool = False  # whether every lane makes the same passes, and at least one
     enter: Node = dataclasses.field(init=False)
     again: Node = dataclasses.field(init=False)
 
@@ -92,6 +93,7 @@ class Graph:
         self._seen: dict[tuple[object, ...], Node] = {}
         self._count = 0
         self.packed: dict[tuple[object, ...], list[Node]] = {}  # by `tables.columns_of`
+        self.calls: dict[tuple[object, ...], list[Nodes]] = {}  # by `interpret.run_program`
 
     def const(self, number: Any, dtype: np.dtype) -> Node:
         value = dtype.type(number)

@@ -4,16 +4,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 
 from jaxrl._core.types import Atom, Equation, Jaxpr
-from jaxrl.fuse import indexing, linalg, looping, primitives, tables, threefry
+from jaxrl.fuse import indexing, linalg, looping, primitives, symmetric, tables, threefry
 from jaxrl.fuse.forward_mode import MARK
 from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region
 from jaxrl.fuse.program import CALL, Program
 from jaxrl.fuse.simplify import Builder, each, pack
-from jaxrl.fuse.sweeps import SWEEP, Sweep
+from jaxrl.fuse.sweeps import SWEEP, Sweep, by_vmap
 from jaxrl.fuse.tables import Stored
 
 _SMALL_BRANCH = 8  # with no more equations than this, a select is cheaper than a jump
@@ -35,7 +36,7 @@ def _evaluate(g: Builder, closed: Jaxpr, *args: Any) -> list[Any]:
         if not isinstance(atom, core.Var):
             return g.array(np.asarray(atom.val, atom.aval.dtype))
         if atom not in values:  # only now, as a model's unread constants may be whole meshes
-            values[atom] = g.array(consts[atom])
+            values[atom] = g.array(np.asarray(consts[atom], atom.aval.dtype))
         return values[atom]
 
     for eqn in jaxpr.eqns:
@@ -58,8 +59,12 @@ def is_empty(eqn: Equation) -> bool:
 
 
 def run_program(g: Builder, program: Program, *args: Nodes) -> list[Nodes]:
-    with g.real_numbers(not program.encloses):
-        return interpret(g, program.jaxpr, *args)
+    """A task calls the same program on the same state whenever it reads a derived field."""
+    key = program, *_flatten(args)
+    if key not in g.calls or not all(x.region.is_open for x in _flatten(g.calls[key])):
+        with g.real_numbers(not program.encloses):
+            g.calls[key] = interpret(g, program.jaxpr, *args)
+    return g.calls[key]
 
 
 def _fused_call(
@@ -75,6 +80,13 @@ def _fused_call(
 
 
 def _sweep(g: Builder, *args: Any, plan: Sweep, **_: object) -> list[Any]:
+    if plan.batch_axes:
+        arrays = [np.asarray(x, object) for x in args]
+        types = (jax.ShapeDtypeStruct(x.shape, x.flat[0].dtype) for x in arrays)
+        with jax.enable_x64(plan.program.x64):
+            return interpret(
+                g, jax.make_jaxpr(functools.partial(by_vmap, plan=plan))(*types), *arrays
+            )
     return looping.translate(g, plan, functools.partial(interpret, g, plan.program.jaxpr), *args)
 
 
@@ -103,14 +115,16 @@ def _loop(
     enter: Node,
     body: Callable[[list[Nodes]], tuple[list[Nodes], Node]],
     state: Sequence[Nodes],
+    *,
+    is_counted: bool = False,
 ) -> list[Nodes]:
     """Repeats `state, again = body(state)`.
 
-    A constant in the state stays a constant until the body is seen to change it. The body is
-    then interpreted afresh, so zeros that persist keep folding inside the loop.
+    A zero in the state stays a constant until the body is seen to change it. The body is then
+    interpreted afresh, so zeros that persist keep folding inside the loop.
     """
     inits = _flatten(state)
-    varies = [not init.is_const for init in inits]
+    varies = [not (init.equals(0) and init.dtype.kind == "f") for init in inits]
     while True:
         with g.region(hoist=True) as region:
             carries = [Carry(region, init, init) for init in inits]
@@ -125,7 +139,7 @@ def _loop(
             break
         varies = list(map(bool.__or__, changed, varies))
 
-    region.enter = enter
+    region.enter, region.is_counted = enter, is_counted
     for carry, new in zip(carries, nexts, strict=True):
         carry.next = new
     results = [
@@ -195,7 +209,8 @@ def _repeat(
             again = g("and", again, moved)
         return [pack([passes], ()), *new], again
 
-    return _loop(g, g.const(True, BOOL), body, [g.array(INDEX.type(0)), *init])[1:]
+    start = [g.array(INDEX.type(0)), *init]
+    return _loop(g, g.const(True, BOOL), body, start, is_counted=not may_settle)[1:]
 
 
 def _cond(
@@ -236,10 +251,10 @@ def _branch(
 
 
 def _size(closed: Jaxpr) -> int:
-    """The number of equations in a jaxpr and in those inside it."""
+    """The number of equations in a jaxpr and in those inside it. A program counts as many."""
     jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
-    sweeps = (eqn.params["plan"].program.jaxpr for eqn in jaxpr.eqns if eqn.primitive is SWEEP)
-    return len(jaxpr.eqns) + sum(map(_size, sweeps)) + sum(map(_size, core.subjaxprs(jaxpr)))
+    own = sum(1 + _SMALL_BRANCH * (eqn.primitive in (CALL, SWEEP)) for eqn in jaxpr.eqns)
+    return own + sum(map(_size, core.subjaxprs(jaxpr)))
 
 
 def _platform_index(g: Builder, *, platforms: Sequence[Sequence[str] | None], **_: object) -> Nodes:
@@ -275,6 +290,7 @@ RULES: dict[str, primitives.Rule] = {
     **threefry.RULES,
     **_TAKE_TABLES,
     CALL.name: _fused_call,
+    symmetric.SOLVE.name: symmetric.translate,
     MARK.name: lambda g, x, **_: x,
     "platform_index": _platform_index,
 }

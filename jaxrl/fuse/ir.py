@@ -1,9 +1,11 @@
 """Writes the text of one LLVM function over vectors of a fixed width."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+
+_LONGEST_BLOCK = 1500  # instructions
 
 
 def scalar_type(dtype: np.dtype) -> str:
@@ -37,8 +39,16 @@ class Writer:
         return f"{prefix}{next(self._numbers)}"
 
     def begin(self, block: str) -> None:
-        self.block = block
+        self.block, self._block_start = block, len(self.lines)
         self.lines.append(f"{block}:")
+
+    def limit_block(self) -> None:
+        """Ends the block if it is long, since LLVM's time grows with the square of its length."""
+        if len(self.lines) - self._block_start > _LONGEST_BLOCK:
+            following = self.fresh("more")
+            # LLVM would join two blocks with a plain jump between them.
+            self.do(f'callbr void asm "", ""() to label %{following} []')
+            self.begin(following)
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
@@ -55,6 +65,35 @@ class Writer:
         self.declarations[f"declare {result_type} @{function}({signature})"] = None
         operands = ", ".join(f"{arg_type} {arg}" for arg in args)
         return self.let(f"call {result_type} @{function}({operands})")
+
+    def loop(
+        self,
+        start: str,
+        stop: str,
+        body: Callable[..., Sequence[str] | None],
+        *carries: tuple[str, str],
+    ) -> list[str]:
+        """Writes `values = body(i, *values)` for each i64 in a range, and returns the last values.
+
+        `carries` has the type and the first value of each.
+        """
+        before, (head, after) = self.block, map(self.fresh, ("loop", "after"))
+        carries = (("i64", start), *carries)
+        self.do(f"br i1 {self.let(f'icmp ult i64 {start}, {stop}')}, label %{head}, label %{after}")
+        self.begin(head)
+        line, names = len(self.lines), [self.fresh() for _ in carries]
+        nexts = [*(body(*names) or ())]
+        nexts.insert(0, self.let(f"add i64 {names[0]}, 1"))
+        self.do(
+            f"br i1 {self.let(f'icmp ult i64 {nexts[0]}, {stop}')}, label %{head}, label %{after}"
+        )
+        phis = [
+            f"phi {kind} [{first}, %{before}], [{new}, %{self.block}]"
+            for (kind, first), new in zip(carries, nexts, strict=True)
+        ]
+        self.lines[line:line] = [f"  {name} = {phi}" for name, phi in zip(names, phis, strict=True)]
+        self.begin(after)
+        return [self.let(phi) for phi in phis[1:]]
 
     def function(self, signature: str) -> str:
         """The finished function, and the declarations that it needs."""

@@ -1,8 +1,10 @@
 """Takes a program through the stages that every back end shares, or finds it in the cache."""
 
+import contextlib
 import dataclasses
+import gc
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -44,8 +46,9 @@ def fetch(
     program: Program, target: object, compile_plan: Callable[[Plan], tuple[bytes, int]]
 ) -> Kernel:
     def build() -> bytes:
-        made = plan(program)
-        code, scratch = compile_plan(made)
+        with _without_collecting():
+            made = plan(program)
+            code, scratch = compile_plan(made)
         header = [list(made.inputs), list(made.outputs), list(made.forwards.items()), scratch]
         return json.dumps(header).encode() + b"\n" + code
 
@@ -67,6 +70,18 @@ def plan(program: Program) -> Plan:
     steps = schedule([node for array in outputs.values() for node in array.flat])
     read = sorted({node.value[0] for node in steps.inputs})
     return Plan({number: inputs[number] for number in read}, outputs, forwards, steps)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Python would search millions of live nodes for garbage, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _inputs(g: Builder, number: int, kind: jax.ShapeDtypeStruct) -> Nodes:

@@ -29,6 +29,8 @@ def _nodes(values: Sequence[Value]) -> list[Nodes]:
 
 
 def _masked(g: Builder, is_taken: Node, x: Node) -> Node:
+    if x.dtype == BOOL and not (x.is_const or is_taken.is_const):  # `and` would not skip `x`
+        return g.node("select", BOOL, is_taken, x, g.like(x, 0))
     return g.select(is_taken, x, g.like(x, 0))
 
 
@@ -54,7 +56,8 @@ def _given(truth: Node, x: Node) -> Node:
     """`x`, without a mask that is known to hold."""
 
     def follows(claim: Node, fact: Node) -> bool:
-        return claim is fact or (fact.op == "and" and any(follows(claim, y) for y in fact.args))
+        is_masked = fact.op == "select" and fact.args[2].equals(0)
+        return claim is fact or (is_masked and follows(claim, fact.args[0]))
 
     return x.args[1] if x.op == "select" and follows(x.args[0], truth) else x
 

@@ -27,7 +27,10 @@ class Target:
 @functools.cache
 def host() -> Target:
     features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    cpu = llvm.get_host_cpu_name()
+    if cpu.startswith("znver"):  # tuning for these adds a pass whose time grows quadratically
+        cpu = "x86-64-v4" if "+avx512f" in features else "x86-64-v3"
+    return Target(llvm.get_process_triple(), cpu, features)
 
 
 def compile_ir(ir: str, target: Target) -> bytes:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from jaxrl.fuse import elimination
 from jaxrl.fuse.graph import BOOL, INDEX, Node
 from jaxrl.fuse.ir import Writer, scalar_type
 
-OPS = frozenset({"table", "column", "store", "load", "list", "row", "constant", "gather"})
+OPS = frozenset(
+    {"table", "column", "store", "load", "list", "eliminate", "row", "constant", "gather"}
+)
 ALIGNMENT = 64
 """Of `%scratch`, and of each table in it."""
 
@@ -48,6 +51,8 @@ class Memory:
                 return self._load(args[0], row(args[1]), node.dtype)
             case "list":
                 self._list(node)
+            case "eliminate":
+                self._eliminate(args[0], int(args[1].value))
             case "row":
                 return self._index(args[0], row(args[1]), args[2].value)
             case "constant":
@@ -75,22 +80,19 @@ class Memory:
         """Notes the passes whose mask holds in any lane, without a jump that depends on them."""
         w, (column, ids) = self.w, node.args
         self._starts[node] = self._reserve(INDEX.itemsize * len(ids.value))
-        body, after, before = w.fresh("scan"), w.fresh("after"), w.block
-        index, count, following, more = (w.fresh() for _ in range(4))
-        w.do(f"br label %{body}")
-        w.begin(body)
-        w.do(f"{index} = phi i64 [0, %{before}], [{following}, %{body}]")
-        w.do(f"{count} = phi i64 [0, %{before}], [{more}, %{body}]")
-        w.do(f"store i32 {w.let(f'trunc i64 {index} to i32')}, ptr {self._listed(node, count)}")
-        bits = w.let(f"load {self._bits}, ptr {self._address(column, self._index(ids, index))}")
-        found = w.let(f"zext i1 {w.let(f'icmp ne {self._bits} {bits}, 0')} to i64")
-        w.do(f"{more} = add i64 {count}, {found}")
-        w.do(f"{following} = add i64 {index}, 1")
-        w.do(
-            f"br i1 {w.let(f'icmp ult i64 {following}, {len(ids.value)}')}, label %{body}, label %{after}"
-        )
-        w.begin(after)
-        self._counts[node] = more
+
+        def note(index: str, count: str) -> list[str]:
+            w.do(f"store i32 {w.let(f'trunc i64 {index} to i32')}, ptr {self._listed(node, count)}")
+            bits = w.let(f"load {self._bits}, ptr {self._address(column, self._index(ids, index))}")
+            found = w.let(f"zext i1 {w.let(f'icmp ne {self._bits} {bits}, 0')} to i64")
+            return [w.let(f"add i64 {count}, {found}")]
+
+        (self._counts[node],) = w.loop("0", str(len(ids.value)), note, ("i64", "0"))
+
+    def _eliminate(self, column: Node, n: int) -> None:
+        dtype, count = _first_version(column).args[0].value.dtype, elimination.entries(n)
+        spare = (self._at(self._reserve(count * size)) for size in (self._bytes(dtype), 8))
+        elimination.write(self.w, dtype, n, self._address(column, "0"), *spare)
 
     def _listed(self, passes: Node, position: str) -> str:
         return self.w.let(
@@ -177,5 +179,5 @@ class Memory:
 
 def _first_version(column: Node) -> Node:
     while column.op != "column":
-        column = column.args[0] if column.op == "store" else column.value.init
+        column = column.args[0] if column.args else column.value.init
     return column

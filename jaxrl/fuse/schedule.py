@@ -20,6 +20,21 @@ class Block:
     nodes: dict[Node, Guarded]
     exports: list[Node]
 
+    def selects_itself(self, node: Node) -> bool:
+        """Whether a node's own operation gives its `otherwise` in the lanes where the guard fails."""
+        while node in self.nodes:
+            otherwise = self.nodes[node].otherwise
+            if node.op == "select" and node.args[0] is self.guard[0]:
+                if not isinstance(otherwise, Node):
+                    return otherwise == 0
+            elif not (node.is_real and node.op == "add" and isinstance(otherwise, Node)):
+                return False
+            elif (term := node.args[node.args[0] is otherwise]) in self.nodes:
+                if not (self.nodes[term].otherwise == 0 and self.selects_itself(term)):
+                    return False
+            node = otherwise
+        return True
+
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
@@ -28,6 +43,7 @@ class Schedule:
     inputs: list[Node]
     carries: dict[Region, list[Carry]]
     steps: dict[Region, list[Item | Block]]
+    seldom: set[Node]  # the inputs that only blocks outside any loop read, and so load themselves
 
     def __len__(self) -> int:
         steps = (step for steps in self.steps.values() for step in steps)
@@ -70,7 +86,15 @@ def schedule(outputs: Sequence[Node]) -> Schedule:
     for item in order:
         regions[_home(item)].append(item)
     steps = {region: list(_gather(items, readers, guards)) for region, items in regions.items()}
-    return Schedule([node for node in nodes if node.op == "input"], carries, steps)
+    inputs = [node for node in nodes if node.op == "input"]
+
+    def is_skippable(reader: Item | None, node: Node) -> bool:
+        found = guards.get(reader)  # type: ignore[arg-type]
+        is_outside = isinstance(reader, Node) and reader.region.parent is None
+        return bool(found and is_outside and node not in (found.otherwise, found.guard[0]))
+
+    seldom = {node for node in inputs if all(is_skippable(x, node) for x in readers[node])}
+    return Schedule(inputs, carries, steps, seldom)
 
 
 def _gather(

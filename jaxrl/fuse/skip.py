@@ -47,23 +47,35 @@ def _assign(
             known[node] = found
 
     result: dict[Node, Guarded] = {}
-    needed: dict[Node, Guard | None] = dict.fromkeys(roots)  # the guard that all readers share
+    needed: dict[Node, tuple[Guard, ...]] = dict.fromkeys(roots, ())  # by every reader
 
-    def read(node: Node, guard: Guard | None) -> None:
-        needed[node] = guard if needed.get(node, guard) == guard else None
+    def read(node: Node, guards: tuple[Guard, ...]) -> None:
+        earlier = needed.setdefault(node, guards)
+        if earlier and earlier is not guards:
+            needed[node] = tuple(guard for guard in earlier if guard in guards)
 
     for node in reversed(order):
-        shared = needed[node]
-        is_in_scope = shared and shared[0].region.depth <= node.region.depth
-        found = Guarded(shared, None) if shared and is_in_scope else known.get(node)
+        shared, own = needed[node], known.get(node)
         if node.dtype in (COLUMN, ROW):  # there is no selecting between two of these
-            found = None
+            shared = ()
+        shared = tuple(guard for guard in shared if guard[0].region.depth <= node.region.depth)
+        # Under another guard than its own, only a select can do without the operand it leaves.
+        if own and shared and not (node.op == "select" and own.guard[0] is node.args[0]):
+            own = None
         for arg in node.args:
-            read(arg, found.guard if found and arg is not found.otherwise else None)
-        if found:
+            is_masked = own and arg is not own.otherwise and arg is not own.guard[0]
+            read(arg, (*shared, *_implied(own.guard)) if own and is_masked else shared)
+        if found := Guarded(shared[0], None) if shared else own:
             result[node] = found
-            read(found.guard[0], None)
+            read(found.guard[0], ())
     return result
+
+
+def _implied(guard: Guard) -> tuple[Guard, ...]:
+    """A guard, and those that plainly hold wherever it does."""
+    condition, side = guard
+    is_masked = side and condition.op == "select" and condition.args[2].equals(0)
+    return guard, *(_implied((condition.args[0], True)) if is_masked else ())
 
 
 def _when_masked(node: Node, known: dict[Node, Guarded]) -> Guarded | None:

@@ -39,6 +39,7 @@ class Sweep:
     reads: tuple[np.ndarray | None, ...]
     writes: tuple[np.ndarray | None, ...]
     unroll: bool
+    batch_axes: int = 0  # that every operand and result has first
 
 
 def sweep(
@@ -62,14 +63,19 @@ def sweep(
       mask: booleans, or the number of passes if all are needed.
       reads: what `function` is given. It may also close over arrays.
       writes: a table that an earlier sweep made is updated in place, so nothing else may read it.
+        A table of `None` stands for zeros, with as many rows as its `ids` need.
       unroll: whether a kernel has code for each pass, which is faster if there are only a few.
     """
     if isinstance(mask, int):
         mask = Rows(np.ones(1, bool), np.zeros(mask, int))
     assert mask.ids is not None
-    (tables, read_ids), (bases, write_ids) = _flatten(reads), _flatten(writes)
+    tables, read_ids = _flatten(reads)
     rows = jax.tree.unflatten(_structure(reads), map(_row_type, tables, read_ids))
     closed, results = jax.make_jaxpr(function, return_shape=True)(*rows)
+    writes = [
+        _zeros(y, x.ids) if x.table is None else x for x, y in zip(writes, results, strict=True)
+    ]
+    bases, write_ids = _flatten(writes)
     outputs = tuple(map(_row_type, bases, write_ids))
     if tuple(_row_type(x, None) for x in jax.tree.leaves(results)) != outputs:
         raise TypeError(f"A sweep's function returned {results} for rows like {outputs}.")
@@ -81,9 +87,17 @@ def sweep(
         return jax.core.eval_jaxpr(closed.jaxpr, args[: len(shared)], *args[len(shared) :])
 
     program = Program(body, tuple(map(_row_type, tables, read_ids)), outputs)
-    plan = Sweep(program, mask.ids, read_ids, write_ids, unroll)
+    plan = Sweep(program, mask.ids.astype(np.int32), read_ids, write_ids, unroll)
     sums = SWEEP.bind(jnp.asarray(mask.table), *tables, *bases, plan=plan)
     return jax.tree.unflatten(_structure(writes), sums)
+
+
+def _zeros(rows: PyTree, ids: np.ndarray | None) -> Rows:
+    def table(x: jax.ShapeDtypeStruct) -> jax.Array:
+        shape = x.shape if ids is None else (ids.max() + 1, *x.shape[ids.ndim - 1 :])
+        return jnp.zeros(shape, x.dtype)
+
+    return Rows(jax.tree.map(table, rows), ids)
 
 
 def _structure(operands: Sequence[Rows]) -> PyTree:
@@ -92,7 +106,9 @@ def _structure(operands: Sequence[Rows]) -> PyTree:
 
 def _flatten(operands: Sequence[Rows]) -> tuple[list[jax.Array], tuple[np.ndarray | None, ...]]:
     leaves = [(leaf, x.ids) for x in operands for leaf in jax.tree.leaves(x.table)]
-    return [jnp.asarray(leaf) for leaf, _ in leaves], tuple(ids for _, ids in leaves)
+    ids = tuple(None if x is None else x.astype(np.int32) for _, x in leaves)
+    # A copy, since JAX 0.10 remembers the type that an array first had, also in another x64 mode.
+    return [jnp.asarray(x.copy() if isinstance(x, np.ndarray) else x) for x, _ in leaves], ids
 
 
 def _row_type(table: Any, ids: np.ndarray | None) -> jax.ShapeDtypeStruct:
@@ -100,10 +116,17 @@ def _row_type(table: Any, ids: np.ndarray | None) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, table.dtype)
 
 
-def _by_vmap(mask: jax.Array, *operands: jax.Array, plan: Sweep) -> list[jax.Array]:
+def by_vmap(*args: jax.Array, plan: Sweep) -> list[jax.Array]:
+    """A sweep in ordinary operations."""
+    function = functools.partial(_one_example, plan=plan)
+    for _ in range(plan.batch_axes):
+        function = jax.vmap(function)
+    with jax.enable_x64(plan.program.x64):
+        return function(*args)
+
+
+def _one_example(mask: jax.Array, *operands: jax.Array, plan: Sweep) -> list[jax.Array]:
     def one_pass(is_taken: jax.Array, *rows: jax.Array) -> list[jax.Array]:
-        # What a masked pass makes of its rows may be NaN, and must not reach their gradient.
-        rows = tuple(jnp.where(is_taken, x, jax.lax.stop_gradient(x)) for x in rows)
         return [jnp.where(is_taken, x, jnp.zeros_like(x)) for x in plan.program.function(*rows)]
 
     def add(base: jax.Array, ids: np.ndarray | None, rows: jax.Array) -> jax.Array:
@@ -111,16 +134,19 @@ def _by_vmap(mask: jax.Array, *operands: jax.Array, plan: Sweep) -> list[jax.Arr
             return base | rows.any(axis=0) if ids is None else base.at[ids].max(rows)
         return base + rows.sum(axis=0, dtype=base.dtype) if ids is None else base.at[ids].add(rows)
 
-    with jax.enable_x64(plan.program.x64):
-        rows = (x if ids is None else x[ids] for x, ids in zip(operands, plan.reads, strict=False))
-        axes = [None if ids is None else 0 for ids in plan.reads]
-        results = jax.vmap(one_pass, (0, *axes))(mask[plan.mask], *rows)
-        return list(map(add, operands[len(plan.reads) :], plan.writes, results))
+    rows = (x if ids is None else x[ids] for x, ids in zip(operands, plan.reads, strict=False))
+    axes = [None if ids is None else 0 for ids in plan.reads]
+    results = jax.vmap(one_pass, (0, *axes))(mask[plan.mask], *rows)
+    return list(map(add, operands[len(plan.reads) :], plan.writes, results))
 
 
-def _add_batch_axis(args: PyTree, dims: PyTree, *, plan: Sweep) -> tuple[PyTree, list[int]]:
-    results = jax.vmap(functools.partial(_by_vmap, plan=plan), tuple(dims))(*args)
-    return results, [0] * len(results)
+def _add_batch_axis(axis: Any, args: PyTree, dims: PyTree, *, plan: Sweep) -> PyTree:
+    """It stays one primitive, whose derivative leaves out what masked passes make: perhaps NaN."""
+    if all(dim is None for dim in dims):
+        return SWEEP.bind(*args, plan=plan), [None] * len(plan.writes)
+    args = [batching.bdim_at_front(x, dim, axis.size) for x, dim in zip(args, dims, strict=True)]
+    wider = dataclasses.replace(plan, batch_axes=plan.batch_axes + 1)
+    return SWEEP.bind(*args, plan=wider), [0] * len(plan.writes)
 
 
 def _jvp(primals: PyTree, tangents: PyTree, *, plan: Sweep) -> tuple[PyTree, PyTree]:
@@ -168,8 +194,8 @@ def _result_types(_: object, *operands: Any, plan: Sweep) -> list[jax.core.Shape
     return [jax.core.ShapedArray(x.shape, x.dtype) for x in operands[len(plan.reads) :]]
 
 
-SWEEP.def_impl(_by_vmap)
-mlir.register_lowering(SWEEP, mlir.lower_fun(_by_vmap))
-batching.primitive_batchers[SWEEP] = _add_batch_axis
+SWEEP.def_impl(by_vmap)
+mlir.register_lowering(SWEEP, mlir.lower_fun(by_vmap))
+batching.fancy_primitive_batchers[SWEEP] = _add_batch_axis
 ad.primitive_jvps[SWEEP] = _jvp
 ad.primitive_transposes[SWEEP] = _transpose

@@ -47,16 +47,21 @@ def rows_at(g: Builder, ids: np.ndarray, index: Node) -> list[Node]:
     return [row(*x) for x in enumerate(ids.T)]
 
 
+def store(g: Builder, values: Nodes) -> list[Node]:
+    """The columns of a new table, which is outside the loops that `values` do not depend on."""
+    region, dtype = g.home(*values.flat), values.flat[0].dtype
+    columns = allocate(g, region, len(values), dtype, values.shape[1], is_cleared=False)
+    for (row, field), value in np.ndenumerate(values):
+        args = columns[field], g.const(row, INDEX), value
+        columns[field] = g.source("store", COLUMN, None, region, *args)
+    return columns
+
+
 def columns_of(g: Builder, values: Nodes) -> list[Node]:
-    """`values`, [rows, columns], stored once for all the loops that they do not depend on."""
+    """`store`, for a table that is only read, and so can be shared."""
     key = values.shape, *values.flat
     if key not in g.packed or not g.packed[key][0].region.is_open:
-        region, dtype = g.home(*values.flat), values.flat[0].dtype
-        columns = allocate(g, region, len(values), dtype, values.shape[1], is_cleared=False)
-        for (row, field), value in np.ndenumerate(values):
-            store = columns[field], g.const(row, INDEX), value
-            columns[field] = g.source("store", COLUMN, None, region, *store)
-        g.packed[key] = columns
+        g.packed[key] = store(g, values)
     return g.packed[key]
 
 

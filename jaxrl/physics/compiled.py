@@ -17,7 +17,7 @@ import numpy as np
 from jaxrl import fuse
 from jaxrl._core.types import PyTree
 from jaxrl.physics import support
-from jaxrl.physics.data import POSE, STORED, Data, Deferred, Fields, is_bad
+from jaxrl.physics.data import POSE, SETTABLE, STORED, Data, Deferred, Fields, is_bad
 from jaxrl.physics.engine import Engine, Result
 from jaxrl.physics.model import PLACEMENTS, Model, among
 
@@ -34,7 +34,7 @@ class CompiledEngine(Engine):
         self._functions: dict[str, Function] = {}
         self._variants: dict[Model, Dynamics] = {}
         # Trace now, so that `auto` can still choose another engine if this one fails.
-        jax.eval_shape(lambda: self._run("substep", _stored(self.rest()), {}))
+        jax.eval_shape(lambda: self._substep(_stored(self.rest()), {}, jnp.array(True)))
 
     @abc.abstractmethod
     def _compile(self, name: str, function: Function) -> Function:
@@ -53,7 +53,7 @@ class CompiledEngine(Engine):
         return sensed | {"kinematics": self._deferred(state, overrides)}, jnp.array(False)
 
     def derive(self, names: tuple[str, ...], overrides: Fields) -> Fields:
-        return among(names, self._run("derive", self.model.mocap_poses(overrides), overrides))
+        return among(names, self._run("derive", self.model.start_pose(overrides), overrides))
 
     def rest(self) -> Data:
         state = self.model.rest_fields(STORED, self.dtype)
@@ -76,7 +76,7 @@ class CompiledEngine(Engine):
 
         def substep(i: jax.Array, carry: PyTree) -> tuple[Fields, Fields, jax.Array]:
             state, pose, diverged = carry
-            new = dict(self._run("substep", state, overrides))
+            new = dict(self._substep(state, overrides, i == n_sub_steps - 1))
             pose = pose | {"qpos": new.pop("seen_qpos"), "qvel": new.pop("seen_qvel")}
             diverged |= new.pop("diverged")
             # Adding one time step after another would drift in float32.
@@ -90,6 +90,10 @@ class CompiledEngine(Engine):
         if legacy:
             return state | self._run("sense", state, overrides), _pose(state), diverged
         return state, pose, diverged
+
+    def _substep(self, state: Fields, overrides: Fields, is_last: jax.Array) -> Fields:
+        given = {name: state[name] for name in SETTABLE}
+        return self._run("substep", given | {"is_last": is_last}, overrides)
 
     def _run(self, name: str, state: Fields, overrides: Fields) -> Fields:
         def function(state: Fields, overrides: Fields) -> Fields:

@@ -10,7 +10,8 @@ _CAMERAS = ("cam_pos0", "cam_poscom0", "cam_mat0")
 
 INPUTS = (
     "actuator_gear", "body_inertia", "body_ipos", "body_mass", "body_pos", "body_quat",
-    "dof_armature", "geom_pos", "geom_quat", "light_pos", "site_pos", "site_quat", "wrap_prm",
+    "dof_armature", "geom_pos", "geom_quat", "geom_size", "light_pos", "qpos0", "site_pos",
+    "site_quat", "wrap_prm",
 )  # fmt: skip
 """The variable fields that `mj_setConst` reads."""
 
@@ -48,6 +49,8 @@ def dependents(model: mujoco.MjModel, fields: Iterable[str]) -> tuple[str, ...]:
         "dof_armature": inertia,
         "geom_pos": geoms,
         "geom_quat": geoms,
+        "geom_size": geoms | {"geom_aabb", "geom_rbound"},
+        "qpos0": inertia | cameras | tendons | loops,
         "site_pos": sites | _if(has(model.wrap_type, _WRAP.mjWRAP_SITE), tendons),
         "site_quat": sites,
         "wrap_prm": _if(model.nwrap, tendons),

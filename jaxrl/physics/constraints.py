@@ -1,21 +1,20 @@
-"""Makes MJX's rows of constraints, and hands them to a solver."""
+"""Makes MJX's rows for the constraints other than contacts, and solves for all of them."""
+
+import contextlib
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl._core import derivatives, devices
-from jaxrl.fuse import forward_mode_only
-from jaxrl.physics import costs, solver, support
+from jaxrl.physics import capstan, costs, solver, support
+from jaxrl.physics.contact_term import ContactTerm
+from jaxrl.physics.contacts import Contacts
 from jaxrl.physics.data import Fields
 from jaxrl.physics.kinematics import kinematics, rate_of_qpos
+from jaxrl.physics.layout import Layout
+from jaxrl.physics.linalg import dot
 from jaxrl.physics.quiet import mjx
-
-_NO_REVERSE_MODE = (
-    "This model needs MJX's solver, which has only forward mode: use `jax.jvp` or `jax.jacfwd`. "
-    "Reverse mode needs the Newton solver with at least "
-    f"{support.ITERATIONS_TO_CONVERGE} iterations, and no capstan friction."
-)
+from jaxrl.physics.terms import Dense
 
 
 def make(m: mjx.Model, d: mjx.Data) -> mjx.Data:
@@ -33,64 +32,60 @@ def make(m: mjx.Model, d: mjx.Data) -> mjx.Data:
     return d.tree_replace({"_impl.efc_aref": d._impl.efc_aref.at[:count].add(-centripetal)})
 
 
-def solve(m: mjx.Model, d: mjx.Data, *, in_float64: bool) -> mjx.Data:
-    """`mj_fwdConstraint`."""
-    if not d._impl.efc_J.size:
-        return d.replace(qacc=d.qacc_smooth)
-    if (
-        m._impl.ncap
-        or m.opt.solver != mjx.SolverType.NEWTON
-        or m.opt.iterations < support.ITERATIONS_TO_CONVERGE
-    ):
-        return d.tree_replace(_solve_with_mjx(m, d))
+def solve(
+    m: mjx.Model, d: mjx.Data, contacts: Contacts, layout: Layout
+) -> tuple[mjx.Data, jax.Array]:
+    """`mj_fwdConstraint`, with the force of each slot's contact, (slots, 6)."""
+    dtype, forces = d.qpos.dtype, jnp.zeros((0, 6))
+    touching = [ContactTerm.of(m, d, contacts, layout)] if layout.groups else []
+    if not (terms := (*_by_kind(d), *touching)):
+        return d.replace(qacc=d.qacc_smooth, qfrc_constraint=jnp.zeros(m.nv)), forces
 
-    problem = solver.Problem(mjx.full_m(m, d), d.qfrc_smooth, _by_kind(m, d))
-    find = solver.solution_in_float64 if in_float64 else solver.solution
-    qacc, forces = find(problem, d.qacc_warmstart)
-    return d.tree_replace(
-        {
-            "qacc": qacc,
-            # Equal to J' efc_force, without the rounding error that stiff rows magnify.
-            "qfrc_constraint": problem.mass @ qacc - problem.force,
-            "_impl.efc_force": forces,
-        }
+    problem = solver.Problem(mjx.full_m(m, d), d.qfrc_smooth, terms)
+    # Float32 would lose the inertia beside constraints that are so stiff.
+    widens = layout.is_stiff and dtype != jnp.float64 and not m._impl.ncap
+    with jax.enable_x64() if widens else contextlib.nullcontext():
+        if widens:
+            wide = (x.astype(jnp.float64) for x in (*problem[:2], *terms))
+            problem = solver.Problem(next(wide), next(wide), tuple(wide))
+        found = (
+            capstan.solve(m, d, *touching or [None]) if m._impl.ncap else _minimise(m, d, problem)
+        )
+        if isinstance(last := problem.terms[-1], ContactTerm):
+            forces = last.forces(last.residual(found["qacc"]), dtype)
+        found = {name: x.astype(dtype) for name, x in found.items()}
+    return d.tree_replace(found), forces
+
+
+def _minimise(m: mjx.Model, d: mjx.Data, problem: solver.Problem) -> Fields:
+    guess, opt = d.qacc_warmstart.astype(problem.force.dtype), m.opt
+    stops_early = opt.solver == mjx.SolverType.NEWTON and support.stops_early(opt)
+    if stops_early:
+        is_warm = not opt.disableflags & mjx.DisableBit.WARMSTART
+        qacc = solver.solve_partly(
+            problem, guess if is_warm else None, opt.iterations, opt.ls_iterations
+        )
+    else:
+        qacc = solver.solve(problem, guess)
+
+    # At the minimum this is J' efc_force, without the rounding error that stiff rows magnify.
+    total = dot(problem.mass, qacc) - problem.force
+    if stops_early:
+        total = -sum(x.derivatives(x.residual(qacc))[0] for x in problem.terms)
+    rows = (-x.cost.gradient(x.residual(qacc)) for x in problem.terms if isinstance(x, Dense))
+    forces = jnp.concatenate([qacc[:0], *rows])
+    return {"qacc": qacc, "qfrc_constraint": total, "_impl.efc_force": forces}
+
+
+def _by_kind(d: mjx.Data) -> list[Dense]:
+    """MJX's rows in their order: equalities, friction and limits."""
+    efc = d._impl
+    equal, rubbing, limits = map(
+        slice, (0, efc.ne, efc.ne + efc.nf), (efc.ne, efc.ne + efc.nf, None)
     )
-
-
-def _solve_with_mjx(m: mjx.Model, d: mjx.Data) -> Fields:
-    def results(m: mjx.Model, d: mjx.Data) -> Fields:
-        solved = mjx.solve(m, d)
-        found = {"qacc": solved.qacc, "qfrc_constraint": solved.qfrc_constraint}
-        return found | {"_impl.efc_force": solved._impl.efc_force}
-
-    # It calls LAPACK, which can deadlock on a batch: see `linalg`.
-    solve = derivatives.sequential_vmap(results) if devices.platform() == "cpu" else results
-    return {name: forward_mode_only(x, _NO_REVERSE_MODE) for name, x in solve(m, d).items()}
-
-
-def _by_kind(m: mjx.Model, d: mjx.Data) -> tuple[costs.Constraints, ...]:
-    """MJX's rows by kind, in their order: equalities, friction, limits, then contacts by size."""
-    efc, contact = d._impl, d._impl.contact
-
-    def take(rows: np.ndarray) -> tuple[jax.Array, jax.Array, jax.Array]:
-        span = slice(rows.min(initial=efc.nefc), rows.max(initial=0) + 1)
-        reference, stiffness = (x[span].reshape(rows.shape) for x in (efc.efc_aref, efc.efc_D))
-        return efc.efc_J[span].reshape(*rows.shape, m.nv), reference, stiffness
-
-    cones, end = [], efc.nefc
-    if m.opt.cone == mjx.ConeType.ELLIPTIC:
-        for dim in sorted(set(contact.dim) - {1}):
-            (chosen,) = np.nonzero(contact.dim == dim)
-            friction, rows = contact.friction[chosen, : dim - 1], contact.efc_address[chosen, None]
-            scale = jnp.hstack([friction[:, :1] / jnp.sqrt(m.opt.impratio), friction])
-            cones.append(costs.EllipticCones(*take(rows + np.arange(dim)), scale))
-            end = min(end, rows.min())
-
-    equal, rubbing, one_sided = np.split(np.arange(end), [efc.ne, efc.ne + efc.nf])
     kinds = (
-        costs.Quadratic(*take(equal), jnp.ones(equal.shape, bool)),
-        costs.FrictionLoss(*take(rubbing), efc.efc_frictionloss[rubbing]),
-        costs.Quadratic(*take(one_sided), jnp.zeros(one_sided.shape, bool)),
-        *cones,
+        (equal, costs.Quadratic(efc.efc_D[equal], is_equality=True)),
+        (rubbing, costs.FrictionLoss(efc.efc_D[rubbing], efc.efc_frictionloss[rubbing])),
+        (limits, costs.Quadratic(efc.efc_D[limits])),
     )
-    return tuple(rows for rows in kinds if rows.stiffness.size)
+    return [Dense(efc.efc_J[x], efc.efc_aref[x], cost) for x, cost in kinds if cost.stiffness.size]

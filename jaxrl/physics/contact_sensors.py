@@ -1,13 +1,18 @@
 """MuJoCo's touch and contact sensors."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import set_const, support, zones
+from jaxrl._core.types import PyTree
+from jaxrl.fuse import Rows, sweep
+from jaxrl.physics import contacts, tree, zones
+from jaxrl.physics.collision.geometry import FAR, Geom, Touch, direction
+from jaxrl.physics.contacts import Contacts
 from jaxrl.physics.data import Fields
 from jaxrl.physics.layout import Layout
 from jaxrl.physics.quiet import mjx
@@ -18,159 +23,172 @@ _FIELDS = ("found", "force", "torque", "dist", "pos", "normal", "tangent", "linv
 _NONE, _MINDIST, _MAXFORCE, _NETFORCE = range(4)
 
 
-def update(m: mjx.Model, d: mjx.Data, layout: Layout, *stages: int) -> mjx.Data:
+class Scene(NamedTuple):
+    """What these sensors read."""
+
+    d: mjx.Data
+    contacts: Contacts
+    forces: jax.Array  # (slots, 6), in each contact's frame
+
+
+def update(scene: Scene, layout: Layout, *stages: int) -> mjx.Data:
     """The data, with new readings of those `hidden` sensors that belong to these stages."""
-    mj, readings = layout.mj, d.sensordata
+    mj, readings = layout.mj, scene.d.sensordata
     if mj.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_SENSOR:
-        return d
-    is_due = hidden(mj) & np.isin(mj.sensor_needstage, [int(stage) for stage in stages])
-    for sensor in np.flatnonzero(is_due).tolist():
-        if layout.geoms is None:
-            raise NotImplementedError("a cap on contacts would hide some from the contact sensors")
-        read = _touch if mj.sensor_type[sensor] == _TOUCH else _contact
+        return scene.d
+    is_due = np.isin(mj.sensor_needstage, [int(stage) for stage in stages])
+    for sensor in np.flatnonzero(is_due & (mj.sensor_type == _CONTACT)).tolist():
         start, size = mj.sensor_adr[sensor], mj.sensor_dim[sensor]
-        readings = readings.at[start : start + size].set(read(m, d, mj, layout.geoms, sensor))
-    return d.replace(sensordata=readings)
+        readings = readings.at[start : start + size].set(_contact(scene, layout, sensor))
+
+    touches = np.flatnonzero(is_due & (mj.sensor_type == _TOUCH))
+    shapes = mj.site_type[mj.sensor_objid[touches]]
+    for sensors in (touches[shapes == shape] for shape in np.unique(shapes)):
+        readings = readings.at[mj.sensor_adr[sensors]].set(_touch(scene, layout, sensors))
+    return scene.d.replace(sensordata=readings)
 
 
 def hidden(mj: mujoco.MjModel) -> np.ndarray:
     """[nsensor]: those that are read here, and not by MJX."""
-    is_touch = (mj.sensor_type == _TOUCH) & (not support.caps_contacts(mj))
-    return is_touch | (mj.sensor_type == _CONTACT)
+    return np.isin(mj.sensor_type, [_TOUCH, _CONTACT])
 
 
-def _touch(
-    m: mjx.Model, d: mjx.Data, mj: mujoco.MjModel, geoms: np.ndarray, sensor: int
-) -> jax.Array:
-    """The normal forces of a body's contacts whose normals, out of the body, meet the site."""
-    site, contact = mj.sensor_objid[sensor], d._impl.contact
-    slots, sides = np.nonzero(mj.geom_bodyid[geoms] == mj.site_bodyid[site])
-    if not len(slots):
-        return jnp.zeros(())
-    origins = (contact.pos[slots] - d.site_xpos[site]) @ d.site_xmat[site]
-    headings = (1 - 2 * sides[:, None]) * contact.frame[slots, 0] @ d.site_xmat[site]
-    meets = jax.vmap(functools.partial(zones.meets, mj.site_type[site], mj.site_size[site]))
-    felt = jnp.where(meets(origins, headings), _wrenches(m, d, slots)[:, 0], 0)
-    # The forces are masked already. Saying so lets a kernel skip the rays too.
-    total = jnp.where(contact.dist[slots] - contact.includemargin[slots] < 0, felt, 0).sum()
-    return jnp.minimum(total, mj.sensor_cutoff[sensor] or np.inf)
+def _touch(scene: Scene, layout: Layout, sensors: np.ndarray) -> jax.Array:
+    """For sites of one shape, the normal forces on their bodies whose normals meet them."""
+    mj, totals = layout.mj, jnp.zeros(len(sensors))
+    sites = mj.sensor_objid[sensors]
+    which, slots, sides = np.nonzero(mj.site_bodyid[sites][:, None, None] == layout.bodies)
+
+    def feel(touch: Touch, force: jax.Array, site: Geom, outward: jax.Array) -> PyTree:
+        ray = site.to_local(touch.pos), outward * touch.normal @ site.axes
+        return [jnp.where(zones.meets(mj.site_type[sites[0]], site.size, *ray), force[0], 0)]
+
+    if len(slots):
+        reads = [
+            Rows(scene.contacts.touch, slots),
+            Rows(scene.forces, slots),
+            Rows(Geom(scene.d.site_xpos, scene.d.site_xmat, mj.site_size), sites[which]),
+            Rows(np.array([1.0, -1.0]), sides),
+        ]
+        mask = Rows(scene.contacts.exists, slots)
+        (totals,) = sweep(feel, mask, reads, [Rows(totals, which)], unroll=layout.unroll)
+    cutoffs = mj.sensor_cutoff[sensors]
+    return jnp.minimum(totals, np.where(cutoffs > 0, cutoffs, np.inf))
 
 
-def _contact(
-    m: mjx.Model, d: mjx.Data, mj: mujoco.MjModel, geoms: np.ndarray, sensor: int
-) -> jax.Array:
+def _contact(scene: Scene, layout: Layout, sensor: int) -> jax.Array:
     """Matches some contacts, reduces them to a few, and reports on each."""
+    mj, d = layout.mj, scene.d
     wanted, reduction, count = mj.sensor_intprm[sensor]
-    slots, signs = _match(mj, geoms, sensor)
+    slots, signs = _match(layout, sensor)
     if not len(slots):
         return jnp.zeros(mj.sensor_dim[sensor])
-    contact = d._impl.contact
-    found = contact.dist[slots] < contact.includemargin[slots]
-    if mj.sensor_objtype[sensor] == int(_OBJECT.mjOBJ_SITE):
-        site = mj.sensor_objid[sensor]
-        contains = functools.partial(zones.contains, mj.site_type[site], mj.site_size[site])
-        found &= jax.vmap(contains)((contact.pos[slots] - d.site_xpos[site]) @ d.site_xmat[site])
 
-    fields = _describe(m, d, geoms, slots, signs)
+    each, bodies = np.arange(len(slots)), layout.bodies[slots]
+    reads = [
+        Rows(scene.contacts.touch, slots),
+        Rows(scene.forces, slots),
+        Rows(signs, each),
+        Rows(d.cvel, bodies),
+        Rows(d.subtree_com, mj.body_rootid[bodies]),
+    ]
+
+    def survey(*rows: PyTree) -> PyTree:
+        fields, is_found = _describe(*rows), jnp.array(True)
+        if mj.sensor_objtype[sensor] == int(_OBJECT.mjOBJ_SITE):
+            site = mj.sensor_objid[sensor]
+            point = (fields["pos"] - d.site_xpos[site]) @ d.site_xmat[site]
+            is_found = zones.contains(mj.site_type[site], mj.site_size[site], point)
+        keys = {_MINDIST: fields["dist"][0], _MAXFORCE: -fields["force"] @ fields["force"]}
+        sums = jax.tree.map(lambda x: jnp.where(is_found, x, 0), _summands(fields))
+        return (is_found, keys.get(reduction, jnp.zeros(()))), sums
+
+    run = functools.partial(sweep, unroll=layout.unroll)
+    mask = Rows(scene.contacts.exists, slots)
+    (is_found, keys), sums = run(survey, mask, reads, [Rows(None, each), Rows(None)])
+
+    def report(fields: Fields) -> jax.Array:
+        fields = fields | {"found": sums["found"]}
+        return jnp.hstack([fields[name] for i, name in enumerate(_FIELDS) if wanted >> i & 1])
+
     if reduction == _NETFORCE:
-        fields = _net(fields, found)
-    fields["found"] = jnp.full_like(fields["dist"], found.sum())
-    table = jnp.hstack([fields[name] for i, name in enumerate(_FIELDS) if wanted >> i & 1])
-    if reduction == _NETFORCE:
-        return jnp.pad(table, ((0, count - 1), (0, 0))).ravel()
+        net = jnp.where(sums["found"] > 0, report(_net(sums)), 0)
+        return jnp.pad(net, (0, (count - 1) * len(net)))
 
-    keys = {
-        _NONE: jnp.zeros(len(slots)),
-        _MINDIST: contact.dist[slots],
-        _MAXFORCE: -jnp.sum(fields["force"] ** 2, axis=1),
-    }[reduction]
-    is_earlier = np.tri(len(slots), k=-1, dtype=bool)
-    is_ahead = jnp.where(is_earlier, keys <= keys[:, None], keys < keys[:, None]) & found
-    chosen = found & (is_ahead.sum(axis=1) == np.arange(count)[:, None])
-    return jnp.where(chosen[..., None], table, 0).sum(axis=1).ravel()
+    places = _places(is_found, keys, count)
+
+    def place(is_at: jax.Array, *rows: PyTree) -> PyTree:
+        return [jnp.where(is_at[:, None], report(_describe(*rows))[None], 0)]
+
+    mask = Rows(places.any(axis=1), each)
+    return run(place, mask, [Rows(places, each), *reads], [Rows(None)])[0].ravel()
 
 
-def _match(mj: mujoco.MjModel, geoms: np.ndarray, sensor: int) -> tuple[np.ndarray, np.ndarray]:
-    """The slots that can match, in C MuJoCo's order, and -1 for each whose geoms are swapped."""
+def _match(layout: Layout, sensor: int) -> tuple[np.ndarray, np.ndarray]:
+    """The slots that can match, and -1 for each whose geoms are swapped."""
+    mj, geoms = layout.mj, layout.geoms[layout.pair_of]
 
     def matches(kind: int, target: int) -> np.ndarray:
-        bodies = mj.geom_bodyid[geoms]
         if kind == int(_OBJECT.mjOBJ_XBODY):
-            return set_const.subtrees(mj)[target, bodies] > 0
-        ids = {int(_OBJECT.mjOBJ_GEOM): geoms, int(_OBJECT.mjOBJ_BODY): bodies}
+            return tree.subtrees(mj)[target, layout.bodies]
+        ids = {int(_OBJECT.mjOBJ_GEOM): geoms, int(_OBJECT.mjOBJ_BODY): layout.bodies}
         return ids[kind] == target if kind in ids else np.ones(geoms.shape, bool)
 
     first = matches(mj.sensor_objtype[sensor], mj.sensor_objid[sensor])
     second = matches(mj.sensor_reftype[sensor], mj.sensor_refid[sensor])
     direct, swapped = first[:, 0] & second[:, 1], first[:, 1] & second[:, 0]
+    slots = np.flatnonzero(direct | swapped)
+    return slots, np.where(direct[slots], 1.0, -1.0)
 
-    listed = {frozenset(x): i for i, x in enumerate(zip(mj.pair_geom1, mj.pair_geom2, strict=True))}
 
-    def place(slot: int) -> tuple[int, ...]:
-        pair = sorted(geoms[slot])
-        return *mj.geom_bodyid[pair], listed.get(frozenset(pair), mj.npair), *pair
-
-    slots = np.array(sorted(np.flatnonzero(direct | swapped).tolist(), key=place), int)
-    return slots, np.where(direct[slots], 1, -1)
+def _places(is_found: jax.Array, keys: jax.Array, count: int) -> jax.Array:
+    """(slots, count): which contact comes in each place, by key and then by slot."""
+    columns = []
+    for _ in range(count):
+        first = jnp.argmin(jnp.where(is_found, keys, FAR))
+        columns.append(is_found & (np.arange(len(keys)) == first))
+        is_found &= ~columns[-1]
+    return jnp.stack(columns, axis=1)
 
 
 def _describe(
-    m: mjx.Model, d: mjx.Data, geoms: np.ndarray, slots: np.ndarray, signs: np.ndarray
+    touch: Touch, wrench: jax.Array, sign: jax.Array, velocities: jax.Array, centres: jax.Array
 ) -> Fields:
-    """Each field, (slots, size), in a frame whose normal points from the first to the second."""
-    contact, bodies = d._impl.contact, m.geom_bodyid[geoms[slots]]
-    pos, frame = contact.pos[slots], contact.frame[slots]
-    spin = d.cvel[bodies, :3]
-    lever = pos[:, None] - d.subtree_com[m.body_rootid[bodies]]
-    speed = d.cvel[bodies, 3:] + jnp.cross(spin, lever)
-    wrench = _wrenches(m, d, slots)
+    """One contact's fields, in a frame whose normal points from the first to the second."""
+    frame, spins = contacts.frame(touch), velocities[:, :3]
+    speeds = velocities[:, 3:] + jnp.cross(spins, touch.pos[None] - centres)
     # A swap reverses the normal, the first tangent and every vector, so only the last part shows.
-    turn = np.column_stack([np.ones((len(slots), 2)), signs])
+    turn = jnp.ones(3).at[2].set(sign)
     return {
-        "force": turn * wrench[:, :3],
-        "torque": turn * wrench[:, 3:],
-        "dist": contact.dist[slots, None],
-        "pos": pos,
-        "normal": signs[:, None] * frame[:, 0],
-        "tangent": signs[:, None] * frame[:, 1],
-        "linvel": turn * jnp.matvec(frame, speed[:, 1] - speed[:, 0]),
-        "angvel": turn * jnp.matvec(frame, spin[:, 1] - spin[:, 0]),
+        "force": turn * wrench[:3],
+        "torque": turn * wrench[3:],
+        "dist": touch.dist[None],
+        "pos": touch.pos,
+        "normal": sign * touch.normal,
+        "tangent": sign * touch.tangent,
+        "linvel": turn * (frame @ (speeds[1] - speeds[0])),
+        "angvel": turn * (frame @ (spins[1] - spins[0])),
     }
 
 
-def _wrenches(m: mjx.Model, d: mjx.Data, slots: np.ndarray) -> jax.Array:
-    """`mj_contactForce`, (slots, 6)."""
-    contact, wrenches = d._impl.contact, jnp.zeros((len(slots), 6))
-    for dim in np.unique(contact.dim[slots]):
-        (chosen,) = np.nonzero(contact.dim[slots] == dim)
-        is_pyramid = dim > 1 and m.opt.cone == mjx.ConeType.PYRAMIDAL
-        rows = np.arange(2 * (dim - 1) if is_pyramid else dim)
-        forces = d._impl.efc_force[contact.efc_address[slots[chosen], None] + rows]
-        if is_pyramid:
-            friction = (forces[:, ::2] - forces[:, 1::2]) * contact.friction[
-                slots[chosen], : dim - 1
-            ]
-            forces = jnp.column_stack([forces.sum(axis=1), friction])
-        wrenches = wrenches.at[chosen, :dim].set(forces)
-    return wrenches
-
-
-def _net(fields: Fields, found: jax.Array) -> Fields:
-    """One contact, in the world's frame and at the centroid of the forces, with their effect."""
+def _summands(fields: Fields) -> Fields:
+    """A contact's share of the count, and of what `_net` needs."""
     normal, tangent, pos = fields["normal"], fields["tangent"], fields["pos"]
-    frame = jnp.stack([normal, tangent, jnp.cross(normal, tangent)], axis=1)
-    force, torque = (
-        jnp.where(found[:, None], jnp.vecmat(fields[name], frame), 0)
-        for name in ("force", "torque")
-    )
-    weights = set_const.norm(force)
-    centroid = weights @ pos / jnp.maximum(weights.sum(), mujoco.mjMINVAL)
-    net = {
-        "force": force.sum(axis=0),
-        "torque": (torque + jnp.cross(pos - centroid, force)).sum(axis=0),
+    frame = jnp.stack([normal, tangent, jnp.cross(normal, tangent)])
+    force, torque = fields["force"] @ frame, fields["torque"] @ frame
+    _, weight = direction(force, force)
+    moments = {"torque": torque + jnp.cross(pos, force), "pos": weight * pos}
+    return {"found": jnp.ones(1), "force": force, "weight": weight, **moments}
+
+
+def _net(sums: Fields) -> Fields:
+    """One contact, in the world's frame and at the centroid of the forces, with their effect."""
+    centroid = sums["pos"] / jnp.maximum(sums["weight"], mujoco.mjMINVAL)
+    return {
+        "force": sums["force"],
+        "torque": sums["torque"] - jnp.cross(centroid, sums["force"]),
         "dist": jnp.zeros(1),
         "pos": centroid,
         "normal": jnp.eye(3)[0],
         "tangent": jnp.eye(3)[1],
     }
-    return {name: jnp.where(found.any(), x, 0)[None] for name, x in net.items()}

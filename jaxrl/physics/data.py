@@ -70,6 +70,10 @@ class Data(struct.PyTreeNode):
     # Derived
     sensordata: jax.Array  # (nsensordata,)
     actuator_force: jax.Array  # (nu,)
+    qacc: jax.Array  # (nv,)
+    qfrc_actuator: jax.Array  # (nv,)
+    qfrc_constraint: jax.Array  # (nv,)
+    cfrc_ext: jax.Array  # (nbody, 6), as `mj_rnePostConstraint` leaves it
     kinematics: Fields | Deferred  # the fields in `KINEMATIC`
 
     def __getattr__(self, name: str) -> jax.Array:
@@ -96,6 +100,7 @@ class Data(struct.PyTreeNode):
 STORED = tuple(field.name for field in dataclasses.fields(Data) if field.name != "kinematics")
 SETTABLE = STORED[: STORED.index("sensordata")]
 SENSED = STORED[len(SETTABLE) :]
+FORCES = SENSED[1:]
 DERIVED = (*KINEMATIC, *SENSED)
 FIELDS = (*SETTABLE, *DERIVED)
 INTEGRATED = ("time", "qpos", "qvel", "act", "qacc_warmstart")

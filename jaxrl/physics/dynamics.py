@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import integrators, pairs, sensors, set_const, stages, support
-from jaxrl.physics.data import KINEMATIC, SENSED, Fields, is_bad
-from jaxrl.physics.layout import Layout, make_data
+from jaxrl.physics import contacts, integrators, pairs, sensors, set_const, stages, support
+from jaxrl.physics.data import KINEMATIC, SENSED, SETTABLE, Fields, is_bad
+from jaxrl.physics.layout import Layout
 from jaxrl.physics.model import Model, path
 from jaxrl.physics.quiet import mjx
 
@@ -24,27 +24,34 @@ class Dynamics:
     def __init__(self, model: Model, dtype: np.dtype) -> None:
         mj = copy.copy(model.mj)
         mj.opt.enableflags &= ~support.DIAGNOSTIC_FLAGS
-        if not pairs.has_contacts(mj):  # MJX refuses pairs that it lacks even then
-            mj.geom_contype[:] = mj.geom_conaffinity[:] = 0
+        mj.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+        # MJX refuses pairs of shapes that it lacks even then, and prepares their meshes.
+        mj.geom_contype[:] = mj.geom_conaffinity[:] = 0
+        mj.geom_type[pairs.listed(mj)] = mujoco.mjtGeom.mjGEOM_SPHERE
         # Only then does MJX keep to the entries that C MuJoCo has, and do without LAPACK.
         mj.opt.jacobian = mjx.JacobianType.SPARSE
         sensors.hide_from_mjx(mj)
         if dtype == np.float32:
             mj.opt.tolerance = max(mj.opt.tolerance, _FLOAT32_TOLERANCE)
         with jax.ensure_compile_time_eval():
-            self._model = mjx.put_model(mj, impl="jax")
-            blank = make_data(mj)
-            self._layout = Layout.of(model.mj, self._model, blank)
-            self._blank = self._layout.resize(blank)
-        # Friction that is a leaf may turn out to be ice.
-        self._layout_for_ice = dataclasses.replace(self._layout, is_stiff=True)
+            self._model = mjx.put_model(mj, impl="jax").replace(geom_type=model.mj.geom_type)
+            self._blank = mjx.make_data(mj, impl="jax")
+            self._layout = Layout.of(model.mj)
+        # Friction that is a leaf may turn out to be ice, which makes a pyramid stiff.
+        is_stiff = self._layout.is_stiff or not pairs.is_elliptic(mj)
+        self._layout_for_ice = dataclasses.replace(self._layout, is_stiff=is_stiff)
         self._rest, self._is_damped = model.rest, mj.dof_damping.any()
 
     def substep(self, state: Fields, overrides: Fields) -> Fields:
-        """What `mj_step` changes besides the time, the pose that it last saw, and "diverged"."""
+        """What `mj_step` changes besides the time, the pose that it last saw, and "diverged".
+
+        Unless the state's "is_last" holds, what only reports on the step is zero.
+        """
         d, seen_qpos, seen_qvel = integrators.step(*self._load(state, overrides))
         diverged = is_bad(state["qpos"], state["qvel"], d.qacc)
-        changed = self._read(d, "qpos", "qvel", "act", "qacc_warmstart", *SENSED)
+        changed = self._read(d, "qpos", "qvel", "act", "qacc_warmstart")
+        for name, x in self._read(d, *SENSED).items():
+            changed[name] = jnp.where(state["is_last"], x, 0)
         return changed | {"seen_qpos": seen_qpos, "seen_qvel": seen_qvel, "diverged": diverged}
 
     def sense(self, state: Fields, overrides: Fields) -> Fields:
@@ -62,15 +69,15 @@ class Dynamics:
         return self._read(self._locate(pose, overrides), *(x for x in KINEMATIC if x != "ncon"))
 
     def count_contacts(self, pose: Fields, overrides: Fields) -> Fields:
-        contact = self._locate(pose, overrides)._impl.contact  # MJX's `ncon` counts the slots
-        return {"ncon": jnp.sum(contact.dist < contact.includemargin, dtype=jnp.int32)}
+        m, d, layout = self._load(pose, overrides)
+        return {"ncon": contacts.count(stages.position_and_velocity(m, d, layout)[1], layout)}
 
     def derive(self, state: Fields, overrides: Fields) -> Fields:
-        """The model's constants. `state` has the poses of mocap bodies, if they were moved."""
+        """The model's constants. `state` has what the overrides change of the start pose."""
         return set_const.derive(*self._load(state, overrides)[:2])
 
     def _locate(self, state: Fields, overrides: Fields) -> mjx.Data:
-        return stages.position_and_velocity(*self._load(state, overrides))
+        return stages.position_and_velocity(*self._load(state, overrides))[0]
 
     def _load(self, state: Fields, overrides: Fields) -> tuple[mjx.Model, mjx.Data, Layout]:
         paths = {path(name): x for name, x in overrides.items()}
@@ -83,7 +90,9 @@ class Dynamics:
             model = stages.disable(model, mjx.DisableBit.EULERDAMP)
         may_be_ice = overrides.keys() & {"geom_friction", "pair_friction"}
         layout = self._layout_for_ice if may_be_ice else self._layout
-        return model, self._blank.replace(**state), layout
+        given = {name: x for name, x in state.items() if name in (*SETTABLE, "sensordata")}
+        return model, self._blank.replace(**given), layout
 
     def _read(self, d: mjx.Data, *names: str) -> Fields:
-        return {name: jnp.reshape(getattr(d, name), self._rest[name].shape) for name in names}
+        found = {name: getattr(d._impl if name == "cfrc_ext" else d, name) for name in names}
+        return {name: jnp.reshape(x, self._rest[name].shape) for name, x in found.items()}

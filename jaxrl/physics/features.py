@@ -1,8 +1,8 @@
 """What a model uses of MuJoCo, and how much of that is shown to run as it does in C MuJoCo.
 
-`verified.txt` lists the features of the random models on which the tests hold `fused` to C. It is
-the only way in: a field, type, option or flag that those models lack, perhaps because a later
-MuJoCo added it, counts against a model.
+`verified.txt` lists the features of the random models, and of the pairs of shapes, on which the
+tests hold `fused` to C. It is the only way in: a field, type, option or flag that those models
+lack, perhaps because a later MuJoCo added it, counts against a model.
 """
 
 import importlib.resources
@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import constants, pairs, support
+from jaxrl.physics.collision import terrain
 
 _ELEMENTS = ("actuator", "body", "dof", "eq", "geom", "jnt", "pair", "sensor", "tendon", "wrap")
 _COSMETIC = ("_group", "_noise", "_user")
@@ -46,7 +47,8 @@ VERIFIED = frozenset(
 
 def unverified(model: mujoco.MjModel) -> list[str]:
     """The features on which `fused` and `mjx` may differ from C MuJoCo."""
-    return sorted(used(model) - VERIFIED)
+    named = contacts(model)
+    return [named.get(name, name) for name in sorted(used(model) - VERIFIED)]
 
 
 def used(model: mujoco.MjModel) -> set[str]:
@@ -54,10 +56,11 @@ def used(model: mujoco.MjModel) -> set[str]:
     return {*_fields(model), *_kinds(model), *_options(model.opt), *contacts(model), *special}
 
 
-def contacts(model: mujoco.MjModel) -> set[str]:
-    """The pairs of shapes that can collide."""
-    kinds = np.unique(np.sort(model.geom_type[pairs.colliding(model)]), axis=0)
-    return {"-".join(_name(mujoco.mjtGeom, x) for x in pair) + " contacts" for pair in kinds}
+def contacts(model: mujoco.MjModel) -> dict[str, str]:
+    """The pairs of shapes that can collide, each with words that name some of its geoms."""
+    geoms = pairs.in_order(model)
+    kinds = np.array(["-".join(x) + " contacts" for x in pairs.shapes(model)[geoms]], str)
+    return {kind: pairs.describe(model, geoms[kinds == kind]) for kind in set(kinds.tolist())}
 
 
 def _fields(model: mujoco.MjModel) -> Iterator[str]:
@@ -100,18 +103,20 @@ def _special_cases(model: mujoco.MjModel) -> dict[str, object]:
     ball = model.jnt_type == int(mujoco.mjtJoint.mjJNT_BALL)
     joints = model.jnt_limited & ~ball & (2 * model.jnt_margin > np.diff(model.jnt_range)[:, 0])
     tendons = model.tendon_limited & (2 * model.tendon_margin > np.diff(model.tendon_range)[:, 0])
-    is_spatial = model.tendon_type == int(mujoco.mjtTendon.mjTENDON_SPATIAL)
-    senses_forces = constants.has(model.sensor_type, _SENSOR.mjSENS_FORCE, _SENSOR.mjSENS_TORQUE)
     is_implicit = opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     around = np.isin(model.wrap_type, [int(_WRAP.mjWRAP_SPHERE), int(_WRAP.mjWRAP_CYLINDER)])
+    geoms = pairs.in_order(model)
+    on_terrain = geoms[pairs.shapes(model)[geoms[:, 0]] == "hfield"]
     return {
         "flexes": model.nflex,
         "plugins": model.nplugin,
-        "cap on contacts": support.caps_contacts(model),
-        "solver that stops early": (
-            min(opt.iterations, opt.ls_iterations) < support.ITERATIONS_TO_CONVERGE
-            or opt.tolerance > 1e-6
+        "solver that stops early": support.stops_early(opt),
+        "terrain with a margin": model.geom_margin[on_terrain].any(),
+        "terrain with cells smaller than a sphere's radius": any(
+            not terrain.find(model, model.geom_dataid[field], model.geom_rbound[geom])
+            for field, geom in on_terrain[pairs.shapes(model)[on_terrain[:, 1]] == "sphere"]
         ),
+        "solver with a loose tolerance": opt.tolerance > 1e-6,
         "solimp that decreases": np.any(solimp[:, 0] > solimp[:, 1]),
         "solimp without width": np.any(solimp[:, 2] <= mujoco.mjMINVAL),
         "solref of mixed signs": np.any((solref[:, 0] > 0) != (solref[:, 1] > 0)),
@@ -125,10 +130,6 @@ def _special_cases(model: mujoco.MjModel) -> dict[str, object]:
         "constraints on bodies that only spin": _has_rigid_constraints(model),
         "actuatorgravcomp without actuators": model.jnt_actgravcomp.any() and not model.nu,
         "implicitfast in a fluid": is_implicit and (opt.density or opt.viscosity or opt.wind.any()),
-        "force sensors beside tendons that wrap geoms or have armature": (
-            senses_forces
-            and (constants.wraps_geoms(model) or model.tendon_armature[is_spatial].any())
-        ),
     }
 
 

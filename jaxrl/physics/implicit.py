@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jaxrl.fuse import solve_symmetric
 from jaxrl.physics import linalg, stages
 from jaxrl.physics.quiet import mjx
 
@@ -14,7 +15,7 @@ def acceleration(m: mjx.Model, d: mjx.Data, mj: mujoco.MjModel) -> jax.Array:
     force, damping = d.qfrc_smooth + d.qfrc_constraint, -m.opt.timestep * _derivative(m, d, mj)
     entries = np.repeat(np.arange(m.nv), m.M_rownnz), m.M_colind
     damped = d.tree_replace({"_impl.M": d._impl.M + damping[entries]})
-    qacc = linalg.solve(mjx.full_m(m, damped), force)
+    qacc = solve_symmetric(mjx.full_m(m, damped), force)
 
     # A free body on its own also has its gyroscopic forces, which would otherwise gain energy.
     for tree in np.flatnonzero(mj.tree_dofnum == 6):
@@ -22,7 +23,7 @@ def acceleration(m: mjx.Model, d: mjx.Data, mj: mujoco.MjModel) -> jax.Array:
         if mj.jnt_type[mj.dof_jntid[first]] == int(mujoco.mjtJoint.mjJNT_FREE):
             gyroscopic = m.opt.timestep * _bias_derivative(m, d, dofs)
             block = (mjx.full_m(m, d) + damping)[dofs, dofs] + gyroscopic
-            qacc = qacc.at[dofs].set(linalg.solve(block, force[dofs], symmetric=False))
+            qacc = qacc.at[dofs].set(linalg.solve(block, force[dofs]))
     return qacc
 
 
@@ -56,13 +57,13 @@ def _is_implicit(
 ) -> jax.Array:
     """Whether an actuator keeps to one branch, and no limit holds its force."""
 
-    def within(force: jax.Array, limited: bool, limits: np.ndarray) -> jax.Array:
+    def within(force: jax.Array, limited: bool, limits: jax.Array) -> jax.Array:
         # A tendon's forces are scaled down to its limit, so their sum is there only to rounding.
-        low, high = limits + np.array([1, -1]) * 8 * jnp.finfo(force.dtype).eps * np.abs(limits)
+        low, high = limits + np.array([1, -1]) * 8 * jnp.finfo(force.dtype).eps * abs(limits)
         return ~np.bool_(limited) | ((low < force) & (force < high))
 
     kind, (target, reference) = mj.actuator_trntype[actuator], mj.actuator_trnid[actuator]
-    limits = mj.actuator_forcelimited[actuator], mj.actuator_forcerange[actuator]
+    limits = mj.actuator_forcelimited[actuator], m.actuator_forcerange[actuator]
     is_free = within(d.actuator_force[actuator], *limits)
     if kind == mjx.TrnType.TENDON:
         peers = (mj.actuator_trntype == kind) & (mj.actuator_trnid[:, 0] == target)

@@ -5,9 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl._core.types import PyTree
+from jaxrl.fuse import solve_symmetric
 from jaxrl.physics import implicit, stages
 from jaxrl.physics.layout import Layout
 from jaxrl.physics.quiet import mjx
+
+_OF_THE_LAST_STAGE = ("qacc", "actuator_force", "qfrc_actuator", "qfrc_constraint")
 
 
 def step(m: mjx.Model, d: mjx.Data, layout: Layout) -> tuple[mjx.Data, jax.Array, jax.Array]:
@@ -15,10 +18,14 @@ def step(m: mjx.Model, d: mjx.Data, layout: Layout) -> tuple[mjx.Data, jax.Array
     d = stages.forward(m, d, layout)
     if m.opt.integrator == mjx.IntegratorType.RK4:
         return _runge_kutta(m, d, layout)
-    if m.opt.integrator == mjx.IntegratorType.EULER:
-        return mjx.euler(m, d), d.qpos, d.qvel
-    undamped = stages.disable(m, mjx.DisableBit.EULERDAMP)
-    moved = mjx.euler(undamped, d.replace(qacc=implicit.acceleration(m, d, layout.mj)))
+    if m.opt.integrator != mjx.IntegratorType.EULER:
+        change = implicit.acceleration(m, d, layout.mj)
+    elif m.opt.disableflags & mjx.DisableBit.EULERDAMP:
+        change = d.qacc
+    else:
+        damped = mjx.full_m(m, d) + jnp.diag(m.opt.timestep * m.dof_damping)
+        change = solve_symmetric(damped, d.qfrc_smooth + d.qfrc_constraint)
+    moved = mjx.euler(stages.disable(m, mjx.DisableBit.EULERDAMP), d.replace(qacc=change))
     return moved.replace(qacc=d.qacc, qacc_warmstart=d.qacc), d.qpos, d.qvel
 
 
@@ -38,14 +45,14 @@ def _runge_kutta(
         act = start.act + dt * act_dot  # only the last activation is clamped
         d = stages.forward(m, start.replace(qpos=moved.qpos, qvel=moved.qvel, act=act), layout)
         rates = _rotation_rates(m, dt * speed, d.qvel), d.qacc, d.act_dot
-        return rates, (rates, (d.qpos, d.qvel, d.qacc, d.actuator_force))
+        return rates, (rates, (d.qpos, d.qvel, {x: getattr(d, x) for x in _OF_THE_LAST_STAGE}))
 
     first = start.qvel, start.qacc, start.act_dot
     _, (later, seen) = jax.lax.scan(stage, first, jnp.array([0.5, 0.5, 1], start.qvel.dtype))
     mean = [(a + 2 * (b + c) + d) / 6 for a, (b, c, d) in zip(first, later, strict=True)]
-    qpos, qvel, qacc, force = (x[-1] for x in seen)
+    qpos, qvel, last = jax.tree.map(lambda x: x[-1], seen)
     return (
-        advance(*mean).replace(qacc=mean[1], qacc_warmstart=qacc, actuator_force=force),
+        advance(*mean).replace(**last | {"qacc": mean[1], "qacc_warmstart": last["qacc"]}),
         qpos,
         qvel,
     )

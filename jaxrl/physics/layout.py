@@ -1,21 +1,41 @@
-"""What is static in a simulation beside MJX's model: its slots for contacts, and its precision."""
+"""What is static in a simulation beside MJX's model: its slots for contacts, and its precision.
 
-import copy
+Each pair of geoms has a slot for every contact that it can have, so none is ever dropped.
+"""
+
 import dataclasses
-from typing import Self
+import functools
+from collections import defaultdict
+from typing import NamedTuple, Self
 
-import jax
 import mujoco
 import numpy as np
 
-from jaxrl._core.types import PyTree
-from jaxrl.physics import pairs, support
-from jaxrl.physics.quiet import mjx
+from jaxrl.physics import colliders, pairs
+from jaxrl.physics.colliders import Routine
 
-_CAPSULE, _CYLINDER = int(mujoco.mjtGeom.mjGEOM_CAPSULE), int(mujoco.mjtGeom.mjGEOM_CYLINDER)
-
-_STIFFEST_IN_FLOAT32 = 1000
+_STIFFEST_IN_FLOAT32 = 2000
 """Of a constraint, relative to the inertia that it acts on. Forces lose as many digits."""
+
+_MOST_UNROLLED = 24  # slots
+
+
+class Batch(NamedTuple):
+    """The pairs that one routine serves."""
+
+    routine: Routine
+    pairs: np.ndarray  # [n]
+    slots: np.ndarray  # [n, touches]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Group:
+    """The slots whose contacts have one `condim`, and as many bodies that can move."""
+
+    dim: int
+    slots: np.ndarray  # [n]
+    bodies: np.ndarray  # [n, 1 or 2]
+    is_swapped: np.ndarray  # [n]: whether the only one is the first geom's
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,84 +43,75 @@ class Layout:
     """Hashes by identity, so that it can be a static argument.
 
     Attributes:
-      mj: the model, with the sensors that MJX is not shown.
-      source: [slots], the slot of MJX's that each of ours starts from.
-      geoms: [slots, 2], or None if the model caps its contacts, so that a slot's geoms vary.
+      mj: the model, with the contacts and sensors that MJX is not shown.
+      geoms: [pairs, 2], in the order of C MuJoCo's contacts.
+      settings: for each pair, those of its contacts.
+      pair_of: [slots].
       is_stiff: whether the constraints must be solved in float64.
     """
 
     mj: mujoco.MjModel
-    source: np.ndarray
-    geoms: np.ndarray | None
+    geoms: np.ndarray
+    settings: pairs.Settings
+    pair_of: np.ndarray
+    batches: tuple[Batch, ...]
     is_stiff: bool
 
     @classmethod
-    def of(cls, mj: mujoco.MjModel, m: mjx.Model, d: mjx.Data) -> Self:
-        """Given MJX's model for `mj`, and the data from `make_data`."""
-        geoms, friction, solimp = _parameters(m, d)
-        rubbing = np.clip(friction[:, 0], mujoco.mjMINMU, 1) ** 2 / mj.opt.impratio
-        contacts = _stiffness(solimp) / np.where(d._impl.contact.dim > 1, rubbing, 1)
-        others = (
-            mj.eq_solimp,
-            mj.jnt_solimp[mj.jnt_limited > 0],
-            mj.dof_solimp[mj.dof_frictionloss > 0],
-            mj.tendon_solimp_lim[mj.tendon_limited > 0],
-            mj.tendon_solimp_fri[mj.tendon_frictionloss > 0],
+    def of(cls, mj: mujoco.MjModel) -> Self:
+        geoms = pairs.in_order(mj)
+        routines, settings = colliders.routines(mj, geoms), pairs.settings(mj, geoms)
+        pair_of = np.repeat(np.arange(len(geoms)), [x.touches for x in routines]).astype(int)
+        served = defaultdict(list)
+        for pair, routine in enumerate(routines):
+            served[routine].append(pair)
+        batches = (
+            Batch(
+                routine, np.array(ids), np.flatnonzero(np.isin(pair_of, ids)).reshape(len(ids), -1)
+            )
+            for routine, ids in served.items()
         )
-        stiffest = np.r_[0, contacts, _stiffness(np.vstack(others))].max()
-        is_stiff = bool(stiffest > _STIFFEST_IN_FLOAT32)
-        if support.caps_contacts(mj):
-            return cls(mj, np.arange(len(geoms)), None, is_stiff)
+        return cls(mj, geoms, settings, pair_of, tuple(batches), _is_stiff(mj, settings))
 
-        kinds = mj.geom_type[geoms]
-        copies = pairs.moves(mj)[geoms].any(axis=1).astype(int)
-        copies[(kinds == _CAPSULE).all(axis=1)] *= 2  # parallel capsules touch at two points
-        copies[(kinds == (_CAPSULE, _CYLINDER)).all(axis=1) & is_repeat(geoms)] = 0
-        source = np.repeat(np.arange(len(geoms)), copies)
-        return cls(mj, source, geoms[source], is_stiff)
+    @property
+    def unroll(self) -> bool:
+        """Whether a kernel should have code for each slot, and not a loop over them."""
+        is_light = all(batch.routine.is_light for batch in self.batches)
+        return is_light and len(self.pair_of) <= _MOST_UNROLLED
 
-    def resize(self, d: mjx.Data) -> mjx.Data:
-        """The data from `make_data`, with our slots and their rows of constraints."""
-        old, contact = d._impl, d._impl.contact
-        if not old.ncon:
-            return d
-        dim, first = contact.dim[self.source], contact.efc_address[0]
-        is_elliptic = self.mj.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
-        counts = dim if is_elliptic else np.maximum(2 * (dim - 1), 1)
-        spans = zip(contact.efc_address[self.source], counts, strict=True)
-        rows = np.concatenate([np.arange(first), *(np.arange(a, a + n) for a, n in spans)])
-        contact = jax.tree.map(lambda x: x[self.source], contact)
-        contact = contact.replace(dim=dim, efc_address=first + np.cumsum(counts) - counts)
-        names = (x.name for x in old.fields() if x.name.startswith("efc_"))
-        by_row = {name: getattr(old, name)[rows] for name in names}
-        return d.replace(
-            _impl=old.replace(contact=contact, ncon=len(dim), nefc=len(rows), **by_row)
+    @functools.cached_property
+    def bodies(self) -> np.ndarray:
+        """[slots, 2]."""
+        return self.mj.geom_bodyid[self.geoms[self.pair_of]]
+
+    @functools.cached_property
+    def groups(self) -> tuple[Group, ...]:
+        moves, dims = (
+            pairs.moves(self.mj)[self.geoms[self.pair_of]],
+            self.settings.dim[self.pair_of],
         )
+        found = []
+        for dim, count in sorted(set(zip(dims.tolist(), moves.sum(axis=1).tolist(), strict=True))):
+            slots = np.flatnonzero((dims == dim) & (moves.sum(axis=1) == count))
+            bodies = self.bodies[slots][moves[slots]].reshape(-1, count)
+            found.append(Group(dim, slots, bodies, ~moves[slots, 1]))
+        return tuple(found)
 
 
-def make_data(mj: mujoco.MjModel) -> mjx.Data:
-    """MJX's blank data, with rows for pyramids: among elliptic cones it refuses a `condim` of 1."""
-    pyramidal = copy.copy(mj)
-    pyramidal.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
-    return mjx.make_data(pyramidal, impl="jax")
+def _is_stiff(mj: mujoco.MjModel, contacts: pairs.Settings) -> bool:
+    def stiffness(solimp: np.ndarray) -> np.ndarray:
+        impedance = np.minimum(solimp[:, :2].max(axis=1, initial=0), mujoco.mjMAXIMP)
+        return impedance / (1 - impedance)
 
-
-def is_repeat(geoms: np.ndarray) -> np.ndarray:
-    """[slots]: whether a slot has the geoms of the one before it."""
-    return (geoms == np.vstack([[-1, -1], geoms])[:-1]).all(axis=1)
-
-
-def _parameters(m: mjx.Model, d: mjx.Data) -> list[np.ndarray]:
-    """The geoms, friction and `solimp` of each of MJX's slots."""
-
-    def read(m: mjx.Model, d: mjx.Data) -> PyTree:
-        contact = mjx.collision(m, d)._impl.contact
-        return contact.geom, contact.friction, contact.solimp
-
-    with jax.core.eval_context():
-        return [np.asarray(x) for x in jax.jit(read)(m, d)]
-
-
-def _stiffness(solimp: np.ndarray) -> np.ndarray:
-    impedance = np.minimum(solimp[:, :2].max(axis=1, initial=0), mujoco.mjMAXIMP)
-    return impedance / (1 - impedance)
+    # A pyramid's edges stiffen with the inverse square of its friction.
+    edges = 1 if pairs.is_elliptic(mj) else np.clip(contacts.friction[:, 0], mujoco.mjMINMU, 1) ** 2
+    rubbing = edges / mj.opt.impratio
+    others = (
+        mj.eq_solimp,
+        mj.jnt_solimp[mj.jnt_limited > 0],
+        mj.dof_solimp[mj.dof_frictionloss > 0],
+        mj.tendon_solimp_lim[mj.tendon_limited > 0],
+        mj.tendon_solimp_fri[mj.tendon_frictionloss > 0],
+    )
+    touching = stiffness(contacts.solimp) / np.where(contacts.dim > 1, rubbing, 1)
+    return bool(np.r_[0, touching, stiffness(np.vstack(others))].max() > _STIFFEST_IN_FLOAT32)

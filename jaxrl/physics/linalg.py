@@ -6,6 +6,9 @@ calls at once as there are cores never end.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.fuse import Rows, sweep
 
 
 def dot(x: jax.Array, y: jax.Array, axes: int = 1) -> jax.Array:
@@ -14,17 +17,21 @@ def dot(x: jax.Array, y: jax.Array, axes: int = 1) -> jax.Array:
     return jax.lax.dot_general(x, y, (summed, ((), ())))
 
 
-def solve(matrix: jax.Array, right: jax.Array, *, symmetric: bool = True) -> jax.Array:
+def take(x: jax.Array, ids: np.ndarray) -> jax.Array:
+    """`x[ids]`, whose transpose keeps float64 likewise."""
+    return sweep(lambda rows: [rows], 1, [Rows(x, ids[None])], [Rows(None)])[0]
+
+
+def solve(matrix: jax.Array, right: jax.Array) -> jax.Array:
     """Solves a positive definite system, (n, n), for a vector or for columns, (n, ...).
 
-    It eliminates from the last row up, so a tree's zeros stay zeros. Of a symmetric matrix, only
-    the lower triangle is read.
+    It need not be symmetric. It is eliminated from the last row up, so a tree's zeros stay zeros.
     """
     rows = []
     for k in reversed(range(len(matrix))):
         inverse = 1 / matrix[k, k]
         row, value = matrix[k, :k] * inverse, right[k] * inverse
-        column = matrix[k, :k] if symmetric else matrix[:k, k]
+        column = matrix[:k, k]
         matrix = matrix[:k, :k] - column[:, None] * row
         right = right[:k] - dot(column, value, 0)
         rows.append((row, value))

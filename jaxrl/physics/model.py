@@ -18,17 +18,26 @@ from jax.typing import DTypeLike
 from jaxrl._core import messages
 from jaxrl.physics.data import FIELDS, Fields
 
-VARIABLE = (
+_KNOWN_IN_ADVANCE = (
+    "actuator_biasprm",
+    "actuator_forcerange",
+    "actuator_gainprm",
+    "geom_size",
+    "qpos0",
+)
+"""Variable fields that are NumPy arrays until they are overridden, for tasks to use as numbers."""
+
+VARIABLE = tuple(sorted((
     "actuator_gear", "body_inertia", "body_ipos", "body_mass", "body_pos", "body_quat",
     "dof_armature", "dof_damping", "dof_frictionloss", "geom_friction", "geom_pos", "geom_quat",
     "gravity", "hfield_data", "jnt_stiffness", "light_pos", "pair_friction", "site_pos",
-    "site_quat", "wrap_prm",
-)  # fmt: skip
+    "site_quat", "wrap_prm", *_KNOWN_IN_ADVANCE,
+)))  # fmt: skip
 """The fields that `with_model` accepts."""
 
 PLACEMENTS = (
-    "body_ipos", "body_mass", "body_pos", "body_quat", "geom_pos", "geom_quat", "site_pos",
-    "site_quat",
+    "body_ipos", "body_mass", "body_pos", "body_quat", "geom_pos", "geom_quat", "geom_size",
+    "qpos0", "site_pos", "site_quat",
 )  # fmt: skip
 """Those that the kinematic fields of `Data` depend on, a terrain aside."""
 
@@ -73,16 +82,33 @@ class Model:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
         data = mujoco.MjData(model)
         mujoco.mj_forward(model, data)
+        mujoco.mj_rnePostConstraint(model, data)
         return {name: np.array(getattr(data, name)) for name in FIELDS}
 
     def rest_fields(self, names: Iterable[str], dtype: DTypeLike) -> Fields:
         return {x: jnp.asarray(self.rest[x], jnp.int32 if x == "ncon" else dtype) for x in names}
 
-    def mocap_poses(self, overrides: Fields) -> Fields:
-        """Where mocap bodies start, as far as the overrides change that."""
+    def start_pose(self, overrides: Fields) -> Fields:
+        """Where joints and mocap bodies start, as far as the overrides change that."""
         bodies = np.flatnonzero(self.mj.body_mocapid >= 0)
         poses = among(("body_pos", "body_quat"), overrides)
-        return {name.replace("body", "mocap"): x[bodies] for name, x in poses.items()}
+        found = {name.replace("body", "mocap"): x[bodies] for name, x in poses.items()}
+        return found | ({"qpos": overrides["qpos0"]} if "qpos0" in overrides else {})
+
+    def keyframe(self, key: str | int) -> dict[str, np.ndarray]:
+        """The fields of `Data` that a `<key>` sets."""
+        mj = self.mj
+        names = [mj.key(i).name for i in range(mj.nkey)]
+        if not names:
+            raise ValueError(f"The model has no keyframes, and so none called {key!r}.")
+        if isinstance(key, str) and (not key or key not in names):
+            raise ValueError(messages.unknown("keyframe", key, [x for x in names if x]))
+        number = names.index(key) if isinstance(key, str) else operator.index(key)
+        if not 0 <= number < mj.nkey:
+            raise ValueError(f"The model has keyframes 0 to {mj.nkey - 1}, and no {number}.")
+        stored = {x: getattr(mj, f"key_{x}") for x in ("time", "qpos", "qvel", "act", "ctrl")}
+        stored |= {"mocap_pos": mj.key_mpos, "mocap_quat": mj.key_mquat}
+        return {name: x[number].reshape(self.rest[name].shape) for name, x in stored.items()}
 
     @functools.cached_property
     def with_friction_loss(self) -> Model:
@@ -92,11 +118,19 @@ class Model:
         return Model(model)
 
 
+class _Constant(np.ndarray):
+    """A NumPy array that also has JAX's `at`."""
+
+    @property
+    def at(self) -> Any:
+        return jnp.array(np.asarray(self)).at
+
+
 class ModelView:
     """Read-only access to a model, or to its options, with the overrides in place.
 
-    Fields that can vary are JAX arrays, and so are constants that an override has changed. The
-    others are NumPy arrays, usable at trace time.
+    Fields that can vary have `at`. Most are JAX arrays, as is all that an override has changed.
+    The others are NumPy arrays, usable at trace time.
     """
 
     def __init__(self, source: object, changed: Callable[[str], jax.Array | None]) -> None:
@@ -113,10 +147,10 @@ class ModelView:
             return ModelView(value, self._changed)
         if (changed := self._changed(name)) is not None:
             return changed
-        if name in VARIABLE:
+        if name in VARIABLE and name not in _KNOWN_IN_ADVANCE:
             return jnp.array(value)
         if isinstance(value, np.ndarray):
-            value = value.view()
+            value = value.view(_Constant if name in VARIABLE else np.ndarray)
             value.flags.writeable = False
         elif not isinstance(value, int | float | bytes):
             raise AttributeError(

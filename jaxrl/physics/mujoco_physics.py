@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from jaxrl._core import messages
 from jaxrl._core.types import PyTree, StrPath
 from jaxrl.control import Physics
-from jaxrl.physics import constants, mjcf, mjlog, override_checks
+from jaxrl.physics import constants, mjcf, mjlog, override_checks, quaternions
 from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_bad
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import PLACEMENTS, TERRAIN, TERRAIN_DIGEST, Model, ModelView, among
@@ -109,6 +109,8 @@ class MujocoPhysics(Physics):
             override_checks.check_value(model.mj, name, value, array.shape)
             if name.endswith("_quat"):  # as MuJoCo's compiler does
                 array /= jnp.linalg.norm(array, axis=-1, keepdims=True)
+            if name == "qpos0":
+                array = self._each(functools.partial(quaternions.normalise_joints, model.mj))(array)
             if name == TERRAIN and array.size:
                 arrays[TERRAIN_DIGEST] = self._each(digest)(array)
             arrays[name] = array
@@ -143,9 +145,16 @@ class MujocoPhysics(Physics):
 
     def reset(self) -> Self:
         """The model's default state. Overrides stay."""
-        data = self.backend.rest().replace(**self.backend.model.mocap_poses(self.overrides))
+        data = self.backend.rest().replace(**self.backend.model.start_pose(self.overrides))
         physics = self._one().replace(data=data, _unstable=jnp.array(False))
         return physics.after_reset() if self.overrides else physics
+
+    def keyframe(self, key: str | int) -> Self:
+        """`reset`, and then the state and controls of the model's `<key>` of that name or number.
+
+        Derived fields are those of `after_reset`.
+        """
+        return self.reset().with_data(**self.backend.model.keyframe(key)).after_reset()
 
     def after_reset(self) -> Self:
         """`forward` with actuation off, since there is no control signal yet."""

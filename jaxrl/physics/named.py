@@ -30,6 +30,7 @@ _ROWS_BY_FIELD = {
     "qpos": "qpos", "qpos0": "qpos", "qpos_spring": "qpos", "qvel": "dof", "qfrc_applied": "dof",
     "qacc_warmstart": "dof", "ctrl": "actuator", "xfrc_applied": "body", "xpos": "body",
     "xquat": "body", "xmat": "body", "xipos": "body", "subtree_com": "body", "cvel": "body",
+    "qacc": "dof", "qfrc_actuator": "dof", "qfrc_constraint": "dof", "cfrc_ext": "body",
 }  # fmt: skip
 _RAGGED = {  # an element owns a run of rows: the kind of element, where its run starts, the total
     "qpos": ("jnt", "jnt_qposadr", "nq"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import ctypes
 import functools
 import threading
@@ -23,7 +22,13 @@ from jaxrl.physics import mjlog
 from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields
 from jaxrl.physics.engine import Engine, Result
 from jaxrl.physics.model import TERRAIN_DIGEST, Model
-from jaxrl.physics.native_models import Arrays, Models, SeparateModels, SharedModel
+from jaxrl.physics.native_models import (
+    Arrays,
+    Models,
+    SeparateModels,
+    SharedModel,
+    with_force_sensor,
+)
 
 # A batch is not thread-safe and MuJoCo's clock is global. Each call uses every
 # core, so little is lost by taking turns.
@@ -32,10 +37,11 @@ _TURN = threading.Lock()
 # Any C function that returns a constant double will do. `None` would select the real clock.
 _STOPPED_CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(("PyFloat_GetMin", ctypes.pythonapi))
 
-_FEWEST_READINGS = 32  # of sensors, for skipping them to repay a second pass over the batch
+_FEWEST_READINGS = 32
+"""Of sensors, or of two bodies' forces, for skipping them to repay a second pass over the batch."""
 
 # The overrides that falsify MuJoCo's bounding volumes, and its notes of which frames coincide.
-_MOVES = {"body_ipos", "body_pos", "body_quat", "geom_pos", "geom_quat"}
+_MOVES = {"body_ipos", "body_pos", "body_quat", "geom_pos", "geom_quat", "geom_size"}
 _FRAME_INPUTS = {
     "body_sameframe": {"body_ipos"},
     "body_simple": {"body_ipos"},  # it is refused if a body that moves is simple
@@ -116,7 +122,7 @@ class _Simulator:
         # Only the last substep's sensor readings are seen, unless a plugin looks at them.
         model, unseen = self.model.mj, n_sub_steps - 1
         passes: list[Pass] = []
-        if model.nsensor * unseen >= _FEWEST_READINGS and not model.nplugin:
+        if (model.nsensor + model.nbody // 2) * unseen >= _FEWEST_READINGS and not model.nplugin:
             passes.append(functools.partial(_step_without_sensors, nstep=unseen))
             n_sub_steps = 1
         passes.append(lambda models, ids: models.batch.step(ids, n_sub_steps, stage))
@@ -159,13 +165,15 @@ class _Simulator:
             diverged[...] = (warned | failed).reshape(diverged.shape)
             with np.errstate(over="ignore"):
                 for name, result in fields.items():
-                    result[...] = batch.bind(name)[:count].reshape(result.shape)
+                    values = batch.bind(name)[:count]
+                    values = values[:, : result.shape[-1]] if name == "sensordata" else values
+                    result[...] = values.reshape(result.shape)
 
     def _models(self, use: str, count: int, overridden: tuple[str, ...]) -> Models:
         """A batch of at least `count` simulations, kept for the next call."""
         models = self.batches.get((use, overridden))
         if models is None or models.batch.nsim < count:
-            model = copy.copy(self.model.mj)
+            model = with_force_sensor(self.model.mj)
             if use == "idle":
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
             for shortcut, inputs in _FRAME_INPUTS.items():

@@ -12,11 +12,9 @@ import numpy as np
 from mujoco import batch as mj_batch
 
 from jaxrl.physics.model import TERRAIN, TERRAIN_DIGEST, path
+from jaxrl.physics.resizing import resized
 
 Arrays = Mapping[str, np.ndarray]
-
-_HEADER_BYTES = 20  # of a saved model, before its sizes
-_ALIGNMENT = 64  # of the arrays in a model's buffer
 
 
 class Models(abc.ABC):
@@ -84,23 +82,27 @@ def digest(terrain: jax.Array) -> jax.Array:
 
 
 def _without_textures(model: mujoco.MjModel) -> mujoco.MjModel:
-    """The model less its pixels, which are 98% of a suite model and play no part in physics.
-
-    MuJoCo cannot resize a compiled model, so they are cut out of its saved form.
-    """
-    cut = model.ntexdata // _ALIGNMENT * _ALIGNMENT
-    if not cut:
-        return model
-    blank, marker = copy.copy(model), np.random.default_rng(0).bytes(_ALIGNMENT)
+    """The model less its pixels, which are 98% of a suite model and play no part in physics."""
+    blank = copy.copy(model)
     blank.tex_adr[:] = blank.tex_width[:] = blank.tex_height[:] = 0
-    blank.tex_data[:_ALIGNMENT] = list(marker)
-    saved = np.zeros(mujoco.mj_sizeModel(blank), np.uint8)
-    mujoco.mj_saveModel(blank, None, saved)
-    sizes = saved[_HEADER_BYTES:][: 8 * saved[:_HEADER_BYTES].view(np.int32)[2]].view(np.int64)
-    places = np.isin(sizes, [model.ntexdata, model.nbuffer])
-    if places.sum() != 2:  # some other size happens to be the same
-        return model
-    sizes[places] -= cut
-    whole = saved.tobytes()
-    start = whole.index(marker)
-    return mujoco.MjModel.from_binary_path("m.mjb", {"m.mjb": whole[:start] + whole[start + cut :]})
+    return resized(blank, ntexdata=0)
+
+
+def with_force_sensor(model: mujoco.MjModel) -> mujoco.MjModel:
+    """A copy with one more sensor, for which C MuJoCo computes `cfrc_ext`. A batch has no other
+    way to. If the model's own sensors are disabled, they read zero."""
+    sensor = {
+        "sensor_type": int(mujoco.mjtSensor.mjSENS_FRAMEANGACC),
+        "sensor_needstage": int(mujoco.mjtStage.mjSTAGE_ACC),
+        "sensor_objtype": int(mujoco.mjtObj.mjOBJ_BODY),
+        "sensor_adr": model.nsensordata,
+        "sensor_dim": 3,
+    } | dict.fromkeys(("sensor_refid", "sensor_plugin", "sensor_historyadr", "names_map"), -1)
+    model = copy.copy(model)
+    model.names_map[:] = -1  # its parts would move, and a step looks up no names
+    more = {"nsensor": 1, "nsensordata": 3, "nnames_map": 2}
+    model = resized(model, sensor, **{name: getattr(model, name) + x for name, x in more.items()})
+    if model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_SENSOR:
+        model.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+        model.sensor_needstage[:-1] = mujoco.mjtStage.mjSTAGE_NONE
+    return model

@@ -12,8 +12,12 @@ from jaxrl.physics.model import TERRAIN, VARIABLE, path
 _BODY_POSES = ("body_pos", "body_quat")
 _NEVER_NEGATIVE = (
     "body_inertia", "body_mass", "dof_armature", "dof_damping", "dof_frictionloss", "geom_friction",
-    "pair_friction",
+    "geom_size", "pair_friction",
 )  # fmt: skip
+_SWITCHES = {  # the field that turns each on, and the attribute of MJCF that sets that
+    "actuator_biasprm": ("actuator_biastype", "biastype"),
+    "actuator_forcerange": ("actuator_forcelimited", "forcerange"),
+}
 _ROUNDING = 1e-5
 
 
@@ -48,6 +52,13 @@ def check_value(model: mujoco.MjModel, name: str, value: ArrayLike, shape: tuple
         demands["not be negative"] = x >= 0
     if name.endswith("_quat"):
         demands["not have a row of zeros"] = x.any(axis=-1)
+    if name == "actuator_forcerange":
+        demands["have its lower bound first"] = x[..., 0] <= x[..., 1]
+    if name in _SWITCHES:
+        switch, attribute = _SWITCHES[name]
+        is_kept = np.isclose(x, getattr(model, name)).all(axis=-1)
+        demand = f"not change for an actuator without `{attribute}`, which would ignore it"
+        demands[demand] = is_kept | (getattr(model, switch) > 0)
     if name == "body_mass":
         demands["be positive for a body that moves"] = _keeps_weight(model, x)
     if name == "body_inertia":
@@ -71,6 +82,7 @@ def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, object
     native_only = ", ".join(x for x in derived if x in constants.NATIVE_ONLY)
     around = np.isin(model.wrap_type, [int(wrap.mjWRAP_SPHERE), int(wrap.mjWRAP_CYLINDER)])
     moves = model.body_dofnum[model.body_weldid] > 0
+    touching = pairs.shapes(model)[pairs.colliding(model)]
     simple = [model.body(i).name or i for i in np.flatnonzero(moves & (model.body_simple > 0))]
     return {
         "only the native engine takes a new terrain": name == TERRAIN and engine != "native",
@@ -83,7 +95,17 @@ def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, object
         "every contact of this model is a <pair>, which has its own. Vary pair_friction": (
             name == "geom_friction" and pairs.are_all_listed(model)
         ),
-        "the rest shapes of flexes depend on it": name in _BODY_POSES and model.nflex,
+        **{
+            f"no actuator has a `{attribute}`, so each would ignore it": (
+                name == field and model.nu and not getattr(model, switch).any()
+            )
+            for field, (switch, attribute) in _SWITCHES.items()
+        },
+        "the cells of a terrain that a geom may reach are counted in advance": (
+            name == "geom_size" and engine in ("fused", "mjx") and "hfield" in touching
+        ),
+        "the shapes that fluids feel depend on it": name == "geom_size" and model.geom_fluid.any(),
+        "the rest shapes of flexes depend on it": name in (*_BODY_POSES, "qpos0") and model.nflex,
         "where a tendon wraps a geom, it holds the number of a site or a winding angle": (
             name == "wrap_prm" and constants.wraps_geoms(model)
         ),
@@ -92,7 +114,7 @@ def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, object
         ),
         "MJX decides once whether a tendon's side site is inside the geom that it wraps": (
             engine in ("fused", "mjx")
-            and name in ("geom_pos", "site_pos")
+            and name in ("geom_pos", "geom_size", "site_pos")
             and (model.wrap_prm[around] >= 0).any()
         ),
         "Warp decides once that a body without mass feels no fluid": (

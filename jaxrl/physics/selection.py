@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 import warnings
 from typing import Any
 
 import mujoco
 
 from jaxrl._core import devices, messages
-from jaxrl.physics import features, support, warp
+from jaxrl.physics import features, pairs, support, warp
 from jaxrl.physics.compiled import FusedEngine, MjxEngine
 from jaxrl.physics.engine import Engine
 from jaxrl.physics.model import Model
 from jaxrl.physics.native import NativeEngine
+
+_LOG = logging.getLogger("jaxrl")
 
 ENGINES: dict[str, type[Engine]] = {
     engine.name: engine for engine in (FusedEngine, NativeEngine, MjxEngine, warp.WarpEngine)
@@ -66,6 +69,9 @@ def _choose(model: Model, dtype: Any, verdict: Verdict | None, platform: str) ->
             f"{_doubts(model.mj, verdict)}. Using the native engine instead, on the host's CPU.",
             stacklevel=5,
         )
+    else:
+        reason = _doubts(model.mj, verdict) or f"The model has {model.mj.nv} degrees of freedom"
+        _LOG.info("%s. Using the native engine.", reason)
     return _build("native", model, dtype, None)
 
 
@@ -93,4 +99,5 @@ def _doubts(model: mujoco.MjModel, verdict: Verdict | None) -> str | None:
     if verdict:
         return verdict.failure
     found = ", ".join(features.unverified(model))
-    return f"Only C MuJoCo is known to be right on this model's {found}" if found else None
+    remedy = f". {pairs.REMEDY}" * (" contacts (" in found)
+    return f"Only C MuJoCo is known to be right on this model's {found}{remedy}" if found else None

@@ -1,17 +1,19 @@
 """The sensors that MJX lacks or misreads: those of contacts, and of forces that tendons bear."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import constants, contact_sensors
+from jaxrl.fuse import Rows, sweep
+from jaxrl.physics import constants, contact_sensors, contacts
+from jaxrl.physics.collision.geometry import Touch
+from jaxrl.physics.contact_sensors import Scene
+from jaxrl.physics.contacts import Contacts
 from jaxrl.physics.layout import Layout
 from jaxrl.physics.quiet import mjx
 
-_SENSOR, _STAGE, _WRAP = mujoco.mjtSensor, mujoco.mjtStage, mujoco.mjtWrap
+_SENSOR, _STAGE = mujoco.mjtSensor, mujoco.mjtStage
 
 
 def hide_from_mjx(mj: mujoco.MjModel) -> None:
@@ -20,54 +22,73 @@ def hide_from_mjx(mj: mujoco.MjModel) -> None:
     mj.sensor_type[ours], mj.sensor_needstage[ours] = _SENSOR.mjSENS_CLOCK, _STAGE.mjSTAGE_NONE
 
 
-def position_and_velocity(m: mjx.Model, d: mjx.Data, layout: Layout) -> mjx.Data:
+def position_and_velocity(m: mjx.Model, d: mjx.Data, found: Contacts, layout: Layout) -> mjx.Data:
     """`mj_sensorPos` and `mj_sensorVel`."""
     if m.opt.disableflags & mjx.DisableBit.ACTUATION:
         d = d.tree_replace({"_impl.actuator_velocity": jnp.zeros(m.nu)})
-    d = mjx.sensor_vel(m, mjx.sensor_pos(m, d))
-    return contact_sensors.update(m, d, layout, _STAGE.mjSTAGE_POS, _STAGE.mjSTAGE_VEL)
+    scene = Scene(mjx.sensor_vel(m, mjx.sensor_pos(m, d)), found, jnp.zeros((len(found.exists), 6)))
+    return contact_sensors.update(scene, layout, _STAGE.mjSTAGE_POS, _STAGE.mjSTAGE_VEL)
 
 
-def acceleration(m: mjx.Model, d: mjx.Data, layout: Layout) -> mjx.Data:
-    """`mj_sensorAcc`."""
-    pulled = d
-    if constants.has(m.sensor_type, _SENSOR.mjSENS_FORCE, _SENSOR.mjSENS_TORQUE):
-        pulled = d.replace(xfrc_applied=d.xfrc_applied + _pull_of_tendons(m, d, layout.mj))
-    d = d.replace(sensordata=mjx.sensor_acc(m, pulled).sensordata)
-    return contact_sensors.update(m, d, layout, _STAGE.mjSTAGE_ACC)
+def acceleration(m: mjx.Model, scene: Scene, layout: Layout) -> mjx.Data:
+    """`mj_sensorAcc` and `cfrc_ext`. MJX is given the forces that it lacks as applied ones."""
+    d = scene.d
+    others = _push_of_contacts(scene, layout) + _pull_of_tendons(m, d)
+    pulled = d.replace(xfrc_applied=d.xfrc_applied + others)
+    found = {
+        "sensordata": mjx.sensor_acc(m, pulled).sensordata,
+        "_impl.cfrc_ext": mjx.rne_postconstraint(m, pulled)._impl.cfrc_ext,
+    }
+    return contact_sensors.update(
+        scene._replace(d=d.tree_replace(found)), layout, _STAGE.mjSTAGE_ACC
+    )
 
 
-def _pull_of_tendons(m: mjx.Model, d: mjx.Data, mj: mujoco.MjModel) -> jax.Array:
-    """(nbody, 6): what spatial tendons do to each body, as `xfrc_applied` would."""
-    if not len(segments := _segments(mj)):
-        return jnp.zeros_like(d.xfrc_applied)
-    tendons, wraps, pulleys = segments.T
-    sites = mj.wrap_objid[wraps[:, None] + np.arange(2)]
-    bodies, points = mj.site_bodyid[sites], d.site_xpos[sites]
-    span = points[:, 1] - points[:, 0]
-    length = jnp.sqrt(jnp.maximum(jnp.sum(span**2, axis=1), mujoco.mjMINVAL))
-    divisors = np.where(pulleys < 0, 1, mj.wrap_prm[pulleys])
-    push = span * (_tendon_forces(m, d)[tendons] / divisors / length)[:, None]
-    forces = jnp.stack([-push, push], axis=1)
-    wrenches = jnp.concatenate([forces, jnp.cross(points - d.xipos[bodies], forces)], axis=-1)
-    return jnp.zeros_like(d.xfrc_applied).at[bodies].add(wrenches)
+def _push_of_contacts(scene: Scene, layout: Layout) -> jax.Array:
+    """(nbody, 6): what contacts do to each body, as `xfrc_applied` would."""
+    totals, slots = jnp.zeros_like(scene.d.xfrc_applied), np.arange(len(layout.pair_of))
+
+    def push(touch: Touch, local: jax.Array, centres: jax.Array) -> list[jax.Array]:
+        force, torque = local.reshape(2, 3) @ contacts.frame(touch)
+        first, second = (
+            jnp.append(force, torque + jnp.cross(touch.pos - x, force)) for x in centres
+        )
+        return [jnp.stack([-first, second])]
+
+    if not len(slots):
+        return totals
+    reads = (
+        Rows(scene.contacts.touch, slots),
+        Rows(scene.forces, slots),
+        Rows(scene.d.xipos, layout.bodies),
+    )
+    mask, writes = Rows(scene.contacts.exists, slots), [Rows(totals, layout.bodies)]
+    return sweep(push, mask, reads, writes, unroll=layout.unroll)[0]
 
 
-def _segments(mj: mujoco.MjModel) -> np.ndarray:
-    """[n, 3]: for each stretch from site to site, its tendon, its first wrap and its pulley's."""
-    found = []
-    for tendon, (start, count) in enumerate(zip(mj.tendon_adr, mj.tendon_num, strict=True)):
-        pulley = -1
-        for wrap, following in itertools.pairwise(range(start, start + count)):
-            if mj.wrap_type[wrap] == int(_WRAP.mjWRAP_PULLEY):
-                pulley = wrap
-            elif mj.wrap_type[wrap] == mj.wrap_type[following] == int(_WRAP.mjWRAP_SITE):
-                found.append((tendon, wrap, pulley))
-    return np.array(found, int)
+def _pull_of_tendons(m: mjx.Model, d: mjx.Data) -> jax.Array:
+    """(nbody, 6): what spatial tendons do to each body, as `xfrc_applied` would.
+
+    Their forces work through their lengths, which depend on where sites and geoms are.
+    """
+    totals = jnp.zeros_like(d.xfrc_applied)
+    if not constants.has(m.wrap_type, mujoco.mjtWrap.mjWRAP_SITE):
+        return totals
+    poses = {name: getattr(d, name) for name in ("site_xpos", "geom_xpos", "geom_xmat")}
+    _, pull = jax.vjp(lambda x: mjx.tendon(m, d.replace(**x)).ten_length, poses)
+    (forces,) = pull(_tendon_forces(m, d))
+    twists = jnp.cross(d.geom_xmat, forces["geom_xmat"], axis=1).sum(axis=2)
+    for name, bodies, own in (
+        ("site_xpos", m.site_bodyid, 0),
+        ("geom_xpos", m.geom_bodyid, twists),
+    ):
+        torques = own + jnp.cross(poses[name] - d.xipos[bodies], forces[name])
+        totals = totals.at[bodies].add(jnp.hstack([forces[name], torques]))
+    return totals
 
 
 def _tendon_forces(m: mjx.Model, d: mjx.Data) -> jax.Array:
-    """(ntendon,): the sum of the springs, dampers, actuators and constraints along each.
+    """(ntendon,): the sum of the springs, dampers, actuators, constraints and inertia of each.
 
     MJX keeps only the generalised force, J' times these. So they are its derivative by J.
     """
@@ -76,7 +97,9 @@ def _tendon_forces(m: mjx.Model, d: mjx.Data) -> jax.Array:
         given = d.tree_replace({"_impl.ten_J": jacobian})
         moment = mjx.transmission(m, given)._impl.actuator_moment
         rows = mjx.make_constraint(m, given)._impl.efc_J
-        passive = mjx.passive(m, given).qfrc_passive
+        passive = mjx.passive(m, given).qfrc_passive - mjx.tendon_bias(m, given).qfrc_bias
         return (passive + d.actuator_force @ moment + d._impl.efc_force @ rows)[0]
 
-    return jax.grad(on_first_dof)(d._impl.ten_J)[:, 0]
+    return jax.grad(on_first_dof)(d._impl.ten_J)[:, 0] - m.tendon_armature * (
+        d._impl.ten_J @ d.qacc
+    )

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jaxrl.physics import linalg, quaternions
+from jaxrl.physics import linalg, quaternions, tree
 from jaxrl.physics.data import Fields
 from jaxrl.physics.kinematics import kinematics
 from jaxrl.physics.quiet import mjx
@@ -32,21 +32,45 @@ def derive(m: mjx.Model, d: mjx.Data) -> Fields:
     return {
         "actuator_acc0": norm(d._impl.actuator_moment @ inverse),
         "body_invweight0": bodies.at[:, 0].set(jnp.where(slides, point, bodies[:, 0])),
-        "body_subtreemass": subtrees(m) @ m.body_mass,
+        "body_subtreemass": tree.subtree_sums(m, m.body_mass),
         "dof_invweight0": jnp.where(slides[m.dof_bodyid], point[m.dof_bodyid], dofs),
         "dof_M0": mjx.full_m(m, d)[np.diag_indices(m.nv)],
         "eq_data": _closed_loops(m, d),
+        "geom_aabb": _bounding_boxes(m),
+        "geom_rbound": bounding_radii(m),
         "tendon_invweight0": mobility(d._impl.ten_J),
         "tendon_length0": d.ten_length,
     }
 
 
-def subtrees(m: mjx.Model | mujoco.MjModel) -> np.ndarray:
-    """(nbody, nbody): ones where the column's body is in the row's subtree."""
-    members = np.eye(m.nbody)
-    for body in range(m.nbody - 1, 0, -1):
-        members[m.body_parentid[body]] += members[body]
-    return members
+def bounding_radii(m: mjx.Model) -> jax.Array:
+    """`geom_rbound`, from the sizes of primitive shapes."""
+    radius, half = m.geom_size[:, 0], m.geom_size[:, 1]
+    by_shape = {
+        mjx.GeomType.SPHERE: radius,
+        mjx.GeomType.CAPSULE: radius + half,
+        mjx.GeomType.ELLIPSOID: m.geom_size.max(axis=1, initial=0),
+        mjx.GeomType.CYLINDER: norm(m.geom_size[:, :2]),
+        mjx.GeomType.BOX: norm(m.geom_size),
+    }
+    return jnp.select([m.geom_type == x for x in by_shape], list(by_shape.values()), m.geom_rbound)
+
+
+def _bounding_boxes(m: mjx.Model) -> jax.Array:
+    """`geom_aabb`, likewise."""
+    radius, half, _ = m.geom_size.T
+    by_shape = {
+        mjx.GeomType.SPHERE: jnp.column_stack([radius, radius, radius]),
+        mjx.GeomType.CAPSULE: jnp.column_stack([radius, radius, radius + half]),
+        mjx.GeomType.ELLIPSOID: m.geom_size,
+        mjx.GeomType.CYLINDER: jnp.column_stack([radius, radius, half]),
+        mjx.GeomType.BOX: m.geom_size,
+    }
+    old = jnp.reshape(m.geom_aabb, (-1, 6))
+    sizes = jnp.select(
+        [m.geom_type[:, None] == x for x in by_shape], list(by_shape.values()), old[:, 3:]
+    )
+    return old.at[:, 3:].set(sizes)
 
 
 def _averages(m: mjx.Model) -> np.ndarray:

@@ -10,10 +10,10 @@ _ENABLE, _GEOM = mujoco.mjtEnableBit, mujoco.mjtGeom
 ROUND_GEOMS = {int(_GEOM.mjGEOM_PLANE), int(_GEOM.mjGEOM_SPHERE), int(_GEOM.mjGEOM_CAPSULE)}
 """Shapes of which any two touch at no more than two points."""
 
-ITERATIONS_TO_CONVERGE = 20
-"""A model that allows its solver fewer is asking for an unconverged answer."""
-
-_LARGEST_KERNEL = 500_000  # in pairs times squared degrees of freedom; the humanoid has 117,000
+_ITERATIONS_TO_CONVERGE = 20
+_MOST_DOFS = 100  # a kernel's size grows with their cube
+_MOST_PAIRS = 20_000
+_SUITABLE_DOFS = 64
 
 DIAGNOSTIC_FLAGS = int(_ENABLE.mjENBL_ENERGY) | int(_ENABLE.mjENBL_FWDINV)
 """Flags that do not affect the dynamics."""
@@ -53,27 +53,23 @@ def check_mjx_is_faithful(model: mujoco.MjModel) -> None:
     )
 
 
-def caps_contacts(model: mujoco.MjModel) -> bool:
-    """Whether a custom number makes MJX, but not C MuJoCo, keep only the nearest contacts."""
-    names = {model.numeric(i).name for i in range(model.nnumeric)}
-    return bool(names & {"max_contact_points", "max_geom_pairs"})
+def stops_early(options: mujoco.MjOption) -> bool:
+    """Whether a model asks for an answer that has not converged."""
+    return min(options.iterations, options.ls_iterations) < _ITERATIONS_TO_CONVERGE
 
 
 def check_fits_a_kernel(model: mujoco.MjModel) -> None:
     """Raises if compiling the model would take hours."""
-    if ((count := len(pairs.colliding(model))) + model.nv) * model.nv**2 > _LARGEST_KERNEL:
+    if (count := len(pairs.colliding(model))) > _MOST_PAIRS or model.nv > _MOST_DOFS:
         raise NotImplementedError(
-            f"{model.nv} degrees of freedom and {count} pairs of geoms are too many for one kernel"
+            f"{model.nv} degrees of freedom and {count} pairs of geoms are too many for one "
+            f"kernel, which takes up to {_MOST_DOFS} and {_MOST_PAIRS}"
         )
 
 
 def suits_fusion(model: mujoco.MjModel) -> bool:
-    """Whether one kernel beats C MuJoCo on this model, and compiles in about a minute or less.
-
-    A kernel's size grows with the cube of the degrees of freedom, and with every pair of geoms
-    that could touch.
-    """
-    return 0 < model.nv <= 17 and len(pairs.colliding(model)) <= 40
+    """Whether one kernel beats C MuJoCo on this model, and compiles in a few minutes at most."""
+    return 0 < model.nv <= _SUITABLE_DOFS and len(pairs.colliding(model)) <= _MOST_PAIRS
 
 
 def _refuse(reason: str, uses: dict[str, object]) -> None:

@@ -16,9 +16,9 @@ import numpy as np
 
 from jaxrl._core.types import PyTree
 from jaxrl.physics import features, pairs, quaternions, support
-from jaxrl.physics.data import DERIVED, INTEGRATED, SETTABLE, Data, Fields, is_bad
+from jaxrl.physics.data import DERIVED, FORCES, INTEGRATED, SETTABLE, Data, Fields, is_bad
 from jaxrl.physics.engine import Engine, Result
-from jaxrl.physics.model import Model, path
+from jaxrl.physics.model import Model, among, path
 from jaxrl.physics.native import NativeEngine
 
 if TYPE_CHECKING:
@@ -29,8 +29,16 @@ _WORLDS = "worlds"  # Warp's word for the simulations in a batch
 _TOLERANCE = 1e-6  # MuJoCo Warp's own floor for float32, which MJX does not apply
 _SPARE_CONTACTS = 1024  # for a batch too small to even out the needs of its members
 _CONSTRAINT = 1  # the bit of a contact's type that says it is for the solver
+_SAME_CONTACTS = {
+    f"{pair} contacts"
+    for pair in (
+        "plane-sphere", "plane-capsule", "plane-ellipsoid", "sphere-sphere", "sphere-capsule",
+        "sphere-cylinder", "capsule-capsule",
+    )
+}  # fmt: skip
 _SETTINGS = {
     "opt._impl.warn_overflow": 0,  # it comes back as data
+    "opt._impl.run_rne_postconstraint": True,  # for `cfrc_ext`
     "_impl.has_actuator_wrap": True,  # otherwise decided from the gears, which may be overridden
     # MJX passes these masks as 32-bit integers, which a subtree's velocity sensor does not fit.
     # They serve sensor histories, sleep and `energy`, none of which `Data` has.
@@ -83,9 +91,10 @@ class WarpEngine(Engine):
         diverged = is_bad(jnp.where(m.actuator_ctrllimited, jnp.sign(d.ctrl), d.ctrl))
         d, diverged = jax.lax.fori_loop(0, n_sub_steps, substep, (d, diverged))
         state = {name: getattr(d, name) for name in INTEGRATED}
+        forces = among(FORCES, self._derived(d))
         if legacy:
             d = self._position_and_velocity(m, d)
-        return state | self._derived(d), diverged | _overflowed(d)
+        return state | self._derived(d) | forces, diverged | _overflowed(d)
 
     def _forward(self, actuation: bool, m: mjx.Model, d: mjx.Data) -> Result:
         if not actuation:
@@ -99,7 +108,7 @@ class WarpEngine(Engine):
         is_late = self._mj.sensor_needstage == mujoco.mjtStage.mjSTAGE_ACC
         new = self._mjx.forward(m.tree_replace({"opt.iterations": 0}), d)
         sensors = jnp.where(np.repeat(is_late, self._mj.sensor_dim), d.sensordata, new.sensordata)
-        return new.replace(sensordata=sensors, actuator_force=d.actuator_force)
+        return new.replace(sensordata=sensors)
 
     def _call(self, function: Callable[..., Result], data: Data, overrides: Fields) -> Result:
         """`function(m, d)`, with buffers sized for the batch that it is part of."""
@@ -138,7 +147,9 @@ class WarpEngine(Engine):
         def read(name: str) -> jax.Array:
             if name == "ncon":
                 return _count_contacts(d)
-            return getattr(d, name).reshape(self.model.rest[name].shape)
+            return getattr(d._impl if name == "cfrc_ext" else d, name).reshape(
+                self.model.rest[name].shape
+            )
 
         return {name: read(name) for name in DERIVED}
 
@@ -149,7 +160,7 @@ def differences(model: mujoco.MjModel) -> list[str]:
     rubbing = geoms[model.geom_condim[geoms].max(axis=1) > 1]
     friction = np.r_[model.geom_friction[rubbing, 0].ravel(), model.pair_friction[:, 0]]
     ice = ["friction below 0.01"] if np.any(friction < 0.01) else []
-    return sorted(features.contacts(model) - features.VERIFIED) + ice
+    return sorted(features.contacts(model).keys() - _SAME_CONTACTS) + ice
 
 
 class _Capacity:

@@ -7,24 +7,26 @@ import numpy as np
 
 _GEOM = mujoco.mjtGeom
 
-_Slabs = list[tuple[list[int], np.ndarray, float]]
+_Slabs = list[tuple[list[int], jax.Array, jax.Array | float]]
 """A convex piece: where, for each (axes, radii, lift), |(x - lift * z)[axes] / radii| <= 1."""
 
 
-def contains(shape: int, size: np.ndarray, point: jax.Array) -> jax.Array:
+def contains(shape: int, size: jax.Array, point: jax.Array) -> jax.Array:
     """`point` is in the site's frame."""
 
-    def holds(axes: list[int], radii: np.ndarray, lift: float) -> jax.Array:
+    def holds(axes: list[int], radii: jax.Array, lift: jax.Array | float) -> jax.Array:
         return jnp.sum((point.at[2].add(-lift)[np.array(axes)] / radii) ** 2) < 1
 
     pieces = [jnp.array([holds(*slab) for slab in piece]).all() for piece in _pieces(shape, size)]
     return jnp.array(pieces).any()
 
 
-def meets(shape: int, size: np.ndarray, origin: jax.Array, heading: jax.Array) -> jax.Array:
+def meets(shape: int, size: jax.Array, origin: jax.Array, heading: jax.Array) -> jax.Array:
     """Whether the ray from `origin` along `heading`, both in the site's frame, meets it."""
 
-    def span(axes: list[int], radii: np.ndarray, lift: float) -> tuple[jax.Array, jax.Array]:
+    def span(
+        axes: list[int], radii: jax.Array, lift: jax.Array | float
+    ) -> tuple[jax.Array, jax.Array]:
         x, v = (y[np.array(axes)] / radii for y in (origin.at[2].add(-lift), heading))
         speed = jnp.maximum(v @ v, 1e-20)  # a ray along a slab stays in it, or out, for very long
         middle = -(x @ v) / speed
@@ -39,7 +41,7 @@ def meets(shape: int, size: np.ndarray, origin: jax.Array, heading: jax.Array) -
     return jnp.array([crosses(piece) for piece in _pieces(shape, size)]).any()
 
 
-def _pieces(shape: int, size: np.ndarray) -> list[_Slabs]:
+def _pieces(shape: int, size: jax.Array) -> list[_Slabs]:
     """The shape as a union."""
     everywhere, cylinder = [0, 1, 2], [([0, 1], size[:1], 0.0), ([2], size[1:2], 0.0)]
     match _GEOM(shape):

@@ -12,8 +12,6 @@ from jaxrl.physics import MujocoPhysics
 from jaxrl.suite.base import SuiteTask, Updated
 from jaxrl.suite.starts import random_pose, until_clear
 
-BOX_CONTACTS = "MJX finds other contacts with boxes than C MuJoCo does"
-
 _JOINTS = [
     "arm_root", "arm_shoulder", "arm_elbow", "arm_wrist", "finger", "fingertip", "thumb", "thumbtip"
 ]  # fmt: skip

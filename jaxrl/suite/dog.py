@@ -139,7 +139,7 @@ _entry = functools.partial(
     Entry,
     time_limit=_TIME_LIMIT,
     control_timestep=0.015,
-    unfaithful="MJX has no noslip solver, and no contacts between ellipsoids and boxes",
+    unfaithful="only C MuJoCo has the noslip solver",
 )
 
 TASKS = {

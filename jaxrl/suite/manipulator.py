@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.arm import BOX_CONTACTS, ArmTask, distance, pose
+from jaxrl.suite.arm import ArmTask, distance, pose
 from jaxrl.suite.base import Entry, Updated, read_spec
 from jaxrl.suite.rewards import tolerance
 
@@ -120,7 +120,6 @@ TASKS = {
         task,
         10,
         control_timestep=0.01,
-        unfaithful=BOX_CONTACTS if name == "insert_peg" else None,
     )
     for name, task in {
         "bring_ball": Bring("ball", insert=False),

@@ -165,7 +165,7 @@ TASKS = {
     "escape": _entry(
         functools.partial(_model, 40, terrain=True),
         Escape(),
-        unfaithful="MJX has no contacts between a terrain and cylinders or ellipsoids",
+        unfaithful="only C MuJoCo has contacts between a terrain and cylinders or ellipsoids",
     ),
     "fetch": _entry(functools.partial(_model, 15, ball=True), Fetch()),
 }

@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.physics import MujocoPhysics
-from jaxrl.suite.arm import BOX_CONTACTS, ArmTask, distance, pose
+from jaxrl.suite.arm import ArmTask, distance, pose
 from jaxrl.suite.base import Entry, read_spec
 from jaxrl.suite.rewards import tolerance
 
@@ -66,7 +66,6 @@ TASKS = {
         Stack(_BOXES[:count]),
         10,
         control_timestep=0.01,
-        unfaithful=BOX_CONTACTS,
     )
     for count in (2, 4)
 }

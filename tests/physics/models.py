@@ -110,7 +110,10 @@ CRANE = """
     <fixed name="rope" range="-1 0"><joint joint="lift" coef="0"/><joint joint="hip" coef="1"/>
     </fixed>
   </tendon>
-  <actuator><motor joint="lift" gear="0"/><motor tendon="rope"/></actuator>
+  <actuator>
+    <general joint="lift" gear="0" biastype="affine" forcerange="-9 9"/>
+    <general tendon="rope" biastype="affine" forcerange="-9 9"/>
+  </actuator>
   <sensor><subtreelinvel body="torso"/><accelerometer site="hip"/></sensor>
 </mujoco>
 """
@@ -163,6 +166,12 @@ def drawn(model, names, seed=0):
         old = getattr(model.opt if name == "gravity" else model, name)
         if name in ("body_mass", "body_inertia"):
             return (old.T * random.uniform(2, 4, len(old))).T
+        if name in ("actuator_forcerange", "geom_size"):
+            return old * (0.01 if "force" in name else random.uniform(1.01, 1.05, old.shape))
+        if name == "qpos0":
+            new = old.copy()
+            mujoco.mj_integratePos(model, new, random.uniform(0.002, 0.01, model.nv), 1)
+            return new
         if not name.endswith(("pos", "quat")):
             scale = {"actuator_gear": 10, "dof_frictionloss": 20, "jnt_stiffness": 1000}
             return old + scale.get(name, 1) * random.uniform(0.2, 0.6, old.shape)
@@ -188,12 +197,31 @@ def arm(options="", joint="", extra=""):
     return ARM.format(options=options, joint=joint, extra=extra)
 
 
+CAPSTAN = arm(
+    extra="""
+<worldbody><site name="peg" pos="0.5 0 0.6"/></worldbody>
+<tendon>
+  <spatial stiffness="50" springlength="0.5">
+    <site site="hand"/><site site="peg" capstan="0.3"/><site site="hook"/>
+  </spatial>
+</tendon>
+"""
+)
+
+
 def simulate(model, steps, legacy=True, **fields):
     """C MuJoCo's data after some steps or, with none, after `mj_forward`."""
     data = mujoco.MjData(model)
     for name, value in fields.items():
         setattr(data, name, value)
-    mujoco.mj_step(model, data, steps) if steps else mujoco.mj_forward(model, data)
+    if steps > 1:
+        mujoco.mj_step(model, data, steps - 1)
+    # `mj_step` leaves `cfrc_ext` to the sensors that need it, which read the state before the step.
+    before = copy.copy(data)
+    mujoco.mj_forward(model, before)
+    mujoco.mj_rnePostConstraint(model, before)
+    mujoco.mj_step(model, data) if steps else mujoco.mj_forward(model, data)
+    data.cfrc_ext = before.cfrc_ext
     if steps and legacy:
         mujoco.mj_step1(model, data)
     return data

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.physics.models import simulate
 
-FIELDS = ("qpos", "qvel", "act", "actuator_force", "sensordata")
+FIELDS = ("qpos", "qvel", "act", "actuator_force", "qfrc_actuator", "cfrc_ext", "sensordata")
 
 
 def step_errors(physics, model, states):
@@ -25,7 +25,11 @@ def step_errors(physics, model, states):
         for i, (kind, reading) in enumerate(zip(model.sensor_type, readings, strict=False)):
             fields[f"{mujoco.mjtSensor(kind).name} {i}"] = reading
     return {
-        name: np.abs(actual[name] - x).max(axis=1) / (1 + np.abs(x).max(axis=1))
+        name: _largest(actual[name] - x) / (1 + _largest(x))
         for name, x in expected.items()
         if x.size
     }
+
+
+def _largest(rows):
+    return np.abs(rows).reshape(len(rows), -1).max(axis=1)

@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from jaxrl.physics import features, mjlog
+from tests.physics import pair_models
 
 SEEDS = range(30)
 INTEGRATORS = ("Euler", "implicitfast", "RK4", "implicitfast", "Euler")
@@ -30,7 +31,7 @@ class Builder:
         self.seed, self.rng = seed, np.random.default_rng(seed)
         self.root = ElementTree.Element("mujoco")
         self.named = {}  # tags to elements
-        self.wraps_geoms = seed % 4 == 3  # if so, force sensors are left out
+        self.wraps_geoms = seed % 4 == 3
 
     def add(self, parent, tag, named=True, **attributes):
         """A new element, without the attributes that are None."""
@@ -102,6 +103,8 @@ class Builder:
             tolerance=self.maybe(1e-12, 0.9),
             **{k: self.maybe(x, 0.3) for k, x in fluid.items() if integrator != "implicitfast"},
         )
+        if self.seed % 5 == 4:  # the solver stops early
+            option.attrib |= {"iterations": str(1 + self.seed % 3), "ls_iterations": "4"}
         flags = {name: self.maybe("disable", 0.15) for name in IDLE_FLAGS}
         flags |= {name: self.maybe("enable", 0.2) for name in ("energy", "fwdinv")}
         if self.seed % 2:
@@ -110,9 +113,9 @@ class Builder:
         self.add(self.root, "compiler", False, angle="radian")
 
     def geom(self, body, kind, **attributes):
-        # Ellipsoids meet only planes, cylinders only spheres, and boxes nothing.
-        masks = {"plane": (0, 3), "sphere": (1, 5), "capsule": (1, 1), "ellipsoid": (2, 0)}
-        contype, conaffinity = (masks | {"cylinder": (4, 0), "box": (0, 0)})[kind]
+        # C MuJoCo's search is not exact enough for a heap. `pair_models` has the pairs that use it.
+        masks = {"plane": (0, 7), "sphere": (1, 5), "capsule": (1, 1), "ellipsoid": (2, 0)}
+        contype, conaffinity = (masks | {"cylinder": (4, 0), "box": (1, 0)})[kind]
         friction = self.between([0.2, 0.001, 0.001], [1.5, 0.05, 0.02])
         friction[0] = self.pick([0, 0.001, 0.02]) if self.maybe(True, 0.1) else friction[0]
         defaults = {
@@ -411,7 +414,8 @@ def states(model, count=48):
 
 
 def covered():
-    return set().union(*(features.used(model(seed)) for seed in SEEDS))
+    models = (*map(model, SEEDS), *map(pair_models.model, pair_models.PAIRS))
+    return set().union(*map(features.used, models))
 
 
 if __name__ == "__main__":

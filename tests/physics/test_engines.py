@@ -12,7 +12,16 @@ import pytest
 import jaxrl
 from jaxrl import MujocoPhysics
 from jaxrl.physics import native
-from tests.physics.models import HOPPER, SKITTLE, TENDON, TUMBLER, arm, assert_same_data, simulate
+from tests.physics.models import (
+    CAPSTAN,
+    HOPPER,
+    SKITTLE,
+    TENDON,
+    TUMBLER,
+    arm,
+    assert_same_data,
+    simulate,
+)
 from tests.toys import assert_trees_equal, is_finite, keys
 
 MJX = pytest.param("mjx", marks=pytest.mark.slow)  # it runs the same function as `fused`
@@ -191,9 +200,24 @@ def test_an_engine_without_derivatives_says_which_has_them(engine):
         jax.grad(lambda q: hopper(engine).with_data(qpos=q).step().data.qvel[0])(jnp.zeros(2))
 
 
-@pytest.mark.parametrize("engine", ["fused", MJX])
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The .* engine may differ")
+@pytest.mark.parametrize("cone", ["pyramidal", "elliptic"])
+def test_capstan_friction_beside_a_contact(cone):
+    floor = f'<option cone="{cone}"/><worldbody><geom type="plane" size="1 1 1" pos="0 0 -0.029"/>'
+    model = mujoco.MjModel.from_xml_string(CAPSTAN.replace("<worldbody>", floor, 1))
+    expected = simulate(model, 2, qvel=[3, 1])
+    assert expected.ncon
+    physics = MujocoPhysics.from_model(model, "fused").with_data(qvel=[3, 1]).step(2)
+    for name in ("qvel", "qfrc_constraint"):
+        np.testing.assert_allclose(getattr(physics.data, name), getattr(expected, name), 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The .* engine may differ")
+@pytest.mark.parametrize("engine", ["fused", "mjx"])
 def test_a_model_without_reverse_mode_says_which_mode_it_has(engine):
-    xml = arm('iterations="10"', 'frictionloss="0.5"')
+    xml = CAPSTAN
     physics = MujocoPhysics.from_xml_string(xml, engine)
 
     def speed(qpos):

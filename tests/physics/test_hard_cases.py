@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxrl import MujocoPhysics
-from tests.physics.models import arm, assert_same_data, rewritten, simulate
+from tests.physics.models import CAPSTAN, arm, assert_same_data, rewritten, simulate
 from tests.physics.oracle import step_errors
 
 PUCK = """
@@ -193,9 +193,16 @@ def test_runge_kutta_turning_beyond_pi_in_a_step():
 
 
 @pytest.mark.filterwarnings("ignore:The mjx engine may differ")
-@pytest.mark.parametrize("options", ['integrator="implicitfast"', 'iterations="3"'])
-def test_mjx_gives_lapack_no_batch_to_deadlock_on(options):
-    physics = MujocoPhysics.from_xml_string(arm(options, 'range="-1 1"'), "mjx")
+@pytest.mark.parametrize(
+    "xml",
+    [
+        arm('integrator="implicitfast"', 'range="-1 1"'),
+        pytest.param(CAPSTAN, marks=pytest.mark.slow),
+    ],
+    ids=["implicitfast", "capstan"],
+)
+def test_mjx_gives_lapack_no_batch_to_deadlock_on(xml):
+    physics = MujocoPhysics.from_xml_string(xml, "mjx")
     step = jax.vmap(lambda qpos: physics.with_data(qpos=qpos).step().data.qpos)
     lines = jax.jit(step).lower(jnp.zeros((37, 2))).as_text().splitlines()
     assert any("37x2x" in line for line in lines)

@@ -8,10 +8,13 @@ from jaxrl.fuse import interpret
 from tests.physics.models import SKITTLE, arm
 
 
-def test_auto_fuses_only_small_models_with_round_shapes():
+def test_auto_fuses_a_model_unless_it_is_very_large(caplog):
     assert MujocoPhysics.from_xml_string(arm()).engine == "fused"
-    box = SKITTLE.replace('type="capsule" size="0.05 0.2"', 'type="box" size="0.1 0.1 0.1"')
-    assert MujocoPhysics.from_xml_string(box).engine == "native"
+    balls = '<body><freejoint/><geom size="0.1"/></body>' * 11
+    with caplog.at_level("INFO", "jaxrl"):
+        physics = MujocoPhysics.from_xml_string(f"<mujoco><worldbody>{balls}</worldbody></mujoco>")
+    assert physics.engine == "native"
+    assert "66 degrees of freedom" in caplog.text
 
 
 def test_auto_takes_mjx_on_an_accelerator(monkeypatch):
@@ -56,9 +59,8 @@ def test_files_and_names_that_are_wrong(tmp_path):
         MujocoPhysics.from_xml_string(arm(), engine="fuse")
 
 
-BOXED = arm().replace(
-    'type="capsule" fromto="0 0 0 0.3 0 0"', 'type="box" fromto="0 0 0 0.3 0 0"', 1
-)
+MESH = """<asset><mesh name="m" builtin="sphere" params="0"/></asset>
+<worldbody><geom name="rock" type="mesh" mesh="m" pos="3 0 0"/></worldbody>"""
 TIGHT = '<tendon><fixed range="0 1" margin="2"><joint joint="elbow" coef="1"/></fixed></tendon>'
 
 
@@ -68,17 +70,14 @@ TIGHT = '<tendon><fixed range="0 1" margin="2"><joint joint="elbow" coef="1"/></
         (arm(joint='range="-10 10" margin="1"'), "margins that overlap"),
         (arm(extra=TIGHT), "margins that overlap"),
         (arm(joint='range="-1 1" solimplimit="0.9 0.2"'), "solimp that decreases"),
-        (arm('iterations="2"'), "solver that stops early"),
+        (arm('tolerance="1e-3"'), "solver with a loose tolerance"),
         (SKITTLE.replace("<freejoint/>", "<joint/>"), "bodies that only spin"),
         (arm('solver="CG"'), "cg solver"),
         (arm('noslip_iterations="2"'), "option noslip_iterations"),
         (arm(extra='<option><flag override="enable"/></option>'), "override enabled"),
         (arm(extra='<sensor><rangefinder site="hand"/></sensor>'), "rangefinder sensor"),
         (arm(joint='stiffness="1 2"'), "jnt_stiffnesspoly"),
-        (
-            BOXED.replace("</mujoco>", '<option><flag filterparent="disable"/></option></mujoco>'),
-            "box",
-        ),
+        (arm(extra=MESH), "geom 'rock'.*contype"),
     ],
     ids=lambda x: "" if "<" in x else x,
 )

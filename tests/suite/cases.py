@@ -13,7 +13,7 @@ CLASSICS = [
     ("walker", "walk"),
     ("humanoid", "walk"),
 ]
-NATIVE_DOMAINS = ["dog", "humanoid", "humanoid_CMU", "manipulator", "quadruped", "stacker"]
+ON_NATIVE = [x for x in suite.ALL_TASKS if x[0] == "dog" or x == ("quadruped", "escape")]
 load = functools.cache(suite.load)
 
 

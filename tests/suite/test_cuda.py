@@ -14,6 +14,11 @@ tasks = pytest.mark.parametrize(
     [
         ("cartpole", "swingup"),
         pytest.param(("walker", "walk"), marks=pytest.mark.slow),
+        pytest.param(("quadruped", "walk"), marks=pytest.mark.slow),
+        pytest.param(("humanoid", "walk"), marks=pytest.mark.exhaustive),
+        pytest.param(("humanoid_CMU", "walk"), marks=pytest.mark.exhaustive),
+        pytest.param(("manipulator", "bring_ball"), marks=pytest.mark.exhaustive),
+        pytest.param(("stacker", "stack_2"), marks=pytest.mark.exhaustive),
         pytest.param(("pendulum", "swingup"), marks=pytest.mark.exhaustive),
         pytest.param(("cheetah", "run"), marks=pytest.mark.exhaustive),
     ],

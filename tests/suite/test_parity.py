@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import parity
 from jaxrl import suite
-from tests.suite.cases import CLASSICS, NATIVE_DOMAINS, case, load
+from tests.suite.cases import CLASSICS, ON_NATIVE, case, load
 
 QUICK = {
     "native": [*CLASSICS, ("manipulator", "insert_peg"), ("quadruped", "escape")],
@@ -20,18 +20,23 @@ SMALL_MODELS = """acrobot-swingup ball_in_cup-catch cartpole-swingup cartpole-tw
     cartpole-three_poles cheetah-run finger-turn_hard fish-swim hopper-hop lqr-lqr_2_1 lqr-lqr_6_2
     pendulum-swingup point_mass-hard reacher-hard swimmer-swimmer6 swimmer-swimmer15 walker-walk"""
 LARGE_MODELS = """humanoid-walk manipulator-bring_ball manipulator-bring_peg manipulator-insert_ball
-    quadruped-walk quadruped-fetch"""
+    manipulator-insert_peg quadruped-walk quadruped-fetch stacker-stack_2"""
 SMALL, LARGE = (
     [tuple(x.split("-")) for x in names.split()] for names in (SMALL_MODELS, LARGE_MODELS)
 )
 TASKS = {
     "native": suite.ALL_TASKS,
-    "fused": [*(x for x in suite.ALL_TASKS if x[0] not in NATIVE_DOMAINS), *LARGE],
+    "fused": [x for x in suite.ALL_TASKS if x not in ON_NATIVE],
     "mjx": [*SMALL, *LARGE, ("humanoid_CMU", "walk")],
 }
 SLOW = {
     "native": [],
-    "fused": [("finger", "turn_hard"), ("hopper", "hop")],
+    "fused": [
+        ("finger", "turn_hard"),
+        ("hopper", "hop"),
+        ("humanoid", "walk"),
+        ("stacker", "stack_2"),
+    ],
     "mjx": [("cartpole", "swingup"), ("walker", "walk")],
 }
 STEPS = [
