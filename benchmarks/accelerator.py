@@ -1,30 +1,42 @@
-"""Parity and throughput of every engine, on whatever device JAX finds.
+"""Parity, throughput, a PPO run and the estimators, on whatever device JAX finds.
 
-On an accelerator, `fused` then races stock MJX. Exits with 1 if an engine fails parity or the race
-is lost. Without dm_control, pass `--states` a file that `--record` wrote elsewhere.
+Exits with 1 if a part fails. Without dm_control, pass `--states` a file that `--record` wrote
+elsewhere.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import sys
 import time
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import numpy as np
 
 import jaxrl
-from benchmarks import contenders, parity
+from benchmarks import contenders, ope_problems, parity
 from benchmarks.timing import meets
+from jaxrl import ope
 from jaxrl.suite import catalogue
 
-TASKS = ("pendulum-swingup", "cartpole-swingup", "cheetah-run", "walker-walk", "humanoid-walk")
+PARTS = ("parity", "race", "ppo", "estimators")
+TASKS = ("cartpole-swingup", "walker-walk", "humanoid-walk")
 """The default. Any task can be named."""
 ENGINES = ("fused", "native", "mjx", "warp")
-RACED = ("cartpole-swingup", "cheetah-run", "walker-walk")
-RACE_SIZES = (4096, 16_384, 65_536)
-TIMES_STOCK_MJX = 10
+TIMES_STOCK_MJX, LEAST_RETURN = 10, 800
+ESTIMATORS = {
+    "IS": (ope.ImportanceSampling, 1e-4),
+    "WIS": (ope.WeightedImportanceSampling, 1e-4),
+    "DR": (ope.DoublyRobust, 0.05),
+    "WDR": (ope.WeightedDoublyRobust, 0.05),
+    "direct method": (ope.DirectMethod, 0.05),
+    "model-based": (ope.ModelBased, 0.05),
+}
+"""With the share by which an estimate may differ from the CPU's. Fitting magnifies rounding."""
 
 
 def rate(run: contenders.Run) -> float:
@@ -33,43 +45,80 @@ def rate(run: contenders.Run) -> float:
     return run() / (time.perf_counter() - start)
 
 
-def check(name: str, engine: str, expected: parity.Record, num_envs: int) -> bool:
+def check(name: str, engine: str, expected: parity.Record) -> bool:
     """Prints one row, and returns whether the engine passed parity or is known to refuse."""
     task = name.split("-")
     if engine in catalogue.describe(*task)["refusals"]:
-        print(f"| {name} | {engine} | | | | refused | |", flush=True)
+        print(f"| {name} | {engine} | | | | refused |")
         return True
     errors = parity.errors(jaxrl.suite.load(*task, engine), expected)
-    speed = rate(contenders.JaxrlSteps(*task, num_envs, engine, steps=20))
     passed = parity.passes(engine, errors)
     figures = " | ".join(f"{error:.0e}" for error in np.percentile(errors, [50, 99, 100]))
-    verdict = "pass" if passed else "FAIL"
-    print(f"| {name} | {engine} | {figures} | {verdict} | {speed:,.0f} |", flush=True)
+    print(f"| {name} | {engine} | {figures} | {'pass' if passed else 'FAIL'} |")
     return passed
 
 
-def race(name: str, sizes: Sequence[int]) -> bool:
+def race(name: str, sizes: Sequence[int], with_warp: bool) -> bool:
     """Prints a row for each size, and returns whether `fused` at its best beat MJX at its best."""
     task, rates = name.split("-"), []
     for size in sizes:
-        ours = rate(contenders.JaxrlSteps(*task, size, "fused"))
-        theirs = rate(contenders.stock_mjx_steps(*task, size))
-        print(f"| {name} | {size} | {ours:,.0f} | {theirs:,.0f} |", flush=True)
+        steps = partial(contenders.JaxrlSteps, *task, size, steps=20)
+        ours, theirs = rate(steps("fused")), rate(contenders.stock_mjx_steps(*task, size))
+        warp = f"{rate(steps('warp')):,.0f}" if with_warp else ""
+        print(f"| {name} | {size} | {ours:,.0f} | {theirs:,.0f} | {warp} |")
         rates.append((ours, theirs))
     ours, theirs = np.max(rates, axis=0)
-    print(f"| {name} | best of each | {ours / theirs:.3g} | 1 |")
     return meets(f"{name}, to stock MJX", ours / theirs, least=TIMES_STOCK_MJX)
+
+
+def learn() -> bool:
+    """Trains cartpole-swingup's preset on `fused`."""
+    start = time.perf_counter()
+    run = jaxrl.train("cartpole-swingup", agent="ppo", engine="fused")
+    mean = run.history[-1]["eval_return"]
+    print(f"| {run.steps:,} | {time.perf_counter() - start:.0f} | {mean:.0f} |")
+    return meets("PPO's return", mean, least=LEAST_RETURN)
+
+
+def estimate(name: str) -> bool:
+    """Values a policy whose truth is known, and returns whether the CPU finds the same."""
+    problem, (kind, tolerance) = ope_problems.problems(0)["linear, 10 steps"], ESTIMATORS[name]
+    logs, (policy, truth) = problem.simulate(np.random.default_rng(0)), problem.targets["near"]
+
+    def on(device: jax.Device) -> tuple[float, float]:
+        with jax.default_device(device):
+            batch, start = jaxrl.SampleBatch(logs), time.perf_counter()
+            estimator, _ = kind(policy, ope_problems.GAMMA).train(batch, jax.random.key(0))
+            return float(estimator.estimate(batch)["v_target"]), time.perf_counter() - start
+
+    (found, seconds), (expected, _) = on(jax.devices()[0]), on(jax.devices("cpu")[0])
+    print(f"| {name} | {found:.4f} | {expected:.4f} | {truth:.4f} | {seconds:.1f} |")
+    return meets(f"{name}, off the CPU's", abs(found / expected - 1), most=tolerance)
+
+
+def table(columns: str, rows: Sequence[Callable[[], bool]]) -> bool:
+    """Whether every row passed. One that raises does not cost the card the others."""
+    print(f"\n| {columns} |\n" + "|---" * len(columns.split("|")) + "|")
+    passed, start = [], time.perf_counter()
+    for row in rows:
+        try:
+            passed.append(row())
+        except Exception:
+            traceback.print_exc()
+            passed.append(False)
+        sys.stdout.flush()
+    print(f"\nThat took {time.perf_counter() - start:.0f} s.")
+    return all(passed)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     every = ["-".join(task) for task in jaxrl.suite.ALL_TASKS]
     parser.add_argument("--tasks", nargs="+", choices=every, default=TASKS, metavar="TASK")
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES[:3])
-    parser.add_argument("--envs", type=int, help="default: 4096 on an accelerator, 64 on a CPU")
-    parser.add_argument(
-        "--race", type=int, nargs="*", metavar="ENVS", help="batch sizes for the race"
-    )
+    installed = [x for x in ENGINES if x != "warp" or importlib.util.find_spec("warp")]
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=installed)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--envs", type=int, nargs="+", help="to race; 16384, or 8 on a CPU")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--record", metavar="FILE.npz", help="save dm_control's steps, and stop")
     source.add_argument("--states", metavar="FILE.npz", help="use steps that --record saved")
@@ -84,20 +133,23 @@ def main() -> None:
         np.savez_compressed(options.record, **steps)
         return
 
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
-    print("| task | engine | median | 99% | worst | parity | steps a second |")
-    print("|---|---|--:|--:|--:|---|--:|")
-    on_cpu, passed = jax.default_backend() == "cpu", []
-    num_envs = options.envs or (64 if on_cpu else 4096)
+    checks = []
     for name in options.tasks:
         expected = {key.split(":")[1]: x for key, x in steps.items() if key.startswith(f"{name}:")}
         if not expected:
             parser.error(f"{options.states} has no steps of {name}")
-        passed += [check(name, engine, expected, num_envs) for engine in options.engines]
-
-    if sizes := ([] if on_cpu else RACE_SIZES) if options.race is None else options.race:
-        print("\n| task | environments | fused | stock MJX |\n|---|--:|--:|--:|")
-        passed += [race(name, sizes) for name in options.tasks if name in RACED]
+        checks += [partial(check, name, engine, expected) for engine in options.engines]
+    sizes = options.envs or [8 if jax.default_backend() == "cpu" else 16_384]
+    races = [partial(race, name, sizes, "warp" in options.engines) for name in options.tasks]
+    estimates = [partial(estimate, name) for name in ESTIMATORS]
+    parts = {
+        "parity": ("task | engine | median | 99% | worst | parity", checks),
+        "race": ("task | environments | fused, steps a second | stock MJX | warp", races),
+        "ppo": ("steps of PPO | seconds | return", [learn]),
+        "estimators": ("estimator | here | on the CPU | truth | seconds", estimates),
+    }
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    passed = [table(*parts[name]) for name in options.parts]
     sys.exit(not all(passed))
 
 

@@ -47,10 +47,10 @@ class JaxrlSteps:
         )
 
     @classmethod
-    def of(cls, env: Any, num_envs: int, steps: int) -> JaxrlSteps:
-        """The same for any environment, under random actions."""
+    def of(cls, env: Any, num_envs: int, steps: int, actions: str = "random") -> JaxrlSteps:
+        """The same for any environment."""
         run = object.__new__(cls)
-        run._compile(env, num_envs, steps, "random", False, None)
+        run._compile(env, num_envs, steps, actions, False, None)
         return run
 
     def _compile(
@@ -111,22 +111,42 @@ def _actor(actions: str, spec: Any, num_envs: int) -> Callable[[Any, Any], Any]:
     return lambda observations, key: sample(observations, jax.random.split(key, num_envs))
 
 
-def envpool_steps(domain: str, task: str, num_envs: int) -> Run:
+def envpool_steps(domain: str, task: str, num_envs: int, policy: str | None = None) -> Run:
+    """Under random actions, or those of the `policy` saved at that path."""
     import envpool
 
     name = f"{domain}_{task}".title().replace("_", "").replace("Cmu", "CMU") + "-v1"
-    env, rng = (
-        envpool.make_dm(name, num_envs=num_envs, num_threads=len(os.sched_getaffinity(0))),
-        np.random.default_rng(0),
-    )
-    shape = (num_envs, *env.action_spec().shape)
-    env.reset()
+    env = envpool.make_dm(name, num_envs=num_envs, num_threads=len(os.sched_getaffinity(0)))
+    rng, shape = np.random.default_rng(0), (num_envs, *env.action_spec().shape)
+    act = policy and _host_actor(domain, task, num_envs, policy)
+    timestep = env.reset()
 
     def run() -> int:
-        timesteps = (env.step(rng.uniform(-1, 1, shape)) for _ in range(EPISODE_STEPS + 1))
-        return sum(int(np.count_nonzero(timestep.step_type)) for timestep in timesteps)
+        nonlocal timestep
+        count = 0
+        for _ in range(EPISODE_STEPS + 1):
+            timestep = env.step(act(timestep.observation) if act else rng.uniform(-1, 1, shape))
+            count += int(np.count_nonzero(timestep.step_type))
+        return count
 
     return run
+
+
+def _host_actor(domain: str, task: str, num_envs: int, policy: str) -> Callable[[Any], np.ndarray]:
+    """A function from EnvPool's observations to a saved policy's actions."""
+    import jax
+
+    import jaxrl
+
+    spec, seeds = jaxrl.suite.load(domain, task, "native").observation_spec(), itertools.count()
+    act = _actor(policy, None, num_envs)
+
+    @jax.jit
+    def sample(observations: dict[str, np.ndarray], seed: int) -> jax.Array:
+        batch = {name: x.reshape(num_envs, *spec[name].shape) for name, x in observations.items()}
+        return act(batch, jax.random.key(seed))
+
+    return lambda seen: np.asarray(sample({x: getattr(seen, x) for x in spec}, next(seeds)), float)
 
 
 def dm_control_steps(domain: str, task: str) -> Run:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import statistics
 import sys
@@ -11,18 +12,29 @@ from functools import partial
 from benchmarks import chart, contenders
 from benchmarks.timing import compare, meets
 
-LEAST_RATIO, GEOMETRIC_MEAN = 0.9, 8
+LEAST_RATIO, GEOMETRIC_MEAN = 0.9, 55
 TARGETS = {  # by task, or else by domain
     "acrobot": 15,
     "cartpole-swingup": 100,
     "cheetah": 10,
     "fish": 15,
     "hopper": 5,
-    "humanoid-walk": 1.2,
+    "humanoid-walk": 8,
+    "humanoid_CMU-walk": 4,
+    "manipulator-bring_ball": 4,
     "pendulum": 100,
+    "quadruped-walk": 8,
     "reacher": 15,
+    "stacker-stack_2": 4,
     "swimmer-swimmer6": 15,
     "walker-walk": 10,
+}
+SETUP_SECONDS = {
+    "humanoid-walk": 90,
+    "humanoid_CMU-walk": 180,
+    "manipulator-bring_ball": 180,
+    "quadruped-walk": 90,
+    "stacker-stack_2": 180,
 }
 
 # The numbers of environments for jaxrl, and for EnvPool, whose fastest counts. Each of EnvPool's
@@ -31,12 +43,12 @@ USUAL_SIZES = 1024, (64, 256)
 SIZES = {
     "dog": (16, (16,)),
     "fish": (1024, (64,)),
-    "humanoid": (64, (64,)),
-    "humanoid-walk": (256, (64, 256)),
-    "humanoid_CMU": (16, (16,)),
-    "manipulator": (64, (64,)),
-    "quadruped": (32, (32,)),
-    "stacker": (32, (32,)),
+    "humanoid": (256, (64,)),
+    "humanoid_CMU": (64, (16,)),
+    "manipulator": (256, (64,)),
+    "quadruped": (256, (32,)),
+    "quadruped-escape": (32, (32,)),
+    "stacker": (256, (32,)),
     "swimmer": (256, (64,)),
     "walker": (256, (64,)),
 }
@@ -49,10 +61,13 @@ STOCK_MJX_SIZES = {  # the tasks that dm_control and stock MJX run too
 }
 
 
-def measure(name: str, rounds: int, *, others: bool) -> dict[str, float]:
-    """Prints one task's rows, and returns each simulator's best rate."""
-    task = name.split("-")
-    size, pool_sizes = SIZES.get(name, SIZES.get(task[0], USUAL_SIZES))
+def sizes(name: str) -> tuple[int, tuple[int, ...]]:
+    return SIZES.get(name, SIZES.get(name.split("-")[0], USUAL_SIZES))
+
+
+def measure(name: str, rounds: int, *, others: bool) -> tuple[dict[str, float], float]:
+    """Prints one task's rows. Returns each simulator's best rate, and jaxrl's set-up time."""
+    task, (size, pool_sizes) = name.split("-"), sizes(name)
     entries = {f"jaxrl, {size}": partial(contenders.JaxrlSteps, *task, size)}
     pools = {f"EnvPool, {n}": partial(contenders.envpool_steps, *task, n) for n in pool_sizes}
     entries |= pools
@@ -68,7 +83,8 @@ def measure(name: str, rounds: int, *, others: bool) -> dict[str, float]:
             f"| {timing.setup_seconds:.0f} s | {timing.peak_megabytes:,.0f} MB |",
             flush=True,
         )
-    return {label.split(",")[0]: x.rate for label, x in timings.items()} | {"EnvPool": peer}
+    rates = {label.split(",")[0]: x.rate for label, x in timings.items()} | {"EnvPool": peer}
+    return rates, timings[f"jaxrl, {size}"].setup_seconds
 
 
 def target(name: str) -> float:
@@ -92,13 +108,14 @@ def main() -> None:
     print(f"{cores} threads, median of {options.rounds} rounds\n")
     print("| task | simulator, environments | steps a second | to EnvPool | set-up | peak memory |")
     print("|---|---|--:|--:|--:|--:|")
-    rates = {
-        name: measure(name, options.rounds, others=not options.quick) for name in options.tasks
-    }
+    rates, met = {}, []
+    for name in options.tasks:
+        rates[name], seconds = measure(name, options.rounds, others=not options.quick)
+        met.append(meets(f"{name}'s set-up", seconds, most=SETUP_SECONDS.get(name, math.inf)))
     if options.chart:
         chart.draw(rates, cores, options.chart)
     ratios = {name: x["jaxrl"] / x["EnvPool"] for name, x in rates.items()}
-    met = [meets(name, ratio, least=target(name)) for name, ratio in ratios.items()]
+    met += [meets(name, ratio, least=target(name)) for name, ratio in ratios.items()]
     if ratios.keys() >= set(usual):
         mean = statistics.geometric_mean(ratios[name] for name in usual)
         print(f"\nGeometric mean over the {len(usual)} benchmarking tasks: {mean:.3g}")

@@ -9,52 +9,65 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.contenders import EPISODE_STEPS, JaxrlSteps
+from benchmarks import throughput
+from benchmarks.contenders import EPISODE_STEPS, JaxrlSteps, envpool_steps
 from benchmarks.timing import compare, meets
 
-TASKS = ("cartpole-swingup", "cheetah-run", "walker-walk")
-NUM_ENVS = 1024
+ITERATIONS = {  # of PPO, with 64,000 steps each
+    "cartpole-swingup": 100,
+    "cheetah-run": 100,
+    "walker-walk": 100,
+    "quadruped-walk": 100,
+    "humanoid-walk": 100,
+    "manipulator-bring_ball": 50,
+    "stacker-stack_2": 50,
+    "humanoid_CMU-walk": 10,
+}
 
 
-def save_policies(name: str, folder: Path) -> dict[str, Path]:
-    """A 2x64 policy before and after training, under labels that give their mean returns."""
+def save_trained(name: str, path: Path) -> float:
+    """Trains and saves a 2x64 policy, and returns its mean return."""
     import jax
 
     import jaxrl
 
     env, key = jaxrl.suite.load(*name.split("-")), jax.random.key(0)
     ppo = jaxrl.agents.PPO(gamma=0.99, gae_lambda=0.95, num_envs=256, num_steps=250)
-    untrained = ppo.init(env, key)
-    trained, _ = ppo.train(env, untrained, num_iterations=100)
-    paths = {}
-    for label, state in {"untrained": untrained, "trained": trained}.items():
-        rewards = jaxrl.rollout(env, state.policy, key, 64, EPISODE_STEPS)["rewards"]
-        jaxrl.save_policy(folder / label, state.policy)
-        paths[f"{label} policy, return {rewards.sum(axis=1).mean():.0f}"] = folder / label
-    return paths
+    state, _ = ppo.train(env, ppo.init(env, key), num_iterations=ITERATIONS[name])
+    jaxrl.save_policy(path, state.policy)
+    rewards = jaxrl.rollout(env, state.policy, key, 64, EPISODE_STEPS)["rewards"]
+    return float(rewards.sum(axis=1).mean())
 
 
 def measure(name: str, rounds: int) -> bool:
-    steps = partial(JaxrlSteps, *name.split("-"), NUM_ENVS)
-    entries = {"random": steps, "random, staggered": partial(steps, staggered=True)}
+    task, (size, (pool_size, *_)) = name.split("-"), throughput.sizes(name)
+    steps = partial(JaxrlSteps, *task, size)
     with tempfile.TemporaryDirectory() as folder:
-        paths = save_policies(name, Path(folder))
-        entries |= {label: partial(steps, actions=str(path)) for label, path in paths.items()}
+        mean = save_trained(name, path := Path(folder, "policy"))
+        entries = {
+            "random": steps,
+            "staggered": partial(steps, staggered=True),
+            "trained": partial(steps, actions=str(path)),
+            "EnvPool": partial(envpool_steps, *task, pool_size, str(path)),
+        }
         rates = {label: timing.rate for label, timing in compare(entries, rounds).items()}
-    for label, rate in rates.items():
-        print(f"| {name} | {label} | {rate:,.0f} | {rate / rates['random']:.2f} |", flush=True)
-    share = rates["random, staggered"] / rates["random"]
+    ratio, cells = rates["trained"] / rates["EnvPool"], (f"{x:,.0f}" for x in rates.values())
+    print(f"| {name} | {' | '.join(cells)} | {ratio:.3g} | {mean:.0f} |", flush=True)
+    if name in throughput.SETUP_SECONDS:  # a large model
+        return meets(f"{name} under its policy", ratio, least=throughput.target(name))
+    share = rates["staggered"] / rates["random"]
     return name != "cheetah-run" or meets("cheetah's share when staggered", share, least=0.5)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--tasks", nargs="+", choices=ITERATIONS, default=list(ITERATIONS))
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"
 
-    print("| task | actions | steps a second | to random |\n|---|---|--:|--:|")
+    print("| task | random | staggered | trained | EnvPool, trained | to EnvPool | return |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     met = [measure(name, options.rounds) for name in options.tasks]
     sys.exit(not all(met))
 

@@ -209,10 +209,9 @@ def main():
         *(drive(model, session, rng) for _ in range(options.episodes)), strict=True
     )
     misses = np.concatenate(misses)
-    print(
-        f"In C MuJoCo it stayed up in {100 - 100 * np.mean(falls):.0f} % of episodes. Its mean error "
-        f"was {np.linalg.norm(misses[:, :2], axis=1).mean():.3f} m/s and {np.abs(misses[:, 2]).mean():.3f} rad/s."
-    )
+    speed, turning = np.linalg.norm(misses[:, :2], axis=1).mean(), np.abs(misses[:, 2]).mean()
+    print(f"In C MuJoCo it stayed up in {100 - 100 * np.mean(falls):.0f} % of episodes.")
+    print(f"Its mean error was {speed:.3f} m/s and {turning:.3f} rad/s.")
     film(env.physics, poses[0][:400], options.out / "quadruped.gif")
 
 

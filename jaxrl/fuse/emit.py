@@ -77,11 +77,14 @@ class _Emitter:
     def _write(self, node: Node) -> None:
         self.w.limit_block()
         if node.op in memory.OPS:
-            self.names[node] = self.memory.write(node, self.name)
+            self._define(node, self.memory.write(node, self.name))
         else:
-            self.names[node] = instructions.write(self.w, node, [self.name(x) for x in node.args])
+            self._define(node, instructions.write(self.w, node, [self.name(x) for x in node.args]))
+
+    def _define(self, node: Node, name: str) -> None:
+        self.names[node] = name
         if node in self.conditions:  # once, however many loops it is tested in
-            self.names["bits", node] = self._bits(self.names[node])
+            self.names["bits", node] = self._bits(name)
 
     def _skip(self, block: Block, active: str) -> None:
         """Runs a block if any lane needs it. The others get what they would if none did.
@@ -114,9 +117,12 @@ class _Emitter:
         end = self._leave(after)
 
         w.begin(after)
-        for node, skipped, value in edges:
-            kind = w.vector_type(node.dtype)
-            self.names[node] = w.let(f"phi {kind} [{skipped}, %{before}], [{value}, %{end}]")
+        phis = [
+            w.let(f"phi {w.vector_type(node.dtype)} [{skipped}, %{before}], [{value}, %{end}]")
+            for node, skipped, value in edges
+        ]
+        for node, phi in zip(block.exports, phis, strict=True):
+            self._define(node, phi)
 
     def _repeat(self, region: Region, active: str) -> None:
         """Runs a region until no lane wants another pass. Lanes that do not keep their values."""

@@ -33,10 +33,11 @@ def _evaluate(g: Builder, closed: Jaxpr, *args: Any) -> list[Any]:
     values = dict(zip(jaxpr.invars, args, strict=True))
 
     def read(atom: Atom) -> Any:
+        dtype = atom.aval.dtype
         if not isinstance(atom, core.Var):
-            return g.array(np.asarray(atom.val, atom.aval.dtype))
+            return g.array(np.asarray(atom.val, dtype))
         if atom not in values:  # only now, as a model's unread constants may be whole meshes
-            values[atom] = g.array(np.asarray(consts[atom], atom.aval.dtype))
+            values[atom] = g.array(np.asarray(consts[atom], dtype))
         return values[atom]
 
     for eqn in jaxpr.eqns:

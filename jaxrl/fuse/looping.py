@@ -152,7 +152,7 @@ def _add(
         is_fixed = first and (first.is_const if table.flags else first.equals(0))
         return first if is_fixed and all(x is first for x in updates) else None
 
-    fields = values.reshape(len(rows), -1).T
+    fields = values.reshape(len(rows), -1).T.tolist()
     pairs = zip(table.columns, fields, strict=True)
     return dataclasses.replace(
         table,

@@ -35,12 +35,13 @@ def host() -> Target:
 
 def compile_ir(ir: str, target: Target) -> bytes:
     """An object file or, for a GPU, PTX. The graph is simplified, so only LLVM's back end runs."""
-    module = llvm.parse_assembly(ir, llvm.create_context())
-    module.triple = target.triple
-    module.verify()
-    if target.triple.startswith("nvptx"):
-        return _machine(target).emit_assembly(module).encode()
-    return _machine(target).emit_object(module)
+    # Left to the garbage collector, the context might be freed before its module.
+    with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
+        module.triple = target.triple
+        module.verify()
+        if target.triple.startswith("nvptx"):
+            return _machine(target).emit_assembly(module).encode()
+        return _machine(target).emit_object(module)
 
 
 def load(code: bytes, symbol: str) -> int:

@@ -21,19 +21,24 @@ class Block:
     exports: list[Node]
 
     def selects_itself(self, node: Node) -> bool:
-        """Whether a node's own operation gives its `otherwise` in the lanes where the guard fails."""
+        """Whether a node's own operation gives its `otherwise` where the guard fails."""
         while node in self.nodes:
             otherwise = self.nodes[node].otherwise
             if node.op == "select" and node.args[0] is self.guard[0]:
                 if not isinstance(otherwise, Node):
                     return otherwise == 0
-            elif not (node.is_real and node.op == "add" and isinstance(otherwise, Node)):
-                return False
-            elif (term := node.args[node.args[0] is otherwise]) in self.nodes:
-                if not (self.nodes[term].otherwise == 0 and self.selects_itself(term)):
+            elif node.is_real and node.op == "add" and isinstance(otherwise, Node):
+                if not self._vanishes(node.args[node.args[0] is otherwise]):
                     return False
+            else:
+                return False
             node = otherwise
         return True
+
+    def _vanishes(self, term: Node) -> bool:
+        if term not in self.nodes:
+            return True  # the guard's analysis found it to be zero there
+        return self.nodes[term].otherwise == 0 and self.selects_itself(term)
 
 
 @dataclasses.dataclass(frozen=True)

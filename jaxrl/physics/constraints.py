@@ -37,8 +37,8 @@ def solve(
 ) -> tuple[mjx.Data, jax.Array]:
     """`mj_fwdConstraint`, with the force of each slot's contact, (slots, 6)."""
     dtype, forces = d.qpos.dtype, jnp.zeros((0, 6))
-    touching = [ContactTerm.of(m, d, contacts, layout)] if layout.groups else []
-    if not (terms := (*_by_kind(d), *touching)):
+    touching = ContactTerm.of(m, d, contacts, layout) if layout.groups else None
+    if not (terms := tuple(x for x in (*_by_kind(d), touching) if x is not None)):
         return d.replace(qacc=d.qacc_smooth, qfrc_constraint=jnp.zeros(m.nv)), forces
 
     problem = solver.Problem(mjx.full_m(m, d), d.qfrc_smooth, terms)
@@ -46,11 +46,8 @@ def solve(
     widens = layout.is_stiff and dtype != jnp.float64 and not m._impl.ncap
     with jax.enable_x64() if widens else contextlib.nullcontext():
         if widens:
-            wide = (x.astype(jnp.float64) for x in (*problem[:2], *terms))
-            problem = solver.Problem(next(wide), next(wide), tuple(wide))
-        found = (
-            capstan.solve(m, d, *touching or [None]) if m._impl.ncap else _minimise(m, d, problem)
-        )
+            problem = problem.astype(jnp.float64)
+        found = capstan.solve(m, d, touching) if m._impl.ncap else _minimise(m, d, problem)
         if isinstance(last := problem.terms[-1], ContactTerm):
             forces = last.forces(last.residual(found["qacc"]), dtype)
         found = {name: x.astype(dtype) for name, x in found.items()}
@@ -71,7 +68,7 @@ def _minimise(m: mjx.Model, d: mjx.Data, problem: solver.Problem) -> Fields:
     # At the minimum this is J' efc_force, without the rounding error that stiff rows magnify.
     total = dot(problem.mass, qacc) - problem.force
     if stops_early:
-        total = -sum(x.derivatives(x.residual(qacc))[0] for x in problem.terms)
+        total = -jnp.stack([x.derivatives(x.residual(qacc))[0] for x in problem.terms]).sum(axis=0)
     rows = (-x.cost.gradient(x.residual(qacc)) for x in problem.terms if isinstance(x, Dense))
     forces = jnp.concatenate([qacc[:0], *rows])
     return {"qacc": qacc, "qfrc_constraint": total, "_impl.efc_force": forces}

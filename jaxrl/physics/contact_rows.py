@@ -68,8 +68,8 @@ def parameters(m: mjx.Model, layout: Layout) -> Parameters:
         [mujoco.mjMINIMP, mujoco.mjMINIMP, mujoco.mjMINVAL, mujoco.mjMINIMP, 1],
         [mujoco.mjMAXIMP, mujoco.mjMAXIMP, np.inf, mujoco.mjMAXIMP, np.inf],
     )
-    is_own = given.solreffriction.any(axis=1) & pairs.is_elliptic(mj)
-    across = np.where(is_own[:, None], given.solreffriction, given.solref)
+    is_own = given.solreffriction.any(axis=1, keepdims=True) & pairs.is_elliptic(mj)
+    across = np.where(is_own, given.solreffriction, given.solref)
     (spring, normal), (_, tangent) = (_gains(mj, x, solimp[:, 1]) for x in (given.solref, across))
     mobility = m.body_invweight0[mj.geom_bodyid[layout.geoms], 0].sum(axis=1)
     known = given.margin, spring, np.column_stack([normal, tangent]), solimp

@@ -1,6 +1,7 @@
 """`mj_collision`: tests bounding spheres, and then the shapes of the pairs that are near."""
 
 import functools
+import operator
 from typing import NamedTuple
 
 import jax
@@ -28,6 +29,7 @@ def collide(m: mjx.Model, d: mjx.Data, layout: Layout) -> Contacts:
     geoms = Geom(d.geom_xpos, d.geom_xmat, m.geom_size)
     for batch in layout.batches:
         each, margin = np.arange(len(batch.pairs)), Rows(layout.settings.margin, batch.pairs)
+        mask: Rows | int
         if batch.routine.of_scene:
             rows, mask = Rows(batch.routine.of_scene(m, d), each), Rows(each >= 0, each)
         else:
@@ -57,9 +59,8 @@ def frame(touch: Touch) -> jax.Array:
 
 def _narrow_phase(batch: Batch, rows: PyTree, margin: jax.Array) -> list[Contacts]:
     if batch.routine.of_pair:
-        rows = batch.routine.of_pair(
-            *(jax.tree.map(lambda x, i=i: x[i], rows) for i in (0, 1)), margin
-        )
+        first, second = (jax.tree.map(operator.itemgetter(i), rows) for i in (0, 1))
+        rows = batch.routine.of_pair(first, second, margin)
     return [Contacts(rows, rows.dist < margin)]
 
 

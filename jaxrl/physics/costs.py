@@ -215,8 +215,8 @@ class Cone(Cost):
         mixed = -mu * sliding * inverse
         ratio = mixed * depth
         slid = sliding * depth, ratio, sliding, mixed, (mu**2 * sliding - ratio) * inverse**2
-        stuck = self.stiffness * normal, self.stiffness, self.stiffness, 0, 0
-        return _Zone(*(jnp.where(sticks, *x) for x in zip(stuck, slid, strict=True)))
+        stuck = self.stiffness * normal, self.stiffness, self.stiffness, *jnp.zeros(2, normal.dtype)
+        return _Zone(*(jnp.where(sticks, stuck[i], x) for i, x in enumerate(slid)))
 
 
 class _Zone(NamedTuple):

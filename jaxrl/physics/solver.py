@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxrl._core import trees
 from jaxrl._core.types import PyTree
@@ -29,6 +30,10 @@ class Problem(NamedTuple):
     mass: jax.Array  # M, (nv, nv)
     force: jax.Array  # f, (nv,)
     terms: tuple[Term, ...]
+
+    def astype(self, dtype: DTypeLike) -> "Problem":
+        terms = tuple(term.astype(dtype) for term in self.terms)
+        return Problem(self.mass.astype(dtype), self.force.astype(dtype), terms)
 
     def derivatives(self, acceleration: jax.Array) -> tuple[jax.Array, jax.Array, list[PyTree]]:
         """The gradient, the lower triangle of the Hessian, and each term's residual."""

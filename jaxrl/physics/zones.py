@@ -43,7 +43,8 @@ def meets(shape: int, size: jax.Array, origin: jax.Array, heading: jax.Array) ->
 
 def _pieces(shape: int, size: jax.Array) -> list[_Slabs]:
     """The shape as a union."""
-    everywhere, cylinder = [0, 1, 2], [([0, 1], size[:1], 0.0), ([2], size[1:2], 0.0)]
+    everywhere = [0, 1, 2]
+    cylinder: _Slabs = [([0, 1], size[:1], 0.0), ([2], size[1:2], 0.0)]
     match _GEOM(shape):
         case _GEOM.mjGEOM_SPHERE:
             return [[(everywhere, size[:1], 0)]]
@@ -52,7 +53,7 @@ def _pieces(shape: int, size: jax.Array) -> list[_Slabs]:
         case _GEOM.mjGEOM_CYLINDER:
             return [cylinder]
         case _GEOM.mjGEOM_CAPSULE:
-            return [cylinder, *([(everywhere, size[:1], end * size[1])] for end in (-1, 1))]
+            return [cylinder, [(everywhere, size[:1], -size[1])], [(everywhere, size[:1], size[1])]]
         case _GEOM.mjGEOM_BOX:
             return [[([axis], size[axis], 0) for axis in everywhere]]
     raise NotImplementedError("the site of a touch or contact sensor must have a primitive shape")

@@ -165,7 +165,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(whole, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "name", ["v1/ppo", "v2/ppo", pytest.param("v1/sac", marks=pytest.mark.slow)]
+    "name", ["v1/ppo", "v2/ppo", "v3/ppo", pytest.param("v1/sac", marks=pytest.mark.slow)]
 )
 def test_a_stored_run_resumes(tmp_path, name):
     shutil.copy(DATA / f"training-{name}.npz", tmp_path / "checkpoint.npz")

@@ -13,7 +13,7 @@ SIZES = {  # of the first geom, and of the second
     "cylinder": ("0.08 0.06", "0.03 0.1"),
     "box": ("0.1 0.07 0.05", "0.04 0.12 0.06"),
 }
-PAIRS = [*map("-".join, itertools.combinations_with_replacement(SIZES, 2))][1:] + ["hfield-sphere"]
+_, *PAIRS = *map("-".join, itertools.combinations_with_replacement(SIZES, 2)), "hfield-sphere"
 
 _UPRIGHT = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [2, 0, 0, 1]])
 

@@ -14,8 +14,15 @@ from tests.physics import pair_models
 from tests.physics.models import assert_same_data, simulate
 
 EXACT = '<option ccd_tolerance="1e-10" ccd_iterations="500"/>'  # by default C stops at 1e-6
-QUICK = "capsule-capsule capsule-box box-box cylinder-box plane-cylinder hfield-sphere".split()
-SEARCHED = "capsule-cylinder capsule-ellipsoid cylinder-cylinder cylinder-box".split()
+QUICK = [
+    "capsule-capsule",
+    "capsule-box",
+    "box-box",
+    "cylinder-box",
+    "plane-cylinder",
+    "hfield-sphere",
+]
+SEARCHED = ["capsule-cylinder", "capsule-ellipsoid", "cylinder-cylinder", "cylinder-box"]
 SEARCHED += [x for x in pair_models.PAIRS if x.startswith("ellipsoid")]
 
 # The share of poses in which the contacts may be others. Where a cap lies on a side, C MuJoCo keeps
@@ -130,7 +137,9 @@ MESH = """
   <asset><mesh name="wedge" vertex="0 0 0  .1 0 0  0 .1 0  0 0 .1"/></asset>
   <worldbody>
     <geom name="floor" type="{floor}" size="1 1 0.001"/>
-    <body name="foot" pos="0 0 0.003" euler="30 -20 0"><freejoint/><geom type="mesh" mesh="wedge"/></body>
+    <body name="foot" pos="0 0 0.003" euler="30 -20 0">
+      <freejoint/><geom type="mesh" mesh="wedge"/>
+    </body>
   </worldbody>
 </mujoco>
 """

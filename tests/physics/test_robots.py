@@ -9,6 +9,7 @@ import pytest
 import jaxrl
 from benchmarks import parity, robots
 from jaxrl import MujocoPhysics
+from jaxrl.physics.data import SETTABLE
 from tests.fuse.oracle import plan
 from tests.physics.models import HOPPER, SKITTLE, assert_same_data, simulate
 
@@ -29,7 +30,7 @@ def test_a_keyframe_by_name_or_number(engine):
     mujoco.mj_forward(MODEL, expected)
     for key in ("home", 1):
         data = physics.with_data(qfrc_applied=1).keyframe(key).data
-        for name in "time qpos qvel act ctrl mocap_pos qfrc_applied qacc_warmstart xpos".split():
+        for name in (*SETTABLE, "xpos"):
             np.testing.assert_allclose(getattr(data, name), getattr(expected, name), atol=1e-6)
 
 

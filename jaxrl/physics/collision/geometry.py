@@ -101,7 +101,7 @@ def sign(x: ArrayLike) -> jax.Array:
 
 def divide(x: ArrayLike, y: jax.Array) -> jax.Array:
     """x / y, which is large but finite where y is zero, as is its derivative."""
-    return x / jnp.where(jnp.abs(y) > 1e-15, y, 1e-15)
+    return jnp.divide(x, jnp.where(jnp.abs(y) > 1e-15, y, 1e-15))
 
 
 def direction(vector: jax.Array, otherwise: jax.Array) -> tuple[jax.Array, jax.Array]:

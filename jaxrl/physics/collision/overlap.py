@@ -196,7 +196,7 @@ def _between_curves(both: Solid, offset: jax.Array, start: jax.Array) -> jax.Arr
     for part in both.segments:
         offset -= part.support(jnp.where(part.is_flat(start), direction(rest, start)[0], start))
     size = sum(part.radii.max() for part in both.curves)
-    rounding = 2 * jnp.finfo(size.dtype).eps * size
+    rounding = 2 * jnp.finfo(offset.dtype).eps * size
 
     def improve(_: jax.Array, carry: PyTree) -> PyTree:
         normal, gap, damping = carry
