@@ -67,7 +67,14 @@ def ir(plan: Plan, width: int) -> str:
     def store(place: int, array: Nodes, columns: Sequence[str]) -> None:
         transpose.store(w, rows("%rets", place, array), array.flat[0].dtype, columns)
 
-    if size := emit(w, plan, load, store):  # it may be too much for a thread's stack
+    def copy(source: int, place: int, array: Nodes) -> None:
+        old, new = rows("%args", source, array), rows("%rets", place, array)
+        size = width * array.size * array.flat[0].dtype.itemsize
+        w.declarations["declare ptr @memcpy(ptr, ptr, i64)"] = None
+        call = f"call ptr @memcpy(ptr {new}, ptr {old}, i64 {size})"
+        w.choose(w.let(f"icmp ne ptr {old}, {new}"), lambda: w.let(call))
+
+    if size := emit(w, plan, load, store, copy):  # it may be too much for a thread's stack
         w.declarations["declare ptr @aligned_alloc(i64, i64)"] = None
         w.lines.insert(
             1, f"  %scratch = call ptr @aligned_alloc(i64 {memory.ALIGNMENT}, i64 {size})"

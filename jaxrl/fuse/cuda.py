@@ -95,8 +95,11 @@ def ir(plan: Plan) -> tuple[str, int]:
                 value = w.let(f"zext {w.vector_type(BOOL)} {value} to {kind}")
             w.do(f"store {kind} {value}, {address}")
 
+    def copy(source: int, place: int, array: Nodes) -> None:
+        store(place, array, list(load(source, array, set(range(array.size))).values()))
+
     line = len(w.lines)
-    scratch = emit(w, plan, load, store)
+    scratch = emit(w, plan, load, store, copy)
     w.lines[line:line] = [
         f"  %stretch = getelementptr [{scratch} x i8], ptr addrspace(1) %memory, i64 {row}",
         "  %scratch = addrspacecast ptr addrspace(1) %stretch to ptr",

@@ -1,5 +1,6 @@
 """Turns a scheduled graph into LLVM instructions for one block of examples, a lane each."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
@@ -19,10 +20,12 @@ def emit(
     plan: Plan,
     load: Callable[[int, Nodes, set[int]], dict[int, str]],
     store: Callable[[int, Nodes, Sequence[str]], None],
+    copy: Callable[[int, int, Nodes], None],
 ) -> int:
     """Writes a kernel's body, and returns how many bytes it needs at the pointer `%scratch`.
 
-    `load` and `store` move the columns of a buffer, given its place.
+    `load` and `store` move the columns of a buffer, given its place. `copy` moves those of an
+    input to an output.
     """
     places = {number: place for place, number in enumerate(plan.inputs)}
 
@@ -41,8 +44,13 @@ def emit(
     for region in plan.schedule.steps:
         if region.parent is None:
             emitter.run(region, _EVERY_LANE)
-    for place, array in enumerate(plan.outputs.values()):
-        store(place, array, [emitter.name(node) for node in array.flat])
+    for place, (number, array) in enumerate(plan.outputs.items()):
+        write = functools.partial(store, place, array, [emitter.name(x) for x in array.flat])
+        if number in plan.changes:
+            keep = functools.partial(copy, places[number], place, array)
+            w.choose(emitter.anywhere(plan.changes[number]), write, keep)
+        else:
+            write()
     return emitter.memory.size
 
 
@@ -62,6 +70,9 @@ class _Emitter:
         if node.is_const:
             return splat(node.value)
         return self.names[node.op, node.value] if not node.args else self.names[node]
+
+    def anywhere(self, condition: Node) -> str:
+        return self.w.let(f"icmp ne i{self.w.width} {self._bits(self.name(condition))}, 0")
 
     def run(self, region: Region, active: str) -> None:
         """Writes the steps of `region`, for the lanes in the mask `active`."""

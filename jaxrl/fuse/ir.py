@@ -95,6 +95,16 @@ class Writer:
         self.begin(after)
         return [self.let(phi) for phi in phis[1:]]
 
+    def choose(self, condition: str, *branches: Callable[[], object]) -> None:
+        """Writes the first branch for where an i1 holds, and any second for where it does not."""
+        labels, after = [self.fresh("branch") for _ in branches], self.fresh("after")
+        self.do(f"br i1 {condition}, label %{labels[0]}, label %{[*labels, after][1]}")
+        for label, branch in zip(labels, branches, strict=True):
+            self.begin(label)
+            branch()
+            self.do(f"br label %{after}")
+        self.begin(after)
+
     def function(self, signature: str) -> str:
         """The finished function, and the declarations that it needs."""
         body = [f"define {signature} {{", *self.lines, "  ret void", "}"]

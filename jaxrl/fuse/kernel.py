@@ -10,11 +10,12 @@ import jax
 import numpy as np
 
 from jaxrl.fuse import cache, survey
-from jaxrl.fuse.graph import Nodes
+from jaxrl.fuse.graph import Node, Nodes
 from jaxrl.fuse.interpret import run_program
 from jaxrl.fuse.program import Program
 from jaxrl.fuse.schedule import Schedule, schedule
 from jaxrl.fuse.simplify import Builder, pack
+from jaxrl.fuse.skip import Root
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Plan:
     inputs: dict[int, Nodes]
     outputs: dict[int, Nodes]
     forwards: dict[int, int]
+    changes: dict[int, Node]  # an output equals the input of its number, but where this holds
     schedule: Schedule
 
 
@@ -67,9 +69,27 @@ def plan(program: Program) -> Plan:
     numbers = {tuple(array.flat): number for number, array in enumerate(inputs)}
     forwards = {i: numbers[nodes] for i, x in results.items() if (nodes := (*x.flat,)) in numbers}
     outputs = {i: array for i, array in results.items() if i not in forwards}
-    steps = schedule([node for array in outputs.values() for node in array.flat])
+    found = {i: _where_changed(x, inputs[i]) for i, x in outputs.items() if i < len(inputs)}
+    changes = {i: condition for i, condition in found.items() if condition}
+    roots: list[Root] = [(condition, None) for condition in changes.values()]
+    for i, array in outputs.items():
+        roots += [(node, (changes[i], True) if i in changes else None) for node in array.flat]
+    steps = schedule(roots)
     read = sorted({node.value[0] for node in steps.inputs})
-    return Plan({number: inputs[number] for number in read}, outputs, forwards, steps)
+    return Plan({number: inputs[number] for number in read}, outputs, forwards, changes, steps)
+
+
+def _where_changed(new: Nodes, old: Nodes) -> Node | None:
+    """Much of an environment's state changes only when an episode ends."""
+    if new.shape != old.shape or new.flat[0].op != "select":
+        return None
+    condition = new.flat[0].args[0]
+    pairs = zip(new.flat, old.flat, strict=True)
+    return (
+        condition
+        if all(x.op == "select" and x.args[::2] == (condition, y) for x, y in pairs)
+        else None
+    )
 
 
 @contextlib.contextmanager

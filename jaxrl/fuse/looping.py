@@ -19,7 +19,9 @@ Body = Callable[..., list[Nodes]]
 def translate(g: Builder, plan: Sweep, body: Body, mask: Value, *operands: Value) -> list[Value]:
     """The results of a sweep, given a function that interprets its program."""
     reads, bases = operands[: len(plan.reads)], operands[len(plan.reads) :]
-    if plan.unroll or len(plan.mask) < 2:
+    if not len(plan.mask):
+        return list(bases)
+    if plan.unroll:
         return _unrolled(g, plan, body, *(_nodes(x) for x in ([mask], reads, bases)))
     return _rolled(g, plan, body, mask, reads, bases)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jaxrl.fuse.graph import Carry, Node, Region
-from jaxrl.fuse.skip import Guard, Guarded, find_guards
+from jaxrl.fuse.skip import Guard, Guarded, Root, find_guards
 
 Item = Node | Region
 
@@ -55,8 +55,9 @@ class Schedule:
         return sum(len(step.nodes) if isinstance(step, Block) else 1 for step in steps)
 
 
-def schedule(outputs: Sequence[Node]) -> Schedule:
+def schedule(results: Sequence[Root]) -> Schedule:
     """Orders depth first from the outputs, so that a value is made just before its first use."""
+    outputs = [node for node, _ in results]
     carries = _live_carries(outputs)
 
     def needs(item: Item) -> Sequence[Item]:
@@ -78,7 +79,13 @@ def schedule(outputs: Sequence[Node]) -> Schedule:
             stack.extend((need, False) for need in reversed(needs(item)))
 
     nodes = [item for item in order if isinstance(item, Node)]
-    roots = [*outputs, *(x for region in carries for x in needs(region) if isinstance(x, Node))]
+    recurring = {node.value for node in nodes if node.op == "param"}
+    roots = list(results)
+    for region, live in carries.items():
+        roots += [(x, None) for x in (region.enter, region.again, *(c.init for c in live))]
+        # What no later pass reads, such as the sensors of a substep, matters only in the last.
+        last = (region.again, False) if region.is_counted and region.again.args else None
+        roots += [(c.next, None if c in recurring else last) for c in live]
     guards = find_guards([node for node in nodes if node.args], roots)
     readers: dict[Item, list[Item | None]] = {item: [] for item in order}
     for node in outputs:

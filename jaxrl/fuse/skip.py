@@ -7,11 +7,11 @@ at all. For a contact that no lane has, that is its whole share of the solver.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from jaxrl.fuse.graph import COLUMN, ROW, Node
 
-_WORTH_A_JUMP = 40 * 4  # bytes a lane that the operations under one guard compute
+_WORTH_A_JUMP = 24 * 4  # bytes a lane that the operations under one guard compute
 
 Guard = tuple[Node, bool]
 """A condition, and the value of it under which the guarded work is needed."""
@@ -25,9 +25,12 @@ class Guarded:
     otherwise: Node | int | None
 
 
-def find_guards(order: Sequence[Node], roots: Iterable[Node]) -> dict[Node, Guarded]:
-    """Guards for operations in topological `order`. `roots` are also read from elsewhere."""
-    roots = list(roots)
+Root = tuple[Node, Guard | None]
+"""A node that a buffer or a loop reads, and the guard under which alone it does, if any."""
+
+
+def find_guards(order: Sequence[Node], roots: Sequence[Root]) -> dict[Node, Guarded]:
+    """Guards for operations in topological `order`."""
     # Try both sides of each select. Then repeat, so that no small guard splits a large one.
     sizes: Counter[Guard] = Counter()
     for side in (True, False):
@@ -39,7 +42,7 @@ def find_guards(order: Sequence[Node], roots: Iterable[Node]) -> dict[Node, Guar
 
 
 def _assign(
-    order: Sequence[Node], roots: Sequence[Node], allowed: Callable[[Guard], bool]
+    order: Sequence[Node], roots: Sequence[Root], allowed: Callable[[Guard], bool]
 ) -> dict[Node, Guarded]:
     known: dict[Node, Guarded] = {}
     for node in order:
@@ -47,24 +50,27 @@ def _assign(
             known[node] = found
 
     result: dict[Node, Guarded] = {}
-    needed: dict[Node, tuple[Guard, ...]] = dict.fromkeys(roots, ())  # by every reader
+    needed: dict[Node, tuple[Guard, ...]] = {}  # by every reader
 
     def read(node: Node, guards: tuple[Guard, ...]) -> None:
         earlier = needed.setdefault(node, guards)
         if earlier and earlier is not guards:
             needed[node] = tuple(guard for guard in earlier if guard in guards)
 
+    for node, guard in roots:
+        read(node, (guard,) if guard and allowed(guard) else ())
     for node in reversed(order):
         shared, own = needed[node], known.get(node)
         if node.dtype in (COLUMN, ROW):  # there is no selecting between two of these
             shared = ()
         shared = tuple(guard for guard in shared if guard[0].region.depth <= node.region.depth)
-        # Under another guard than its own, only a select can do without the operand it leaves.
-        if own and shared and not (node.op == "select" and own.guard[0] is node.args[0]):
-            own = None
-        for arg in node.args:
-            is_masked = own and arg is not own.otherwise and arg is not own.guard[0]
-            read(arg, (*shared, *_implied(own.guard)) if own and is_masked else shared)
+        for place, arg in enumerate(node.args):
+            if shared:  # then only a select can do without an operand
+                chosen = _implied((node.args[0], place == 1)) if place and _chooses(node) else ()
+                read(arg, (*shared, *filter(allowed, chosen)))
+            else:
+                is_masked = own and arg is not own.otherwise and arg is not own.guard[0]
+                read(arg, _implied(own.guard) if own and is_masked else ())
         if found := Guarded(shared[0], None) if shared else own:
             result[node] = found
             read(found.guard[0], ())
@@ -97,8 +103,12 @@ def _when_masked(node: Node, known: dict[Node, Guarded]) -> Guarded | None:
 _ZERO_AT_ZERO = frozenset({"add", "or", "neg", "abs", "lt", "ne", "max", "min", "convert"})
 
 
+def _chooses(node: Node) -> bool:
+    return node.op == "select" and node.args[0].op != "taken"  # a sweep has jumped on that already
+
+
 def _when_unselected(node: Node, allowed: Callable[[Guard], bool]) -> Guarded | None:
-    if node.op == "select" and node.args[0].op != "taken":  # a sweep has jumped on that already
+    if _chooses(node):
         condition, yes, no = node.args
         for side, otherwise in ((True, no), (False, yes)):
             if allowed((condition, side)):

@@ -11,7 +11,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from jaxrl._core.types import PyTree
-from jaxrl.fuse import tables
+from jaxrl.fuse import elimination, tables
 from jaxrl.fuse.graph import COLUMN, INDEX, Nodes
 from jaxrl.fuse.simplify import Builder, pack
 
@@ -29,9 +29,12 @@ def translate(g: Builder, matrix: Nodes, right: Nodes, **_: object) -> Nodes:
     n, dtype = len(right), right[0].dtype
     if _work(np.array([[not x.equals(0) for x in row] for row in matrix])) <= _MOST_UNROLLED:
         return _unrolled(g, matrix.copy(), right.copy())
-    values = np.concatenate([right, matrix[np.tril_indices(n)]])
+    size = n + -n % elimination.PANEL
+    padded, side = g.array(np.eye(size, dtype=dtype)), g.array(np.zeros(size, dtype))
+    padded[:n, :n], side[:n] = matrix, right
+    values = np.concatenate([side, padded[np.tril_indices(size)]])
     (column,) = tables.store(g, values[:, None])
-    solved = g.node("eliminate", COLUMN, column, g.const(n, INDEX))
+    solved = g.node("eliminate", COLUMN, column, g.const(size, INDEX))
     return pack((g.node("load", dtype, solved, g.const(i, INDEX)) for i in range(n)), (n,))
 
 

@@ -34,7 +34,7 @@ class CompiledEngine(Engine):
         self._functions: dict[str, Function] = {}
         self._variants: dict[Model, Dynamics] = {}
         # Trace now, so that `auto` can still choose another engine if this one fails.
-        jax.eval_shape(lambda: self._substep(_stored(self.rest()), {}, jnp.array(True)))
+        jax.eval_shape(lambda: self._substep(_stored(self.rest()), {}))
 
     @abc.abstractmethod
     def _compile(self, name: str, function: Function) -> Function:
@@ -76,7 +76,7 @@ class CompiledEngine(Engine):
 
         def substep(i: jax.Array, carry: PyTree) -> tuple[Fields, Fields, jax.Array]:
             state, pose, diverged = carry
-            new = dict(self._substep(state, overrides, i == n_sub_steps - 1))
+            new = dict(self._substep(state, overrides))
             pose = pose | {"qpos": new.pop("seen_qpos"), "qvel": new.pop("seen_qvel")}
             diverged |= new.pop("diverged")
             # Adding one time step after another would drift in float32.
@@ -91,9 +91,8 @@ class CompiledEngine(Engine):
             return state | self._run("sense", state, overrides), _pose(state), diverged
         return state, pose, diverged
 
-    def _substep(self, state: Fields, overrides: Fields, is_last: jax.Array) -> Fields:
-        given = {name: state[name] for name in SETTABLE}
-        return self._run("substep", given | {"is_last": is_last}, overrides)
+    def _substep(self, state: Fields, overrides: Fields) -> Fields:
+        return self._run("substep", {name: state[name] for name in SETTABLE}, overrides)
 
     def _run(self, name: str, state: Fields, overrides: Fields) -> Fields:
         def function(state: Fields, overrides: Fields) -> Fields:

@@ -43,15 +43,10 @@ class Dynamics:
         self._rest, self._is_damped = model.rest, mj.dof_damping.any()
 
     def substep(self, state: Fields, overrides: Fields) -> Fields:
-        """What `mj_step` changes besides the time, the pose that it last saw, and "diverged".
-
-        Unless the state's "is_last" holds, what only reports on the step is zero.
-        """
+        """What `mj_step` changes besides the time, the pose that it last saw, and "diverged"."""
         d, seen_qpos, seen_qvel = integrators.step(*self._load(state, overrides))
         diverged = is_bad(state["qpos"], state["qvel"], d.qacc)
-        changed = self._read(d, "qpos", "qvel", "act", "qacc_warmstart")
-        for name, x in self._read(d, *SENSED).items():
-            changed[name] = jnp.where(state["is_last"], x, 0)
+        changed = self._read(d, "qpos", "qvel", "act", "qacc_warmstart", *SENSED)
         return changed | {"seen_qpos": seen_qpos, "seen_qvel": seen_qvel, "diverged": diverged}
 
     def sense(self, state: Fields, overrides: Fields) -> Fields:

@@ -19,7 +19,7 @@ def dot(x: jax.Array, y: jax.Array, axes: int = 1) -> jax.Array:
 
 def take(x: jax.Array, ids: np.ndarray) -> jax.Array:
     """`x[ids]`, whose transpose keeps float64 likewise."""
-    return sweep(lambda rows: [rows], 1, [Rows(x, ids[None])], [Rows(None)])[0]
+    return sweep(lambda rows: [rows], 1, [Rows(x, ids[None])], [Rows(None)], unroll=True)[0]
 
 
 def solve(matrix: jax.Array, right: jax.Array) -> jax.Array:

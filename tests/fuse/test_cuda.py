@@ -34,7 +34,7 @@ def test_threads_compute_what_vmap_does(rows, monkeypatch):
 def test_the_call_lowers_and_its_ptx_assembles(tmp_path):
     (launch,) = cuda_on_cpu.launches(jax.vmap(fuse(medley)), *arguments(75))
     assert launch["grid_x"] * launch["block_x"] == 96
-    assert launch["kernel_data"].count(".param .u64") == 1 + 3 + 4
+    assert launch["kernel_data"].count(".param .u64") == 1 + 3 + 4 + 1  # rows, in, out, scratch
     assert ".approx" not in launch["kernel_data"]
     cuda_on_cpu.assemble(launch["kernel_data"], tmp_path)
 

@@ -8,7 +8,7 @@ import pytest
 from jaxrl.fuse import fuse, solve_symmetric
 from tests import cuda_on_cpu
 
-UNROLLED, LOOPED = 6, 36
+UNROLLED, LOOPED = 6, 37
 
 
 def systems(n, count=19):
