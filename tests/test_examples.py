@@ -44,3 +44,11 @@ def test_many_policies(run):
 def test_own_learner(run):
     assert run("own_learner.py", "--steps=20000")[-3] == run("own_learner.py", "--steps=20000")[-3]
     assert run("own_learner.py", "--steps=60000")[-1] > 800
+
+
+def test_quadruped(run):
+    *_, stayed_up, speed, turning = run("quadruped.py", "--iterations=160", "--episodes=10")
+    assert stayed_up >= 60
+    assert speed < 0.3  # standing still would miss by 0.6
+    assert turning < 0.45
+    assert Image.open("runs/quadruped/quadruped.gif").n_frames > 10

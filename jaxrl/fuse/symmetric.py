@@ -17,7 +17,7 @@ from jaxrl.fuse.simplify import Builder, pack
 
 SOLVE = core.Primitive("solve_symmetric")
 
-_MOST_UNROLLED = 5000  # multiplications
+_MOST_UNROLLED = 2000  # multiplications
 
 
 def solve_symmetric(matrix: jax.Array, right: jax.Array) -> jax.Array:
