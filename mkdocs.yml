@@ -41,6 +41,7 @@ nav:
       - environments.md
       - suite.md
       - own-models.md
+      - robots.md
       - mujoco.md
       - randomisation.md
       - wrappers.md

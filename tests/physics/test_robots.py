@@ -156,16 +156,16 @@ def robot(name, *marks):
 
 
 @pytest.mark.parametrize("name", [robot("barkour"), robot("go2")])
-def test_a_robot_on_auto_passes_parity(name):
+@pytest.mark.parametrize("mode", robots.MODES)
+def test_a_robot_on_auto_passes_parity(name, mode):
     env = robots.environment(name)
+    errors = robots.errors(env, name, mode)
     assert env.physics.engine == "fused"
-    for mode in robots.MODES:
-        errors = robots.errors(env, name, mode)
-        if (name, mode) == ("barkour", "falling"):  # its feet sink below the terrain's surface
-            assert np.percentile(errors, 90) < 1e-2
-            assert np.median(errors) < 1e-4
-        else:
-            assert parity.passes("fused", errors), np.percentile(errors, [50, 99, 100])
+    assert np.median(errors) < parity.LIMITS["fused"][50]
+    if (name, mode) == ("barkour", "falling") and not parity.passes("fused", errors):
+        assert np.percentile(errors, 90) < 1e-2
+        pytest.xfail("where a foot sinks into a seam of the terrain, C MuJoCo finds other contacts")
+    assert parity.passes("fused", errors), np.percentile(errors, [50, 99, 100])
 
 
 @pytest.mark.parametrize("name", [robot("barkour"), robot("go2")])
