@@ -74,8 +74,8 @@ class _Loops:
             return column, list(map(self._times, column, inverses))
 
         _, values = reduced([self._load(self.right, i) for i in own])
-        for i, value in zip(own, values, strict=True):
-            self._store(self.right, i, value)
+        for k in _ROWS:
+            self._store(self.right, own[k], values[k])
 
         def note(j: str, end: str) -> list[str]:
             column, scaled = reduced([self._load(row, j) for row in rows])

@@ -111,6 +111,12 @@ def _special_cases(model: mujoco.MjModel) -> dict[str, object]:
         "flexes": model.nflex,
         "plugins": model.nplugin,
         "solver that stops early": support.stops_early(opt),
+        # C MuJoCo searches a line for each island, which matters only before it has converged.
+        'solver that stops early on several trees, without <flag island="disable"/>': (
+            support.stops_early(opt)
+            and model.ntree > 1
+            and not opt.disableflags & mujoco.mjtDisableBit.mjDSBL_ISLAND
+        ),
         "terrain with a margin": model.geom_margin[on_terrain].any(),
         "terrain with cells smaller than a sphere's radius": any(
             not terrain.find(model, model.geom_dataid[field], model.geom_rbound[geom])

@@ -95,7 +95,7 @@ class Model:
         found = {name.replace("body", "mocap"): x[bodies] for name, x in poses.items()}
         return found | ({"qpos": overrides["qpos0"]} if "qpos0" in overrides else {})
 
-    def keyframe(self, key: str | int) -> dict[str, np.ndarray]:
+    def keyframe(self, key: str | int | jax.Array) -> dict[str, jax.Array | np.ndarray]:
         """The fields of `Data` that a `<key>` sets."""
         mj = self.mj
         names = [mj.key(i).name for i in range(mj.nkey)]
@@ -103,12 +103,18 @@ class Model:
             raise ValueError(f"The model has no keyframes, and so none called {key!r}.")
         if isinstance(key, str) and (not key or key not in names):
             raise ValueError(messages.unknown("keyframe", key, [x for x in names if x]))
+        stored = {x: getattr(mj, f"key_{x}") for x in ("time", "qpos", "qvel", "act", "ctrl")}
+        stored |= {"mocap_pos": mj.key_mpos, "mocap_quat": mj.key_mquat}
+        stored = {name: x.reshape(mj.nkey, *self.rest[name].shape) for name, x in stored.items()}
+        if isinstance(key, jax.core.Tracer):
+            exists = (key >= 0) & (key < mj.nkey)
+            return {
+                name: jnp.where(exists, jnp.asarray(x)[key], jnp.nan) for name, x in stored.items()
+            }
         number = names.index(key) if isinstance(key, str) else operator.index(key)
         if not 0 <= number < mj.nkey:
             raise ValueError(f"The model has keyframes 0 to {mj.nkey - 1}, and no {number}.")
-        stored = {x: getattr(mj, f"key_{x}") for x in ("time", "qpos", "qvel", "act", "ctrl")}
-        stored |= {"mocap_pos": mj.key_mpos, "mocap_quat": mj.key_mquat}
-        return {name: x[number].reshape(self.rest[name].shape) for name, x in stored.items()}
+        return {name: x[number] for name, x in stored.items()}
 
     @functools.cached_property
     def with_friction_loss(self) -> Model:

@@ -149,10 +149,10 @@ class MujocoPhysics(Physics):
         physics = self._one().replace(data=data, _unstable=jnp.array(False))
         return physics.after_reset() if self.overrides else physics
 
-    def keyframe(self, key: str | int) -> Self:
+    def keyframe(self, key: str | int | jax.Array) -> Self:
         """`reset`, and then the state and controls of the model's `<key>` of that name or number.
 
-        Derived fields are those of `after_reset`.
+        Derived fields are those of `after_reset`. A traced number that is no key's gives NaN.
         """
         return self.reset().with_data(**self.backend.model.keyframe(key)).after_reset()
 

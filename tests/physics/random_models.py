@@ -103,10 +103,11 @@ class Builder:
             tolerance=self.maybe(1e-12, 0.9),
             **{k: self.maybe(x, 0.3) for k, x in fluid.items() if integrator != "implicitfast"},
         )
-        if self.seed % 5 == 4:  # the solver stops early
-            option.attrib |= {"iterations": str(1 + self.seed % 3), "ls_iterations": "4"}
         flags = {name: self.maybe("disable", 0.15) for name in IDLE_FLAGS}
         flags |= {name: self.maybe("enable", 0.2) for name in ("energy", "fwdinv")}
+        if self.seed % 5 == 4:  # the solver stops early
+            option.attrib |= {"iterations": str(1 + self.seed % 3), "ls_iterations": "4"}
+            flags["island"] = "disable"
         if self.seed % 2:
             flags[FLAGS[self.seed // 2 % len(FLAGS)]] = "disable"
         self.add(option, "flag", False, **flags)

@@ -163,3 +163,16 @@ def test_a_mesh_collides_through_mjx_if_the_engine_is_named(engine):
     expected = simulate(model, 3)
     assert expected.ncon == 1
     assert_same_data(physics.step(3), expected)
+
+
+def test_parallel_cylinders_touch_in_the_middle_of_their_overlap():
+    model = mujoco.MjModel.from_xml_string("""
+    <mujoco><worldbody>
+      <geom type="cylinder" size="0.05 0.2" euler="90 0 0"/>
+      <body pos="0 0.1 0.099">
+        <freejoint/><geom type="cylinder" size="0.05 0.2" euler="90 0 0"/>
+      </body>
+    </worldbody></mujoco>""")
+    data = simulate(model, 0)
+    found = collider(model)(*(np.float32(x[0]) for x in frames([data])))
+    np.testing.assert_allclose(found.pos[found.dist < 0], data.contact.pos, atol=1e-3)

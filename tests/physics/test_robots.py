@@ -34,6 +34,14 @@ def test_a_keyframe_by_name_or_number(engine):
             np.testing.assert_allclose(getattr(data, name), getattr(expected, name), atol=1e-6)
 
 
+@engines
+def test_a_keyframe_that_is_drawn_under_jit(engine):
+    physics = MujocoPhysics.from_model(MODEL, engine)
+    starts = jax.jit(jax.vmap(physics.keyframe))(np.arange(-1, 3))
+    np.testing.assert_allclose(starts.data.qpos[1:3], MODEL.key_qpos, atol=1e-6)
+    assert starts.check_divergence().tolist() == [True, False, False, True]
+
+
 @pytest.mark.parametrize(
     ("key", "words"), [("hom", "Did you mean 'home'"), (2, "0 to 1"), ("", "''")]
 )

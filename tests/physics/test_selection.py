@@ -61,6 +61,7 @@ def test_files_and_names_that_are_wrong(tmp_path):
 
 MESH = """<asset><mesh name="m" builtin="sphere" params="0"/></asset>
 <worldbody><geom name="rock" type="mesh" mesh="m" pos="3 0 0"/></worldbody>"""
+BALL = '<worldbody><body pos="3 0 0"><freejoint/><geom size="0.1"/></body></worldbody>'
 TIGHT = '<tendon><fixed range="0 1" margin="2"><joint joint="elbow" coef="1"/></fixed></tendon>'
 
 
@@ -72,6 +73,7 @@ TIGHT = '<tendon><fixed range="0 1" margin="2"><joint joint="elbow" coef="1"/></
         (arm(joint='range="-1 1" solimplimit="0.9 0.2"'), "solimp that decreases"),
         (arm('tolerance="1e-3"'), "solver with a loose tolerance"),
         (SKITTLE.replace("<freejoint/>", "<joint/>"), "bodies that only spin"),
+        (arm('iterations="2"', extra=BALL), "stops early on several trees"),
         (arm('solver="CG"'), "cg solver"),
         (arm('noslip_iterations="2"'), "option noslip_iterations"),
         (arm(extra='<option><flag override="enable"/></option>'), "override enabled"),

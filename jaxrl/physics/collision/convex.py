@@ -46,7 +46,8 @@ def _meeting(a: Solid, b: Solid, centre: jax.Array, normal: jax.Array, gap: jax.
     """The point midway between `a` about `centre` and `b` about the origin."""
     half = gap / 2 * normal
     edge, other = a.edge(centre + half, normal), b.edge(-half, -normal)
-    on_a, on_b = geometry.nearest_on_segments(edge, other)
+    ends = (geometry.nearest_on_segments(edge, other, end) for end in (-1, 1))
+    on_a, on_b = ((x + y) / 2 for x, y in zip(*ends, strict=True))  # the middle, if parallel
     return jnp.where(a.vagueness(normal) < b.vagueness(normal), on_a, on_b)
 
 
