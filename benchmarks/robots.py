@@ -80,10 +80,10 @@ def environment(name: str, mode: str = "standing", engine: str = "auto") -> jaxr
     return jaxrl.Environment(physics, task, n_sub_steps=SUBSTEPS)
 
 
-def errors(env: jaxrl.Environment, name: str, mode: str, episodes: int = 10) -> np.ndarray:
-    """`parity.errors`, from the states along C MuJoCo's episodes."""
+def record(name: str, task: Pose, episodes: int = 10) -> parity.Record:
+    """The steps of C MuJoCo's episodes."""
     model = mujoco.MjModel.from_xml_path(str(scene(name)))
-    task, rng, rows = env.task.replace(reach=MODES[mode]), np.random.default_rng(0), []
+    rng, rows = np.random.default_rng(0), []
     host = jaxrl.MujocoPhysics.from_model(model, "native")
     control = jax.jit(lambda x, row: task.before_step(x, host.with_data(**row))[1].data.ctrl)
     for key in jax.random.split(jax.random.key(0), episodes):
@@ -99,7 +99,7 @@ def errors(env: jaxrl.Environment, name: str, mode: str, episodes: int = 10) -> 
                 "observation.velocity": data.qvel.copy(),
             }
             rows.append(row | seen | {"action": action, "reward": data.qpos[2]})
-    return parity.errors(env.replace(task=task), parity.stack(rows))
+    return parity.stack(rows)
 
 
 def _steps(name: str, mode: str, engine: str) -> JaxrlSteps:
@@ -109,7 +109,8 @@ def _steps(name: str, mode: str, engine: str) -> JaxrlSteps:
 def measure(name: str, mode: str, rounds: int) -> bool:
     timings = compare({x: partial(_steps, name, mode, x) for x in ("auto", "native")}, rounds)
     ours, theirs = timings.values()
-    found = errors(environment(name), name, mode)
+    env = environment(name, mode)
+    found = parity.errors(env, record(name, env.task))
     figures = ", ".join(f"{x:.0e}" for x in np.percentile(found, [50, 90, 99]))
     print(
         f"| {name}, {mode} | {ours.rate:,.0f} | {theirs.rate:,.0f} | {ours.rate / theirs.rate:.3g} "

@@ -10,6 +10,7 @@ import jaxrl
 from benchmarks import parity, robots
 from jaxrl import MujocoPhysics
 from jaxrl.physics.data import SETTABLE
+from tests import cuda_on_cpu
 from tests.fuse.oracle import plan
 from tests.physics.models import HOPPER, SKITTLE, assert_same_data, simulate
 
@@ -166,8 +167,8 @@ def robot(name, *marks):
 @pytest.mark.parametrize("name", [robot("barkour"), robot("go2")])
 @pytest.mark.parametrize("mode", robots.MODES)
 def test_a_robot_on_auto_passes_parity(name, mode):
-    env = robots.environment(name)
-    errors = robots.errors(env, name, mode)
+    env = robots.environment(name, mode)
+    errors = parity.errors(env, robots.record(name, env.task))
     assert env.physics.engine == "fused"
     assert np.median(errors) < parity.LIMITS["fused"][50]
     if (name, mode) == ("barkour", "falling") and not parity.passes("fused", errors):
@@ -201,3 +202,14 @@ def test_the_gradient_of_a_standing_robot(name):
         for s in (1e-5, -1e-5)
     ]
     np.testing.assert_allclose(slopes, np.subtract(*ends) / 2e-5, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("name", [robot("barkour"), robot("go2", pytest.mark.exhaustive)])
+def test_a_robot_on_the_cuda_back_end(name, monkeypatch, tmp_path):
+    env = robots.environment(name)
+    state, _ = jax.eval_shape(env.reset, jax.random.key(0))
+    (launch,) = cuda_on_cpu.launches(env.step, state, np.zeros(12, np.float32))
+    expected = robots.record(name, env.task, episodes=4)
+    cuda_on_cpu.install(monkeypatch)
+    assert parity.passes("fused", parity.errors(env, expected))
+    cuda_on_cpu.assemble(launch["kernel_data"], tmp_path)
