@@ -28,7 +28,7 @@ SEARCHED += [x for x in pair_models.PAIRS if x.startswith("ellipsoid")]
 # The share of poses in which the contacts may be others. Where a cap lies on a side, C MuJoCo keeps
 # four of many corners, and often as good a four are kept here. The rest are deep or on a seam.
 OTHERS = dict.fromkeys(["cylinder-cylinder", "cylinder-box"], 0.06)
-OTHERS |= {"ellipsoid-box": 0.01, "hfield-sphere": 0.03}
+OTHERS |= {"ellipsoid-box": 0.01, "hfield-sphere": 0.01}
 
 
 def pairs(names):
@@ -82,6 +82,16 @@ def test_however_deep(pair):
     model = pair_models.model(pair)
     with jax.enable_x64():
         assert max(errors(model, pair_models.poses(model, 200, deepest=1))) < 1e-9
+
+
+@pytest.mark.slow
+def test_a_ball_that_has_sunk_into_a_terrain():
+    model = pair_models.model("hfield-sphere")
+    model.hfield_size[0, 3] = 1  # so that the top is always the nearer way out
+    qpos = pair_models.poses(model, 600, deepest=0.1)
+    found = np.array([*errors(model, qpos)])
+    assert np.mean(qpos[:, 2] < 0) > 0.1
+    assert np.mean(found > 0.03) < 0.01
 
 
 @pytest.mark.slow

@@ -170,10 +170,6 @@ def test_a_robot_on_auto_passes_parity(name, mode):
     env = robots.environment(name, mode)
     errors = parity.errors(env, robots.record(name, env.task))
     assert env.physics.engine == "fused"
-    assert np.median(errors) < parity.LIMITS["fused"][50]
-    if (name, mode) == ("barkour", "falling") and not parity.passes("fused", errors):
-        assert np.percentile(errors, 90) < 1e-2
-        pytest.xfail("where a foot sinks into a seam of the terrain, C MuJoCo finds other contacts")
     assert parity.passes("fused", errors), np.percentile(errors, [50, 99, 100])
 
 
