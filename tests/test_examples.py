@@ -46,6 +46,7 @@ def test_own_learner(run):
     assert run("own_learner.py", "--steps=60000")[-1] > 800
 
 
+@pytest.mark.usefixtures("optimised", "gl")
 def test_quadruped(run):
     *_, stayed_up, speed, turning = run("quadruped.py", "--iterations=160", "--episodes=10")
     assert stayed_up >= 60
