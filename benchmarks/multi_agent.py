@@ -17,7 +17,7 @@ SPLITS = {  # the number of environments, and the presets
     "cheetah-run": (1024, ["2x3", "6x1"]),
     "walker-walk": (1024, ["2x3"]),
     "hopper-hop": (1024, ["4x1"]),
-    "quadruped-walk": (32, ["4x3"]),
+    "quadruped-walk": (256, ["4x3"]),
 }
 SEEDS = 3
 
