@@ -7,7 +7,7 @@ from flax import linen
 from jaxrl._core import messages
 from jaxrl._core.types import PyTree
 
-__all__ = ["GRU", "MLP"]
+__all__ = ["GRU", "MLP", "NormalizedMLP"]
 
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
@@ -33,8 +33,25 @@ class MLP(linen.Module):
             raise ValueError(messages.unknown("activation", self.activation, _ACTIVATIONS))
         x = _ravel(inputs)
         for number, size in enumerate(self.hidden_sizes):
-            x = _ACTIVATIONS[self.activation](dense(size, f"hidden_{number}")(x))
+            x = _ACTIVATIONS[self.activation](self._layer(number, size, x))
         return x
+
+    @linen.nowrap
+    def _layer(self, number: int, size: int, x: jax.Array) -> jax.Array:
+        return dense(size, f"hidden_{number}")(x)
+
+
+class NormalizedMLP(MLP):
+    """An `MLP` that scales each layer's outputs to a root mean square of 1, before the activation.
+
+    Its features are bounded, which keeps a critic that learns from its own values from diverging.
+    """
+
+    @linen.nowrap
+    def _layer(self, number: int, size: int, x: jax.Array) -> jax.Array:
+        # Without biases in the first layer, the length of the input would be lost.
+        x = dense(size, f"hidden_{number}", bias=0.0 if number else 0.5)(x)
+        return x * jax.lax.rsqrt(jnp.mean(x**2) + 1e-6)
 
 
 class GRU(linen.Module):
@@ -62,10 +79,15 @@ class GRU(linen.Module):
         return memory, jnp.concatenate([memory, x])
 
 
-def dense(size: int, name: str, gain: float = 1.0) -> linen.Dense:
-    """A layer whose outputs start out about `gain` times as large as its inputs."""
-    init = linen.initializers.variance_scaling(gain**2, "fan_in", "normal")
-    return linen.Dense(size, kernel_init=init, param_dtype=jnp.result_type(float), name=name)
+def dense(size: int, name: str, gain: float = 1.0, bias: float = 0.0) -> linen.Dense:
+    """A layer whose outputs start out about `gain` times its inputs, with biases about `bias`."""
+    return linen.Dense(
+        size,
+        kernel_init=linen.initializers.variance_scaling(gain**2, "fan_in", "normal"),
+        bias_init=linen.initializers.normal(bias) if bias else linen.initializers.zeros,
+        param_dtype=jnp.result_type(float),
+        name=name,
+    )
 
 
 def _ravel(tree: PyTree) -> jax.Array:

@@ -57,7 +57,7 @@ def test_a_rollout(engine, platforms):
 
 
 @ENGINES
-@pytest.mark.parametrize("kind", [jaxrl.agents.PPO, jaxrl.agents.SAC])
+@pytest.mark.parametrize("kind", [jaxrl.agents.PPO, jaxrl.agents.SAC, jaxrl.agents.SVG])
 @pytest.mark.slow
 def test_a_training_iteration(kind, engine, platforms):
     env, agent = jaxrl.suite.load("cartpole", "swingup", engine), kind(num_envs=8, num_steps=8)

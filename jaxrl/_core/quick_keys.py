@@ -23,7 +23,12 @@ def of(key: jax.Array) -> jax.Array:
     first, second = words[0], words[-1]
     for word in words[1:-1]:
         first = _permute(first) ^ word
-    return jax.random.wrap_key_data(_pair(jnp.stack([first, second]), first, _FOLD), impl=_IMPL)
+    return wrap(_pair(jnp.stack([first, second]), first, _FOLD))
+
+
+def wrap(data: jax.Array) -> jax.Array:
+    """The quick key whose `jax.random.key_data` that is."""
+    return jax.random.wrap_key_data(data, impl=_IMPL)
 
 
 def _permute(x: jax.Array) -> jax.Array:

@@ -11,6 +11,8 @@ from jaxrl.agents.ppo import PPO
 from jaxrl.agents.ppo_state import PPOState
 from jaxrl.agents.replay import Replay
 from jaxrl.agents.sac import SAC, SACState
+from jaxrl.agents.svg import SVG
+from jaxrl.agents.svg_state import SVGState
 from jaxrl.policies import Normalizer
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ __all__ = [
     "MAPPO",
     "PPO",
     "SAC",
+    "SVG",
     "Agent",
     "IndependentPPO",
     "IndependentSAC",
@@ -28,6 +31,7 @@ __all__ = [
     "PPOState",
     "Replay",
     "SACState",
+    "SVGState",
     "episode_metrics",
     "usable_rows",
 ]

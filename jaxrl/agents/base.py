@@ -14,11 +14,11 @@ from jax.typing import ArrayLike
 from jaxrl._core import trees
 from jaxrl.agents import hyperparameters
 from jaxrl.agents.hyperparameters import Range
-from jaxrl.agents.presets import Presets
 from jaxrl.control import foreign, wrapper_specs
 from jaxrl.policies import Policy
 
 Metrics = dict[str, jax.Array]
+Presets = Mapping[str, Mapping[str, object]]
 Env = TypeVar("Env")
 State = TypeVar("State")
 Result = TypeVar("Result")
@@ -74,6 +74,15 @@ class Agent(trees.Base, abc.ABC, Generic[Env, State]):
     def train(self, env: Env, state: State, num_iterations: int) -> tuple[State, Metrics]:
         """The state after `num_iterations` of `step`, and metrics of shape [num_iterations]."""
         return scan_steps(self, env, state, num_iterations)
+
+    def recipe(
+        self, env: Env, steps: int | None = None, action_repeat: int | None = None
+    ) -> Mapping[str, object]:
+        """The settings that `jaxrl.train` starts from in `env`, before any `presets`.
+
+        `steps` and `action_repeat` are the user's, if any were given. `env` is not yet repeated.
+        """
+        return {}
 
     def steps_per_iteration(self, env: Env) -> int:
         """How many steps of `env` one `step` takes. By default, `num_envs * num_steps`."""

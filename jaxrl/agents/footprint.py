@@ -55,12 +55,17 @@ def rollout_name(num_envs: int, num_steps: int) -> str:
 
 
 def of_networks(
-    sizes: Sizes, hidden: Sequence[int], count: int, rows: int, rows_name: str
+    sizes: Sizes,
+    hidden: Sequence[int],
+    count: int,
+    rows: int,
+    rows_name: str,
+    name: str = "hidden_sizes",
 ) -> dict[str, int]:
     """For `count` networks that are trained, and take `rows` at once, as `rows_name` sets."""
     weights = sum(a * b for a, b in itertools.pairwise((sizes.observation // _FLOAT, *hidden, 1)))
     widest = _FLOAT * rows * max(hidden, default=0)
     return {
-        f"the weights of hidden_sizes {tuple(hidden)}": count * _COPIES * _FLOAT * weights,
-        f"{rows_name}, in hidden_sizes {tuple(hidden)}": widest,
+        f"the weights of {name} {tuple(hidden)}": count * _COPIES * _FLOAT * weights,
+        f"{rows_name}, in {name} {tuple(hidden)}": widest,
     }

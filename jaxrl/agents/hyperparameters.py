@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl._core import sharding
 from jaxrl.policies import network
 
 
@@ -26,9 +27,14 @@ NOT_NEGATIVE = Range("0 or more", lambda x: (x >= 0) & (x < np.inf))
 POSITIVE = Range("above 0", lambda x: (x > 0) & (x < np.inf))
 _LIMIT = Range("above 0", lambda x: x > 0)  # infinity stands for none
 
+NO_MEMORY = (
+    "cannot train a network with memory: it replays single steps, without what came before them. "
+    "Use PPO, or wrappers.stack_observations."
+)
+
 FLOATS = {
     **dict.fromkeys(["gamma", "gae_lambda", "target_rate"], SHARE),
-    **dict.fromkeys(["learning_rate", "entropy_cost"], NOT_NEGATIVE),
+    **dict.fromkeys(["learning_rate", "entropy_cost", "early_entropy"], NOT_NEGATIVE),
     **dict.fromkeys(["clip", "max_grad_norm"], _LIMIT),
     "initial_temperature": POSITIVE,
     "target_entropy": Range("finite", np.isfinite),
@@ -60,11 +66,29 @@ def check_sizes(learner: object, *names: str) -> None:
     """Raises unless those fields, and each of `hidden_sizes`, are whole numbers from 1."""
     for name in names:
         check_count(name, getattr(learner, name))
-    sizes = vars(learner)["hidden_sizes"]
+    check_widths("hidden_sizes", vars(learner)["hidden_sizes"])
+
+
+def check_widths(name: str, sizes: object) -> None:
     if not isinstance(sizes, tuple | list):
-        raise ValueError(f"hidden_sizes must be a tuple such as (64, 64), not {sizes!r}.")
+        raise ValueError(f"{name} must be a tuple such as (64, 64), not {sizes!r}.")
     for size in sizes:
-        check_count("Each of hidden_sizes", size)
+        check_count(f"Each of {name}", size)
+
+
+def check_replay(learner: Any) -> None:
+    """Raises unless the sizes and modules of a learner with a replay buffer can work."""
+    check_sizes(learner, "num_updates", "batch_size", "buffer_size")
+    check_count("warmup_steps", learner.warmup_steps, least=0)
+    check_modules(learner)
+    sharding.check_divides(learner.mesh, "batch_size", learner.batch_size)
+    if network.is_recurrent(learner.actor) or network.is_recurrent(learner.critic):
+        raise ValueError(f"{type(learner).__name__} {NO_MEMORY}")
+    if learner.warmup_steps > learner.buffer_size:
+        raise ValueError(
+            f"warmup_steps ({learner.warmup_steps}) must fit in buffer_size "
+            f"({learner.buffer_size})."
+        )
 
 
 def check_modules(learner: object) -> None:

@@ -22,15 +22,13 @@ from jaxrl.agents import (
     minibatches,
     placement,
     ppo_state,
-    presets,
     squashing,
 )
-from jaxrl.agents.base import Agent, Metrics, checked, trained_in
+from jaxrl.agents.base import Agent, Metrics, Presets, checked, trained_in
 from jaxrl.agents.critic import Critic, default_module
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.losses import clipped_surrogate, generalized_advantages, masked_mean
 from jaxrl.agents.ppo_state import Inputs, Memories, PPOState, Rows
-from jaxrl.agents.presets import Presets
 from jaxrl.batch import SampleBatch, rollouts
 from jaxrl.batch.rollouts import Carry
 from jaxrl.control import Environment, foreign, wrapper_specs
@@ -77,7 +75,7 @@ class PPO(Agent[Environment, PPOState]):
     actor_keys: tuple[str, ...] | None = struct.field(pytree_node=False, default=None, kw_only=True)
     sequence_length: int = struct.field(pytree_node=False, default=64, kw_only=True)
 
-    presets: ClassVar[Presets] = presets.PPO
+    presets: ClassVar[Presets] = {"*": {"anneal": True, "gamma": 0.99, "gae_lambda": 0.95}}
     hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
 
     @checked(at_run_time=True)

@@ -10,29 +10,23 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import linen, struct
-from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
 from jaxrl import networks
 from jaxrl._core import sharding, trees
 from jaxrl._core.types import Action, Observation, Params, PyTree, Spec
-from jaxrl.agents import experience, footprint, hyperparameters, placement, presets, squashing
-from jaxrl.agents.base import Agent, Metrics, checked, trained_in
+from jaxrl.agents import experience, footprint, hyperparameters, placement, squashing
+from jaxrl.agents.base import Agent, Metrics, Presets, checked, trained_in
 from jaxrl.agents.critic import Critic, default_module
 from jaxrl.agents.hyperparameters import Range
 from jaxrl.agents.losses import masked_mean, soft_target
-from jaxrl.agents.presets import Presets
 from jaxrl.agents.replay import Replay
 from jaxrl.batch import SampleBatch
 from jaxrl.batch.rollouts import Carry, unroll
 from jaxrl.control import Environment, foreign, wrapper_specs
-from jaxrl.policies import NetworkPolicy, Normalizer, network
+from jaxrl.policies import NetworkPolicy, Normalizer
 
 _WARMUP_GAIN = 3.0  # makes a random network's outputs about 1
-_NO_MEMORY = (
-    "SAC cannot train a network with memory: it replays single steps, without what came before "
-    "them. Use PPO, or wrappers.stack_observations."
-)
 
 
 class _Params(NamedTuple):
@@ -73,7 +67,9 @@ class SACState(struct.PyTreeNode):
     def value(self, observation: Observation) -> jax.Array:
         """The critics' estimate for the policy's mode, with the entropy bonus of later steps."""
         inputs = experience.inputs(self, observation)
-        action, _ = _act(self.policy, inputs, jnp.zeros(_action_size(self.policy)))
+        action, _ = squashing.reparameterize(
+            self.policy, inputs[0], jnp.zeros(squashing.action_size(self.policy))
+        )
         return jnp.minimum(*_q_values(self.critic, self.critic_params, inputs, action))
 
 
@@ -125,7 +121,7 @@ class SAC(Agent[Environment, SACState]):
     critic: linen.Module | None = struct.field(pytree_node=False, default=None, kw_only=True)
     actor_keys: tuple[str, ...] | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
-    presets: ClassVar[Presets] = presets.SAC
+    presets: ClassVar[Presets] = {"*": {"steps": 500_000}}
     hyperparameter_ranges: ClassVar[Mapping[str, Range]] = hyperparameters.FLOATS
 
     @checked(at_run_time=True)
@@ -158,18 +154,8 @@ class SAC(Agent[Environment, SACState]):
         return placement.shard_state(state, self.mesh), metrics
 
     def validate(self) -> None:
-        hyperparameters.check_sizes(
-            self, "num_envs", "num_steps", "num_updates", "batch_size", "buffer_size"
-        )
-        hyperparameters.check_count("warmup_steps", self.warmup_steps, least=0)
-        hyperparameters.check_modules(self)
-        sharding.check_divides(self.mesh, "batch_size", self.batch_size)
-        if network.is_recurrent(self.actor) or network.is_recurrent(self.critic):
-            raise ValueError(_NO_MEMORY)
-        if self.warmup_steps > self.buffer_size:
-            raise ValueError(
-                f"warmup_steps ({self.warmup_steps}) must fit in buffer_size ({self.buffer_size})."
-            )
+        hyperparameters.check_sizes(self, "num_envs", "num_steps")
+        hyperparameters.check_replay(self)
 
     def memory_needs(self, sizes: footprint.Sizes) -> dict[str, int]:
         batch = f"batch_size ({self.batch_size:,})"
@@ -192,7 +178,7 @@ class SAC(Agent[Environment, SACState]):
         if any(policy.choices):
             raise ValueError("SAC needs continuous actions. PPO takes discrete ones.")
         if policy.has_memory:
-            raise ValueError(_NO_MEMORY)
+            raise ValueError(f"SAC {hyperparameters.NO_MEMORY}")
         mlp = networks.MLP(self.hidden_sizes, "relu")
         module = self.critic or default_module(policy, self.actor, mlp)
         critic = Critic.of(module, policy, experience.one_observation(like))
@@ -252,7 +238,7 @@ class SAC(Agent[Environment, SACState]):
             self.gamma * columns["discounts"],
             inputs(columns["new_obs"]),
             valid,
-            jax.random.normal(key, (len(valid), 2, _action_size(state.policy))),
+            jax.random.normal(key, (len(valid), 2, squashing.action_size(state.policy))),
         )
         shape = self.num_updates, self.batch_size
         rows = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)
@@ -283,15 +269,15 @@ class SAC(Agent[Environment, SACState]):
     ) -> tuple[jax.Array, Metrics]:
         """The three losses, as one sum: each takes what it does not train from `state`."""
         policy, temperature = state.policy, jnp.exp(state.log_temperature)
-        q_values = functools.partial(_q_values, state.critic)
+        act, q_values = squashing.reparameterize, functools.partial(_q_values, state.critic)
 
         def row_terms(row: _Minibatch) -> Metrics:
-            next_action, next_logp = _act(policy, row.next_inputs, row.noise[1])
+            next_action, next_logp = act(policy, row.next_inputs[0], row.noise[1])
             next_values = q_values(state.target_critic_params, row.next_inputs, next_action)
             target = soft_target(row.reward, row.discount, next_values, next_logp, temperature)
             values = q_values(learned.critics, row.inputs, row.action)
 
-            action, logp = _act(policy.replace(params=learned.actor), row.inputs, row.noise[0])
+            action, logp = act(policy.replace(params=learned.actor), row.inputs[0], row.noise[0])
             q_value = jnp.minimum(*q_values(state.critic_params, row.inputs, action))
             return {
                 "policy_loss": temperature * logp - q_value,
@@ -300,23 +286,10 @@ class SAC(Agent[Environment, SACState]):
             }
 
         terms = {name: masked_mean(x, rows.valid) for name, x in jax.vmap(row_terms)(rows).items()}
-        entropy_gap = terms["entropy"] - self.target_entropy * _action_size(policy)
+        entropy_gap = terms["entropy"] - self.target_entropy * squashing.action_size(policy)
         temperature_loss = learned.log_temperature * jax.lax.stop_gradient(entropy_gap)
         terms["entropy"] += squashing.log_jacobian(policy)
         return terms["policy_loss"] + terms["value_loss"] + temperature_loss, terms
-
-
-def _action_size(policy: NetworkPolicy) -> int:
-    return sum(x.size for x in jax.tree.leaves(policy.log_scale))
-
-
-def _act(policy: NetworkPolicy, inputs: PyTree, noise: jax.Array) -> tuple[Action, jax.Array]:
-    """A unit action that is differentiable in the policy, and its log-density."""
-    _, normals = policy.raw_step(None, inputs[0])
-    noises = jax.tree.leaves(ravel_pytree(policy.log_scale)[1](noise))
-    raw = [x.loc + x.scale * z for x, z in zip(normals, noises, strict=True)]
-    action, log_slope = squashing.to_unit(policy, raw)
-    return action, jnp.sum(1 - noise**2) / 2 - policy.join(normals).entropy() - log_slope
 
 
 def _q_values(

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
-from jaxrl._core.types import Action
+from jaxrl._core.types import Action, PyTree
 from jaxrl.policies import NetworkPolicy
 from jaxrl.policies.heads import Head
 
@@ -38,3 +39,22 @@ def unsquashed(policy: NetworkPolicy) -> tuple[NetworkPolicy, Callable[[Action],
 def log_jacobian(policy: NetworkPolicy) -> jax.Array:
     """What stretching a unit action to its bounds takes off the log-density."""
     return functools.reduce(jnp.add, (x.space.log_jacobian() for x in policy.heads))
+
+
+def action_size(policy: NetworkPolicy) -> int:
+    return sum(x.size for x in jax.tree.leaves(policy.log_scale))
+
+
+def split(policy: NetworkPolicy, vector: jax.Array) -> list[jax.Array]:
+    """From a number for each coordinate of the action, an array for each head."""
+    return jax.tree.leaves(ravel_pytree(policy.log_scale)[1](vector))
+
+
+def reparameterize(
+    policy: NetworkPolicy, inputs: PyTree, noise: jax.Array
+) -> tuple[Action, jax.Array]:
+    """The unit action for standard normal `noise`, and its log-density. Both have gradients."""
+    _, normals = policy.raw_step(None, inputs)
+    raw = [x.loc + x.scale * z for x, z in zip(normals, split(policy, noise), strict=True)]
+    action, log_slope = to_unit(policy, raw)
+    return action, jnp.sum(1 - noise**2) / 2 - policy.join(normals).entropy() - log_slope

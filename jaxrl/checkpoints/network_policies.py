@@ -17,6 +17,7 @@ from jaxrl.policies import NetworkPolicy, Normalizer, network
 from jaxrl.policies.heads import Choices
 from jaxrl.policies.layout import named_leaves
 from jaxrl.policies.neural import class_for
+from jaxrl.policies.normalizer import EPSILON
 from jaxrl.policies.view import View
 
 Description = dict[str, Json]
@@ -43,6 +44,7 @@ def serialize(policy: NetworkPolicy) -> tuple[Description, dict[str, PyTree]]:
         "action": parts,
         "action_structure": structures.describe(jax.tree.structure(policy.log_scale)),
         "adaptive_scale": policy.adaptive_scale,
+        "epsilon": moments.epsilon,
     }
     return details, jax.tree.map(np.asarray, arrays)
 
@@ -86,7 +88,7 @@ def deserialize(
     policy = class_for(actor)(
         params=arrays["params"],
         log_scale=jax.tree.unflatten(action, (arrays[_key("log_scale", x["name"])] for x in parts)),
-        normalizer=Normalizer(**arrays["normalizer"]),
+        normalizer=Normalizer(**arrays["normalizer"], epsilon=description.get("epsilon", EPSILON)),
         bounds=jax.tree.unflatten(action, (bounds(x["name"]) for x in parts)),
         actor=actor,
         view=View(
@@ -133,8 +135,8 @@ def _actor(description: Json, given: PyTree) -> linen.Module:
             return given
         case "GRU":
             return networks.GRU(description["size"])
-        case "MLP":
-            return networks.MLP(description["hidden_sizes"], description["activation"])
+        case "MLP" | "NormalizedMLP" as name:
+            return getattr(networks, name)(description["hidden_sizes"], description["activation"])
     raise ValueError(f"there is no network {description['network']!r}")
 
 

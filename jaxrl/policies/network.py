@@ -27,7 +27,7 @@ def is_recurrent(module: linen.Module | None) -> bool:
 
 def takes_vectors(module: linen.Module) -> bool:
     """Whether it would only join an observation's arrays, and so can be given them joined."""
-    return type(module) in (networks.MLP, networks.GRU)
+    return type(module) in (networks.MLP, networks.NormalizedMLP, networks.GRU)
 
 
 def check_module(role: str, module: object) -> None:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-_SMALLEST_VARIANCE = 1e-8
+EPSILON = 1e-8
+_UNITLESS = 1e-30  # an epsilon that only keeps 0 / 0 away
 _LIMIT = 10.0  # standard deviations
 _ROUNDING = 4  # the error of a mean that was summed in floating point, in units of the last place
 
@@ -18,16 +19,22 @@ class Normalizer(struct.PyTreeNode):
       mean: [*shape], of the rows so far.
       variance: [*shape], of the rows so far.
       count: a float [], the number of those rows.
+      epsilon: is added to the variance, so elements that vary by less count for less.
     """
 
     mean: jax.Array
     variance: jax.Array
     count: jax.Array  # ()
+    epsilon: float = struct.field(pytree_node=False, default=EPSILON)
 
     @classmethod
     def create(cls, shape: tuple[int, ...]) -> Self:
         """A normalizer for rows of `shape`, which has seen none."""
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
+
+    def unitless(self) -> Self:
+        """For a new one: its results will not depend on the units of the rows."""
+        return self.replace(variance=jnp.zeros_like(self.variance), epsilon=_UNITLESS)
 
     def update(self, rows: jax.Array, valid: jax.Array) -> Self:
         """The moments after adding the `rows` [n, *shape] at which the mask `valid` [n] is true."""
@@ -49,7 +56,7 @@ class Normalizer(struct.PyTreeNode):
 
     def normalize(self, x: jax.Array) -> jax.Array:
         """`(x - mean) / std`, for `x` [*shape]."""
-        return (x - self.mean) / self._deviation()
+        return (x - self.mean) / self.deviation
 
     def standardize(self, x: jax.Array) -> jax.Array:
         """A network's input: `normalize(x)`, clipped to ten standard deviations.
@@ -60,11 +67,12 @@ class Normalizer(struct.PyTreeNode):
         spread = jnp.sqrt(jax.lax.stop_gradient(self.variance))
         is_rounding = spread <= _ROUNDING * jnp.finfo(spread.dtype).eps * jnp.abs(self.mean)
         limit = jnp.where(is_rounding, 1, _LIMIT) * spread
-        return jnp.clip(x - self.mean, -limit, limit) / self._deviation()
+        return jnp.clip(x - self.mean, -limit, limit) / self.deviation
 
     def denormalize(self, x: jax.Array) -> jax.Array:
         """The inverse of `normalize`."""
-        return self.mean + x * self._deviation()
+        return self.mean + x * self.deviation
 
-    def _deviation(self) -> jax.Array:
-        return jnp.sqrt(self.variance + _SMALLEST_VARIANCE)
+    @property
+    def deviation(self) -> jax.Array:
+        return jnp.sqrt(self.variance + self.epsilon)

@@ -32,9 +32,10 @@ def assemble(
     agent: AnyAgent | type[AnyAgent] | None,
     fields: Mapping[str, object],
 ) -> tuple[Settings, EnvLike, AnyAgent]:
-    """From the user's own `env` and `agent`, if any. The settings gain what was left open.
+    """From `env`, if it is at hand, and any `agent` of the user's.
 
-    `fields` are the learner's that no setting can hold, such as modules.
+    The settings gain what was left open. `fields` are the learner's that no setting can hold, such
+    as modules.
     """
     specs = wrapper_specs.with_action_repeat((), settings["action_repeat"])
     if env is not None:
@@ -43,8 +44,8 @@ def assemble(
         raise ValueError("The run is in an environment of your own. Pass it to jaxrl.train again.")
     else:
         env = tasks.load(settings["task"], specs, settings["engine"])
-        engine = tasks.unsplit(env).physics.engine  # a later `auto` may choose another
-        settings = settings | {"engine": engine}
+    if "engine" in settings:  # a later `auto` may choose another
+        settings = settings | {"engine": env.physics.engine}
     if split := split_of(settings):
         env = multi_agent.split(tasks.unsplit(env), **split)
 

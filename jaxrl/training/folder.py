@@ -12,9 +12,9 @@ from jaxrl._core import files
 from jaxrl.checkpoints import policy_folder
 
 CHECKPOINT, CONFIG, METRICS, PLOT = "checkpoint.npz", "config.yaml", "metrics.csv", "curve.png"
-POLICY, SNAPSHOTS, TENSORBOARD = "policy", "snapshots", "tensorboard"
+POLICY, BEST, SNAPSHOTS, TENSORBOARD = "policy", "best_policy", "snapshots", "tensorboard"
 _LOCK = ".training.lock"
-_NAMES = CHECKPOINT, CONFIG, METRICS, PLOT, POLICY, SNAPSHOTS, TENSORBOARD
+_NAMES = CHECKPOINT, CONFIG, METRICS, PLOT, POLICY, BEST, SNAPSHOTS, TENSORBOARD
 
 
 def check_free(out: Path, overwrite: bool) -> None:
@@ -26,7 +26,8 @@ def check_free(out: Path, overwrite: bool) -> None:
             raise FileExistsError(
                 f"{out} already holds a run. To go on, pass resume=True, or else overwrite=True."
             )
-        policy_folder.check_free(out / POLICY, overwrite)
+        for name in (POLICY, BEST):
+            policy_folder.check_free(out / name, overwrite)
     elif taken := [name for name in _NAMES if (out / name).exists()]:
         raise FileExistsError(
             f"{out} holds {', '.join(taken)}, and no {CHECKPOINT}. Choose another folder."
@@ -52,8 +53,13 @@ def claim(out: Path, is_new: bool = False, overwrite: bool = False) -> Iterator[
 def _remove_run(out: Path) -> None:
     """Removes what a new run would not at once replace. The checkpoint stays until it does."""
     snapshots = [x for x in (out / SNAPSHOTS).glob("*") if x.name.isdecimal()]
-    for path in filter(policy_folder.holds_only_a_policy, (*snapshots, out / POLICY)):
+    for path in filter(policy_folder.holds_only_a_policy, (*snapshots, out / POLICY, out / BEST)):
         with files.workspace(path) as scratch:
             path.rename(scratch / path.name)
     for name in (CONFIG, PLOT):
         (out / name).unlink(missing_ok=True)
+
+
+def snapshot(out: Path, steps: float) -> Path:
+    """Where the policy of the evaluation after so many steps lies."""
+    return out / SNAPSHOTS / f"{steps:010}"

@@ -14,8 +14,7 @@ from jaxrl._core.types import EnvLike, StrPath
 from jaxrl.agents import Agent
 from jaxrl.checkpoints import saved_run
 from jaxrl.checkpoints.saved_run import SavedRun
-from jaxrl.multi_agent import MultiAgentEnvironment
-from jaxrl.training import assembly, evaluation, folder, overrides, own_code, records
+from jaxrl.training import assembly, evaluation, folder, overrides, own_code, records, tasks
 from jaxrl.training import run as running
 from jaxrl.training import settings as resolving
 from jaxrl.training.overrides import Override, Overrides
@@ -38,23 +37,24 @@ def train(
     callback: Callable[[Run], object] | None = None,
     **settings: object,
 ) -> Run:
-    """Trains a policy, from a preset, with evaluations and checkpoints. It prints nothing.
+    """Trains a policy, from a recipe, with evaluations and checkpoints. It prints nothing.
 
     Args:
       task: a name such as "cartpole-swingup", any environment, or its "file.py:factory".
       out: the run's folder. Without one, nothing is written.
-      agent: "ppo", "sac", "mappo", or an `Agent`, which keeps its hyperparameters. Its class takes
-        those of its presets. The default is the one that is tuned for the task.
-      steps: the task's own, so a repeated action counts each time. The default is the preset's.
+      agent: "svg", "ppo", "sac", "mappo", or an `Agent`, which keeps its hyperparameters. Its class
+        takes those of its recipe and presets. The default is the first of those names that can do
+        the task, and has every setting that is given.
+      steps: the task's own, so a repeated action counts each time. The default is the recipe's.
       seed: with the settings, it decides every bit of the run. The default is 0.
       resume: whether to go on with the run at `out`, if there is one. Only `steps` may change.
       overwrite: whether to replace the run at `out`.
-      config: a YAML file of settings, which override the preset.
+      config: a YAML file of settings, which override the recipe.
       mesh: divides the environments among its devices. It is no setting, so it may change when a
         run is resumed.
       checkpoint_seconds: how often to save the run, besides at each evaluation.
       callback: is given the run before its first iteration, and after each.
-      **settings: override the preset and `config`: `action_repeat`, `engine`, `anneal`,
+      **settings: override the recipe and `config`: `action_repeat`, `engine`, `anneal`,
         `eval_every`, `eval_episodes`, `split`, `observation`, `multiagent`, `actor`, `critic`,
         `actor_keys`, and the agent's hyperparameters.
 
@@ -100,11 +100,13 @@ def train(
                 raise ValueError(
                     f"There is no run to resume at {out}." if resume else "Name a task to train on."
                 )
-            chosen = resolving.resolve(given, own, isinstance(env, MultiAgentEnvironment))
-            saved = SavedRun(chosen, _describe(chosen, env, own, found))
+            bare = _load(given) if env is None else env
+            chosen = resolving.resolve(given, bare, own, found.get("actor"))
+            saved, env = SavedRun(chosen, _describe(chosen, env, own, found)), bare
         fields = own_code.modules(saved.settings, found) | ({"mesh": mesh} if mesh else {})
         chosen, env, learner = assembly.assemble(saved.settings, env, own, fields)
         run = running.start(saved._replace(settings=chosen), env, learner)
+        run = records.with_best_policy(run, out) if out else run
         if run.history and run.steps == run.total_steps and not running.is_evaluated(run):
             run = running.evaluated(run)  # `steps` was cut to where the run had stopped
         recorder = None
@@ -113,6 +115,11 @@ def train(
                 stack.enter_context(folder.claim(out, is_new, overwrite))
             recorder = stack.enter_context(records.Recorder(out, saved.own, checkpoint_seconds))
         return _keep_going(run, recorder, callback or (lambda run: None), begun)
+
+
+def _load(given: Overrides) -> EnvLike:
+    words = {k: overrides.convert(k, x, str) for k, x in given.items() if k in ("task", "engine")}
+    return tasks.load(**words)
 
 
 def _check_own(env: EnvLike | None, agent: object) -> None:

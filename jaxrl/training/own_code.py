@@ -28,7 +28,7 @@ def gather(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
         if not isinstance(module, str):
             given[role] = given[role]._replace(value=f"{type(module).__name__}(...)")
         elif (text := module.strip()).lower() in _BUILT_IN:
-            continue
+            module = _BUILT_IN[text.lower()]
         elif importing.is_name(text):
             module = importing.build(text)
         else:

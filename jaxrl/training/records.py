@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import dataclasses
 import math
 import time
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 import yaml
 
 from jaxrl._core import files
-from jaxrl.checkpoints import save_policy, saved_run
+from jaxrl.checkpoints import load_policy, save_policy, saved_run
 from jaxrl.checkpoints.saved_run import Row
 from jaxrl.training import assembly, folder
 from jaxrl.training.run import Run, is_evaluated
@@ -56,13 +57,14 @@ class Recorder(contextlib.ExitStack):
             self.save(run)
 
     def save(self, run: Run) -> None:
-        """Writes the checkpoint, and before it the policy if that has just been evaluated."""
+        """Writes the checkpoint, and before it the policies after an evaluation."""
         if run.steps == self.steps:
             return
         if run.history and is_evaluated(run):
             origin = {"task": run.settings["task"], "split": assembly.split_of(run.settings)}
-            for path in (Path(folder.SNAPSHOTS, f"{run.steps:010}"), Path(folder.POLICY)):
-                save_policy(self._out / path, run.policy, **origin, overwrite=True)
+            for path in (folder.snapshot(self._out, run.steps), self._out / folder.POLICY):
+                save_policy(path, run.policy, **origin, overwrite=True)
+            save_policy(self._out / folder.BEST, run.best_policy, **origin, overwrite=True)
         saved = saved_run.SavedRun(run.settings, self._own, run.history)
         saved_run.write(self._out / folder.CHECKPOINT, saved, run.state if run.history else None)
         self.steps, self._saved_at = run.steps, time.monotonic()
@@ -76,6 +78,14 @@ class Recorder(contextlib.ExitStack):
         for name in known.keys() - {"steps"}:
             self._board.add_scalar(name, row[name], row["steps"])
         self._rows.append(row)
+
+
+def with_best_policy(run: Run, out: Path) -> Run:
+    """A resumed run, with the snapshot of its best evaluation or, if that was deleted, its copy."""
+    paths = (folder.snapshot(out, run.best["steps"]), out / folder.BEST) if run.best else ()
+    for path in filter(Path.exists, paths):
+        return dataclasses.replace(run, best_policy=load_policy(path, run.policy))
+    return run
 
 
 def _write_config(path: Path, run: Run) -> None:

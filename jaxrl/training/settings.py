@@ -8,26 +8,31 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import linen
 
 from jaxrl._core import importing, messages
-from jaxrl._core.types import Json
-from jaxrl.agents import PPO, SAC, Agent
+from jaxrl._core.types import EnvLike, Json
+from jaxrl.agents import PPO, SAC, SVG, Agent
 from jaxrl.agents.hyperparameters import POSITIVE, Range
+from jaxrl.multi_agent import MultiAgentEnvironment
 from jaxrl.multi_agent.learner import MultiAgentLearner
+from jaxrl.policies.network import is_recurrent
 from jaxrl.training import overrides
 from jaxrl.training.overrides import Override, Overrides
 
 Settings = dict[str, Json]
 AnyAgent: TypeAlias = Agent[Any, Any]
 
-LEARNERS: dict[str, type[AnyAgent]] = {"ppo": PPO, "sac": SAC, "mappo": PPO}
+LEARNERS: dict[str, type[AnyAgent]] = {"svg": SVG, "ppo": PPO, "sac": SAC, "mappo": PPO}
 """By the setting `agent`. For several agents, it is each policy's learner."""
 
 RUN: Settings = {
     "task": "",
     "agent": "",
-    "steps": 0,
+    "steps": 10_000_000,
     "seed": 0,
     "action_repeat": 1,
     "engine": "auto",
@@ -48,33 +53,25 @@ _RANGES = dict.fromkeys(["steps", "action_repeat", "eval_every", "learning_rate"
 
 
 def resolve(
-    given: Overrides, agent: AnyAgent | type[AnyAgent] | None = None, has_agents: bool = False
+    given: Overrides,
+    env: EnvLike,
+    agent: AnyAgent | type[AnyAgent] | None = None,
+    actor: linen.Module | None = None,
 ) -> Settings:
     """Those of a new run.
 
     Args:
       given: the user's. Without a `task`, the environment is the user's own.
+      env: the task, before any repeat or split.
       agent: the user's own. An instance keeps its hyperparameters, and a class takes its presets'.
-      has_agents: whether the user's environment is one of several agents.
+      actor: the user's own module.
     """
     task = str(given["task"].value) if "task" in given else None
-    is_team = has_agents or "split" in given
-    tuned = next((name for name, kind in LEARNERS.items() if task in kind.presets), "ppo")
-    if agent is None:
-        default = "mappo" if is_team and tuned == "ppo" else tuned
-        name = str(given["agent"].value).lower() if "agent" in given else default
-        if name not in LEARNERS:
-            raise ValueError(messages.unknown("agent", name, LEARNERS))
-        if name == "mappo" and not is_team:
-            raise ValueError(f"{given['agent'].source}: mappo {_NEEDS_SPLIT}")
-    else:
-        name = name_of(agent)
-
+    is_team = isinstance(env, MultiAgentEnvironment) or "split" in given
+    name = name_of(agent) if agent else _choose(given, env, actor, is_team)
     learner = instance(agent or LEARNERS[name])
-    preset = _preset(learner, task)
-    if "steps" not in preset:  # a learner of the user's own gets the task's budget
-        of_task = _preset(LEARNERS[tuned](), task)
-        preset = {x: of_task[x] for x in ("steps", "action_repeat") if x in of_task} | preset
+    sizes = {k: x for k, x in given.items() if k in ("steps", "action_repeat")}
+    preset = _preset(learner, task, env, _interpret(sizes, RUN, learner))
     settings = RUN | hyperparameters(learner)
     if learner is agent:
         preset = {k: x for k, x in preset.items() if k in RUN or k not in vars(learner)}
@@ -160,14 +157,39 @@ def name_of(agent: AnyAgent | type[AnyAgent]) -> str:
     return type(instance(agent)).__name__
 
 
-def _preset(agent: AnyAgent, task: str | None) -> Settings:
+def _choose(given: Overrides, env: EnvLike, actor: linen.Module | None, is_team: bool) -> str:
+    """The agent that is named, or else the first that can do the task and has every setting."""
+    if "agent" in given:
+        name, source = str(given["agent"].value).lower(), given["agent"].source
+        if name not in LEARNERS:
+            raise ValueError(messages.unknown("agent", name, LEARNERS))
+        if name == "mappo" and not is_team:
+            raise ValueError(f"{source}: mappo {_NEEDS_SPLIT}")
+        if name == "svg" and is_team:
+            raise ValueError(f"{source}: svg is for one agent. Several take mappo, ppo or sac.")
+        return name
+    able = ["mappo" if is_team else "ppo", "sac"]
+    # A critic of the user's own takes no action, unless it was written for a named agent.
+    if not (is_team or "critic" in given or is_recurrent(actor)):
+        parts = jax.tree.leaves(env.action_spec())
+        if all(jnp.issubdtype(x.dtype, jnp.floating) for x in parts):
+            able.insert(0, "svg")
+    return max(able, key=lambda x: len(given.keys() & hyperparameters(LEARNERS[x]())))
+
+
+def _preset(agent: AnyAgent, task: str | None, env: EnvLike, sizes: Settings) -> Settings:
     if isinstance(agent, MultiAgentLearner) and not agent.presets:
         agent.validate()
-        return {name: x for name, x in _preset(agent.learner, task).items() if name in RUN}
-    preset = {**agent.presets.get("*", {}), **agent.presets.get(task or "*", {})}
-    for heir in itertools.takewhile(lambda x: "presets" not in vars(x), type(agent).__mro__):
+        return {k: x for k, x in _preset(agent.learner, task, env, sizes).items() if k in RUN}
+    preset = {**agent.recipe(env, **sizes)}
+    preset |= {**agent.presets.get("*", {}), **agent.presets.get(task or "*", {})}
+    for heir in itertools.takewhile(_inherits_presets, type(agent).__mro__):
         preset = {k: x for k, x in preset.items() if k not in vars(heir)}  # its own defaults hold
     return {name: list(x) if isinstance(x, tuple) else x for name, x in preset.items()}
+
+
+def _inherits_presets(kind: type) -> bool:
+    return not vars(kind).keys() & {"presets", "recipe"}
 
 
 def _interpret(given: Overrides, settings: Mapping[str, Json], agent: AnyAgent) -> Settings:

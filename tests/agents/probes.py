@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxrl
-from jaxrl.agents import PPO, SAC
+from jaxrl.agents import PPO, SAC, SVG
 from tests.toys import Point, Reach
 
 SIZES = {
@@ -20,6 +20,7 @@ AGENTS = {
     "sac": SAC(num_updates=64, batch_size=64, buffer_size=2048, warmup_steps=1024, **SIZES).replace(
         target_rate=0.05
     ),
+    "svg": SVG(batch_size=64, buffer_size=2048, warmup_steps=1024, critic_sizes=(32, 32), **SIZES),
 }
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from jaxrl import suite
 from jaxrl.agents import PPO
 from jaxrl.cli import app
 from jaxrl.training import overrides, settings
+from tests.agents.probes import probe
 
 CLEAN = "task: cheetah-run\nlearning_rate: 0.0003\nhidden_sizes: [32, 16]\nanneal: false\n"
-TUNED = [(x, task) for x in ("ppo", "sac") for task in settings.LEARNERS[x].presets if task != "*"]
+ENV = probe()
 
 
 def given(**values):
@@ -18,7 +18,7 @@ def given(**values):
 
 
 def resolve(task, **values):
-    return settings.resolve(given(task=task, **values))
+    return settings.resolve(given(task=task, **values), ENV)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def resolve(task, **values):
 )
 def test_yaml_as_people_type_it_equals_flags(tmp_path, text):
     (tmp_path / "a.yaml").write_bytes(text)
-    chosen = settings.resolve(overrides.of_file(tmp_path / "a.yaml"))
+    chosen = settings.resolve(overrides.of_file(tmp_path / "a.yaml"), ENV)
     assert chosen == resolve(
         "cheetah-run", learning_rate="3e-4", hidden_sizes="32,16", anneal="false"
     )
@@ -46,14 +46,6 @@ def test_a_resumed_run_keeps_its_engine():
     changes = given(engine="auto", steps="9")
     saved = {"agent": "ppo", "engine": "native", "steps": 5}
     assert settings.resume(saved, changes) == saved | {"steps": 9}
-
-
-@pytest.mark.parametrize(("agent", "task"), TUNED)
-def test_a_preset_is_what_a_user_could_have_typed(agent, task):
-    assert tuple(task.split("-")) in suite.ALL_TASKS
-    presets = settings.LEARNERS[agent].presets
-    typed = {name: str(value) for name, value in (presets["*"] | presets[task]).items()}
-    assert resolve(task, agent=agent, **typed) == resolve(task, agent=agent)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +70,14 @@ def test_a_preset_is_what_a_user_could_have_typed(agent, task):
         ("--num_envs 0", "", "num_envs must be at least 1"),
         ("", "hidden_sizes:", "hidden_sizes needs a value"),
         ("--resum", "", "--resume"),
-        ("--batch-size 8", "", "batch_size is a setting of sac, and the agent is ppo"),
+        (
+            "--agent ppo --target-rate 1",
+            "",
+            "target_rate is a setting of sac, and the agent is ppo",
+        ),
+        ("--clip 1 --early-entropy 1", "", "clip is a setting of ppo, and the agent is svg"),
+        ("--agent svg --split 2x3", "", "svg is for one agent"),
+        ("--critic-sizes 8,0", "", "Each of critic_sizes must be at least 1"),
         ("--agent dqn", "", "There is no agent 'dqn'"),
         ("--num-minibatches 7", "", "num_minibatches (7) must divide"),
     ],

@@ -14,6 +14,7 @@ from jaxrl.multi_agent import MAPPO, IndependentSAC
 from jaxrl.multi_agent.config import MultiAgentConfig
 from jaxrl.physics import MujocoPhysics
 from jaxrl.training import assembly, settings
+from tests.multi_agent.games import Signs
 from tests.toys import Constant, Point, Reach
 
 ENV = jaxrl.Environment(Point(), Reach(), time_limit=1.0)
@@ -66,14 +67,14 @@ def test_a_subclass_keeps_its_own_defaults_over_the_presets_that_it_inherits():
     class Myopic(PPO):
         gamma = 0.5
 
-    chosen = settings.resolve({}, Myopic)
+    chosen = settings.resolve({}, ENV, Myopic)
     assert (chosen["gamma"], chosen["gae_lambda"]) == (0.5, PPO.presets["*"]["gae_lambda"])
 
 
 def test_a_team_takes_the_run_settings_of_its_learner():
     config = MultiAgentConfig.from_dict({"multiagent": {}})
-    assert settings.resolve({}, IndependentSAC(config, SAC()), True)["steps"] == 500_000
-    assert settings.resolve({}, MAPPO(config), True)["anneal"]
+    assert settings.resolve({}, Signs(), IndependentSAC(config, SAC()))["steps"] == 500_000
+    assert settings.resolve({}, Signs(), MAPPO(config))["anneal"]
 
 
 @pytest.mark.parametrize("memory", [np.zeros(3), None])

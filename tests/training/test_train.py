@@ -80,16 +80,14 @@ def test_settings_have_their_effect(options, action):
     assert run.metrics["eval_return"].iloc[-1] == pytest.approx(return_at(action), 1e-5)
 
 
-def test_a_learner_without_presets_gets_the_budget_of_its_task():
-    class Plain(Drift):
-        presets: ClassVar = {}
+def test_a_learners_recipe_sees_the_task_and_yields_to_its_presets_and_the_user():
+    class Sized(Drift):
+        def recipe(self, env, steps=None, action_repeat=None):
+            return {"num_steps": env.step_limit, "num_envs": steps // 20, "learning_rate": 9.0}
 
-    def stop(run):
-        raise LookupError(run.total_steps, run.env.control_timestep())
-
-    with pytest.raises(LookupError) as stopped:
-        jaxrl.train("pendulum-swingup", agent=Plain(), engine="native", callback=stop)
-    assert stopped.value.args == (600_000, pytest.approx(0.08))
+    agent = jaxrl.train(ENV, agent=Sized, steps=60).agent
+    assert (agent.num_steps, agent.num_envs, agent.learning_rate) == (10, 3, 0.25)
+    assert jaxrl.train(ENV, agent=Sized, steps=60, num_envs=6).agent.num_envs == 6
 
 
 def test_ctrl_c_saves_and_the_run_resumes_to_the_same_bits(tmp_path):
