@@ -9,6 +9,7 @@ from jaxrl._core.types import PyTree
 
 __all__ = ["GRU", "MLP", "NormalizedMLP"]
 
+NORM_EPSILON = 1e-6
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
 
@@ -31,7 +32,7 @@ class MLP(linen.Module):
     def __call__(self, *inputs: PyTree) -> jax.Array:
         if self.activation not in _ACTIVATIONS:
             raise ValueError(messages.unknown("activation", self.activation, _ACTIVATIONS))
-        x = _ravel(inputs)
+        x = ravel(inputs)
         for number, size in enumerate(self.hidden_sizes):
             x = _ACTIVATIONS[self.activation](self._layer(number, size, x))
         return x
@@ -51,7 +52,7 @@ class NormalizedMLP(MLP):
     def _layer(self, number: int, size: int, x: jax.Array) -> jax.Array:
         # Without biases in the first layer, the length of the input would be lost.
         x = dense(size, f"hidden_{number}", bias=0.0 if number else 0.5)(x)
-        return x * jax.lax.rsqrt(jnp.mean(x**2) + 1e-6)
+        return x * jax.lax.rsqrt(jnp.mean(x**2) + NORM_EPSILON)
 
 
 class GRU(linen.Module):
@@ -69,7 +70,7 @@ class GRU(linen.Module):
 
     @linen.compact
     def __call__(self, memory: jax.Array, observation: PyTree) -> tuple[jax.Array, jax.Array]:
-        x = jnp.tanh(dense(self.size, "encoder")(_ravel(observation)))
+        x = jnp.tanh(dense(self.size, "encoder")(ravel(observation)))
         seen = jnp.split(dense(3 * self.size, "from_input")(x), 3)
         kept = jnp.split(dense(3 * self.size, "from_memory")(memory), 3)
         # Units start out remembering for 1 to 50 steps (Tallec and Ollivier, 2018).
@@ -90,5 +91,5 @@ def dense(size: int, name: str, gain: float = 1.0, bias: float = 0.0) -> linen.D
     )
 
 
-def _ravel(tree: PyTree) -> jax.Array:
+def ravel(tree: PyTree) -> jax.Array:
     return jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(tree)], dtype=float)

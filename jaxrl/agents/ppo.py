@@ -13,11 +13,12 @@ from flax import linen, struct
 from jax.sharding import Mesh
 
 from jaxrl import networks
-from jaxrl._core import sharding, trees
+from jaxrl._core import quick_keys, sharding, trees
 from jaxrl._core.types import Memory, Observation, Params, PyTree, Spec
 from jaxrl.agents import (
     experience,
     footprint,
+    fusing,
     hyperparameters,
     minibatches,
     placement,
@@ -97,8 +98,10 @@ class PPO(Agent[Environment, PPOState]):
     @foreign.jit()
     def step(self, env: Environment, state: PPOState) -> tuple[PPOState, Metrics]:
         state = trained_in(env, state)
-        key, collect_key, fit_key = jax.random.split(state.key, 3)
-        raw, decode = squashing.unsquashed(state.policy)  # the batch holds actions before squashing
+        key, own_key = jax.random.split(state.key)
+        collect_key, fit_key = jax.random.split(quick_keys.of(own_key))
+        # The batch holds actions before squashing.
+        raw, decode = squashing.unsquashed(fusing.of_policy(state.policy, self.mesh))
         act = functools.partial(rollouts.choose, raw, False)
         actor = rollouts.Actor(act, raw.initial_memory(), decode)
         carry, batch = rollouts.run(env, actor, state.carry, collect_key, self.num_steps, self.mesh)
@@ -165,7 +168,8 @@ class PPO(Agent[Environment, PPOState]):
 
         `memory` [num_envs, ...] is the policy's before the rollout.
         """
-        rows, last = self._prepare(state, batch, valid, Memories(memory, state.critic_memory))
+        start = Memories(memory, state.critic_memory)
+        rows, last = self._prepare(fusing.of_state(state, self.mesh), batch, valid, start)
         entropy = _entropy(state.policy, rows)
         targets = state.value_normalizer.update(rows.target.ravel(), valid.ravel())
         state, losses = self._fit(state.replace(value_normalizer=targets), rows, key)
@@ -217,10 +221,12 @@ class PPO(Agent[Environment, PPOState]):
             policy = state.policy.replace(params=params, log_scale=log_scale)
             return state.replace(policy=policy, critic_params=critic)
 
+        def loss(weights: Params, minibatch: Rows) -> tuple[jax.Array, Metrics]:
+            return self._loss(fusing.of_state(with_weights(weights), self.mesh), minibatch)
+
         def descend(carry: PyTree, picks: jax.Array) -> tuple[PyTree, Metrics]:
             (weights, opt_state), minibatch = carry, take(picks)
-            gradient = jax.grad(lambda w: self._loss(with_weights(w), minibatch), has_aux=True)
-            gradients, metrics = gradient(weights)
+            gradients, metrics = jax.grad(loss, has_aux=True)(weights, minibatch)
             updates, opt_state = self._optimizer().update(gradients, opt_state)
             return (optax.apply_updates(weights, updates), opt_state), metrics
 
@@ -263,8 +269,14 @@ class PPO(Agent[Environment, PPOState]):
 
 
 def _each(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """For arguments with two leading axes."""
-    return jax.vmap(jax.vmap(function))
+    """For arguments with two leading axes, which it maps over as one, so as one kernel's rows."""
+
+    def mapped(*args: PyTree) -> PyTree:
+        shape = jax.tree.leaves(args)[0].shape[:2]
+        results = jax.vmap(function)(*jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), args))
+        return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
+
+    return mapped
 
 
 def _entropy(policy: NetworkPolicy, rows: Rows) -> jax.Array:

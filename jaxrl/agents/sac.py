@@ -13,9 +13,9 @@ from flax import linen, struct
 from jax.sharding import Mesh
 
 from jaxrl import networks
-from jaxrl._core import sharding, trees
+from jaxrl._core import quick_keys, sharding, trees
 from jaxrl._core.types import Action, Observation, Params, PyTree, Spec
-from jaxrl.agents import experience, footprint, hyperparameters, placement, squashing
+from jaxrl.agents import experience, footprint, fusing, hyperparameters, placement, squashing
 from jaxrl.agents.base import Agent, Metrics, Presets, checked, trained_in
 from jaxrl.agents.critic import Critic, default_module
 from jaxrl.agents.hyperparameters import Range
@@ -143,7 +143,8 @@ class SAC(Agent[Environment, SACState]):
     def step(self, env: Environment, state: SACState) -> tuple[SACState, Metrics]:
         """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
         state = trained_in(env, state)
-        key, actor_key, collect_key, fit_key = jax.random.split(state.key, 4)
+        key, own_key = jax.random.split(state.key)
+        actor_key, collect_key, fit_key = jax.random.split(quick_keys.of(own_key), 3)
         actor = self.behavior_policy(state, actor_key)
         carry, batch = unroll(env, actor, state.carry, collect_key, self.num_steps, mesh=self.mesh)
         returns, metrics = experience.episode_metrics(state.returns, batch)
@@ -268,6 +269,7 @@ class SAC(Agent[Environment, SACState]):
         self, learned: _Params, state: SACState, rows: _Minibatch
     ) -> tuple[jax.Array, Metrics]:
         """The three losses, as one sum: each takes what it does not train from `state`."""
+        state = fusing.of_state(state, self.mesh)
         policy, temperature = state.policy, jnp.exp(state.log_temperature)
         act, q_values = squashing.reparameterize, functools.partial(_q_values, state.critic)
 

@@ -18,7 +18,7 @@ from jaxrl._core.types import Params, PyTree
 _MOMENTUM_RATE, _SQUARE_RATE, _EPSILON = 0.1, 0.01, 1e-8  # Adam's
 _COVARIANCE_DECAY = 0.95  # at each `descend`
 _COVARIANCE_STRIDE = 8  # every so many gradients count towards it
-_ROTATE_EVERY = 128  # steps
+_ROTATE_EVERY = 256  # steps
 _WIDEST = 512  # a wider side of a matrix is not rotated
 
 

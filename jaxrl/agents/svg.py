@@ -20,6 +20,7 @@ from jaxrl.agents import (
     experience,
     exploration,
     footprint,
+    fusing,
     hyperparameters,
     placement,
     recipe,
@@ -46,9 +47,9 @@ _WARM_RARITY = 4.0  # of long-lasting noise, after the warm-up
 class SVG(Agent[Environment, SVGState]):
     """Stochastic value gradients, for continuous actions. It is the default of `jaxrl.train`.
 
-    An iteration fits a critic to replayed steps, with targets from the networks as they stood, and
-    moves the actor up the critic's gradient, in `num_updates` steps each. It also adds
-    `num_envs * num_steps` transitions to the buffer. None of the three waits for another.
+    An iteration adds `num_envs * num_steps` transitions to the replay buffer. It then fits a critic
+    to replayed ones, with targets from the networks as they stood, and moves the actor up that
+    critic's gradient, in `num_updates` steps each.
     Nothing depends on the units of rewards or observations.
 
     Attributes:
@@ -131,26 +132,26 @@ class SVG(Agent[Environment, SVGState]):
     @foreign.jit()
     def step(self, env: Environment, state: SVGState) -> tuple[SVGState, Metrics]:
         """One iteration. The metrics add `temperature`; the losses are 0 during the warm-up."""
-        state, replay = trained_in(env, state), state.replay
+        state = trained_in(env, state)
         key, explore_key, rows_key, noise_key = jax.random.split(quick_keys.wrap(state.key), 4)
-        is_warm = replay.count >= max(self.warmup_steps, 1)
-        rarity = jnp.where(is_warm, _WARM_RARITY, 1.0)
+        rarity = jnp.where(state.replay.count < self.warmup_steps, 1.0, _WARM_RARITY)
         carry, batch = self._explore(env, state.policy, state.carry, rarity, explore_key)
         returns, metrics = experience.episode_metrics(state.returns, batch)
+        valid = experience.usable_rows(batch)
+        replay = state.replay.add(batch, valid)
+        state = state.replace(**experience.NO_ENVS, replay=None)
+        state = experience.normalize_by(state, batch["obs"], valid)
 
         drawn = replay.sample(rows_key, self.num_updates * self.batch_size)
         idle = dict.fromkeys(["policy_loss", "value_loss", "entropy"], jnp.zeros(()))
-        bare = state.replace(**experience.NO_ENVS, replay=None)
+        is_warm = replay.count >= self.warmup_steps
         state, losses = jax.lax.cond(
-            is_warm, self._learn, lambda x, *_: (x, idle), bare, *drawn, noise_key
+            is_warm, self._learn, lambda x, *_: (x, idle), state, *drawn, noise_key
         )
-
-        valid = experience.usable_rows(batch)
-        state = experience.normalize_by(state, batch["obs"], valid)
         metrics |= experience.nan_unless_finite(state, losses)
         metrics["temperature"] = jnp.exp(state.log_temperature)
-        state = state.replace(replay=replay.add(batch, valid), carry=carry, returns=returns)
-        state = state.replace(key=jax.random.key_data(key))
+        key = jax.random.key_data(key)
+        state = state.replace(replay=replay, carry=carry, returns=returns, key=key)
         return placement.shard_state(state, self.mesh), sharding.replicate(metrics, self.mesh)
 
     def recipe(
@@ -181,7 +182,7 @@ class SVG(Agent[Environment, SVGState]):
     def _explore(
         self, env: Environment, policy: NetworkPolicy, carry: Carry, rarity: float, key: jax.Array
     ) -> tuple[Carry, SampleBatch]:
-        actor = exploration.correlated(policy, rarity)
+        actor = exploration.correlated(fusing.of_policy(policy, self.mesh), rarity)
         return rollouts.run(env, actor, carry, key, self.num_steps, self.mesh)
 
     def _learn(
@@ -189,25 +190,23 @@ class SVG(Agent[Environment, SVGState]):
     ) -> tuple[SVGState, Metrics]:
         inputs = jax.vmap(functools.partial(experience.inputs, state))
         noise = jax.random.normal(key, (2, len(valid), squashing.action_size(state.policy)))
-        next_values = jax.vmap(state.sampled_value)(inputs(columns["new_obs"]), noise[0])
+        value = jax.vmap(fusing.of_state(state, self.mesh).sampled_value)
+        next_values = value(inputs(columns["new_obs"]), noise[0])
         targets = columns["rewards"] + self.gamma * columns["discounts"] * next_values
         seen = inputs(columns["obs"])
         actions = squashing.from_environment(state.policy, columns["actions"])
 
-        judged, value_loss = self._fit_critic(state, seen, actions, targets, valid)
-        improved, terms = self._fit_actor(state, seen, noise[1], valid)
-        return judged.replace(
-            policy=improved.policy,
-            actor_opt_state=improved.actor_opt_state,
-            log_temperature=improved.log_temperature,
-        ), terms | {"value_loss": value_loss}
+        state, value_loss = self._fit_critic(state, seen, actions, targets, valid)
+        state, terms = self._fit_actor(state, seen, noise[1], valid)
+        return state, terms | {"value_loss": value_loss}
 
     def _fit_critic(
         self, state: SVGState, inputs: PyTree, actions: Action, targets: jax.Array, valid: jax.Array
     ) -> tuple[SVGState, jax.Array]:
         def loss(params: Params, minibatch: PyTree) -> tuple[jax.Array, jax.Array]:
             inputs, actions, targets, valid = minibatch
-            values = jax.vmap(state.replace(critic_params=params).predict)(inputs, actions)
+            changed = fusing.of_state(state.replace(critic_params=params), self.mesh)
+            values = jax.vmap(changed.predict)(inputs, actions)
             error = masked_mean((values - targets) ** 2, valid)
             return error, error / 2
 
@@ -224,7 +223,8 @@ class SVG(Agent[Environment, SVGState]):
     ) -> tuple[SVGState, Metrics]:
         def loss(params: Params, minibatch: PyTree) -> tuple[jax.Array, Metrics]:
             *rows, valid = minibatch
-            each = jax.vmap(state.replace(policy=policy.replace(params=params)).policy_terms)(*rows)
+            changed = state.replace(policy=policy.replace(params=params))
+            each = jax.vmap(fusing.of_state(changed, self.mesh).policy_terms)(*rows)
             terms = {name: masked_mean(x, valid) for name, x in each.items()}
             return terms["policy_loss"], terms
 
@@ -235,13 +235,12 @@ class SVG(Agent[Environment, SVGState]):
         )
         excess = terms["entropy"] / squashing.action_size(policy) - self.target_entropy
         change = min(_TEMPERATURE_RATE * self.num_updates, 0.5) * jnp.clip(excess, -1, 1)
+        log_temperature = jnp.maximum(state.log_temperature - change, jnp.log(_LEAST_TEMPERATURE))
         terms["entropy"] += squashing.log_jacobian(policy)
         return state.replace(
             policy=policy.replace(params=params),
             actor_opt_state=opt_state,
-            log_temperature=jnp.maximum(
-                state.log_temperature - change, jnp.log(_LEAST_TEMPERATURE)
-            ),
+            log_temperature=log_temperature,
         ), terms
 
     def _deal(self, rows: Tree, size: int) -> Tree:

@@ -15,6 +15,7 @@ one in each vector lane or GPU thread, with the intermediate values in registers
     cpu, transpose, handler; cuda             each back end's buffers and launch
     kernel, machine, cache                    LLVM IR -> machine code
     call, forward_mode                        the JAX primitives, with their derivatives
+    perceptron, perceptron_ir, matrices       kernels of their own for small networks
     callback                                  Python in place of a kernel, in a cacheable program
 
 This package is internal to jaxrl.

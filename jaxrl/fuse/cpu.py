@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import jax.numpy as jnp
 
-from jaxrl.fuse import handler, kernel, machine, memory, transpose
+from jaxrl.fuse import handler, kernel, machine, transpose
 from jaxrl.fuse.emit import emit
 from jaxrl.fuse.graph import Nodes
 from jaxrl.fuse.ir import Writer
@@ -23,8 +23,7 @@ def build(program: Program) -> Kernel:
     built = kernel.fetch(
         program, target, lambda plan: (machine.compile_ir(ir(plan, target.width), target), 0)
     )
-    with _REGISTRATION:
-        register(built.name, built.code)
+    register(built.name, built.code)
     return built
 
 
@@ -53,10 +52,7 @@ def ir(plan: Plan, width: int) -> str:
 
     def rows(buffers: str, place: int, array: Nodes) -> str:
         """The address of this block's first row in one of XLA's buffers."""
-        # Not a call of the handler's `@data`, around which every vector would be spilled.
-        buffer = w.let(f"load ptr, ptr {w.let(f'getelementptr ptr, ptr {buffers}, i64 {place}')}")
-        field = w.let(f"getelementptr %Buffer, ptr {buffer}, i32 0, i32 3")
-        data = w.let(f"load ptr, ptr {field}")
+        data = handler.data(w, buffers, place)
         row_bytes = array.size * array.flat[0].dtype.itemsize
         return w.let(f"getelementptr [{row_bytes} x i8], ptr {data}, i64 %row")
 
@@ -74,18 +70,16 @@ def ir(plan: Plan, width: int) -> str:
         call = f"call ptr @memcpy(ptr {new}, ptr {old}, i64 {size})"
         w.choose(w.let(f"icmp ne ptr {old}, {new}"), lambda: w.let(call))
 
-    if size := emit(w, plan, load, store, copy):  # it may be too much for a thread's stack
-        w.declarations["declare ptr @aligned_alloc(i64, i64)"] = None
-        w.lines.insert(
-            1, f"  %scratch = call ptr @aligned_alloc(i64 {memory.ALIGNMENT}, i64 {size})"
-        )
-        w.do("call void @free(ptr %scratch)")
-    block = w.function("internal void @block(ptr %args, ptr %rets, i64 %row) noinline")
-    return handler.source(width, len(plan.schedule)) + block
+    return handler.around(w, emit(w, plan, load, store, copy), width, len(plan.schedule))
+
+
+def register(name: str, code: bytes) -> None:
+    """Makes the function `handler` in an object file the FFI target `name`, once."""
+    with _REGISTRATION:
+        _register(name, code)
 
 
 @functools.cache
-def register(name: str, code: bytes) -> None:
-    """Makes the function `handler` in an object file the FFI target `name`."""
+def _register(name: str, code: bytes) -> None:
     function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(machine.load(code, "handler"))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")

@@ -12,6 +12,9 @@ returned, so whoever finishes last frees the job.
 import sys
 from string import Template
 
+from jaxrl.fuse import memory
+from jaxrl.fuse.ir import Writer
+
 _OPERATIONS_PER_CLAIM = 10_000  # enough that claiming costs nothing
 _CLAIMS_PER_THREAD = 2  # with less work than this, waking a thread costs more than it saves
 
@@ -242,6 +245,24 @@ return:
   ret ptr null
 }
 """)
+
+
+def data(w: Writer, buffers: str, place: int) -> str:
+    """As the IR's `@data`, but without a call, around which every vector would be spilled."""
+    buffer = w.let(f"load ptr, ptr {w.let(f'getelementptr ptr, ptr {buffers}, i64 {place}')}")
+    return w.let(f"load ptr, ptr {w.let(f'getelementptr %Buffer, ptr {buffer}, i32 0, i32 3')}")
+
+
+def around(w: Writer, scratch: int, width: int, operations: int) -> str:
+    """A module whose `block` is what `w` wrote, with so many bytes at `%scratch`. See `source`."""
+    if scratch:  # it may be too much for a thread's stack
+        w.declarations["declare ptr @aligned_alloc(i64, i64)"] = None
+        w.lines.insert(
+            1, f"  %scratch = call ptr @aligned_alloc(i64 {memory.ALIGNMENT}, i64 {scratch})"
+        )
+        w.do("call void @free(ptr %scratch)")
+    block = w.function("internal void @block(ptr %args, ptr %rets, i64 %row) noinline")
+    return source(width, operations) + block
 
 
 def source(width: int, operations: int) -> str:

@@ -75,7 +75,7 @@ class Network:
     def initial_memory(self, params: Params) -> Memory:
         if not is_recurrent(self.body):
             return None
-        return trees.as_arrays(self.body.apply(self._unpack(params), method="initial_memory"))
+        return trees.as_arrays(self.body.apply(self.variables(params), method="initial_memory"))
 
     def step(
         self, params: Params, memory: Memory, *inputs: PyTree, extra: jax.Array | None = None
@@ -93,8 +93,8 @@ class Network:
 
     def _apply_body(self, params: Params, memory: Memory, inputs: tuple[PyTree, ...]) -> PyTree:
         if is_recurrent(self.body):
-            return self.body.apply(self._unpack(params), memory, *inputs)
-        return None, self.body.apply(self._unpack(params), *inputs)
+            return self.body.apply(self.variables(params), memory, *inputs)
+        return None, self.body.apply(self.variables(params), *inputs)
 
     def _pack(self, variables: PyTree) -> Params:
         """An MLP's layers lie beside the head's. Another module's names could clash with those."""
@@ -102,7 +102,8 @@ class Network:
             return dict(variables.get("params", {}))
         return {"body": dict(variables)}
 
-    def _unpack(self, params: Params) -> PyTree:
+    def variables(self, params: Params) -> PyTree:
+        """Those of `body`."""
         if type(self.body) is networks.MLP:
             return {"params": params}
         variables = params["body"].items()

@@ -103,10 +103,10 @@ class NetworkPolicy(Policy):
     def reinitialize(self, key: jax.Array, gain: float = 0.01) -> Self:
         """The policy with new random weights, whose outputs are about as large as `gain`."""
         inputs = self.view.inputs(self.normalizer, self.view.zeros())
-        return self.replace(params=self._network(gain).init(key, inputs))
+        return self.replace(params=self.network(gain).init(key, inputs))
 
     def initial_memory(self) -> Memory:
-        return self._network().initial_memory(self.params)
+        return self.network().initial_memory(self.params)
 
     def distribution(self, observation: Observation) -> Distribution:
         if network.is_recurrent(self.actor):
@@ -125,7 +125,7 @@ class NetworkPolicy(Policy):
     def raw_step(self, memory: Memory, inputs: PyTree) -> tuple[Memory, list[Any]]:
         """`step` on `inputs`. Each head gives a `Categorical`, or a `Normal` yet to be squashed."""
         (seen, masks), heads = inputs, self.heads
-        memory, output = self._network().step(self.params, memory, seen)
+        memory, output = self.network().step(self.params, memory, seen)
         outputs = jnp.split(output, np.cumsum([math.prod(x.shape) for x in heads])[:-1])
         return memory, list(map(Head.raw_distribution, heads, outputs, masks))
 
@@ -138,7 +138,8 @@ class NetworkPolicy(Policy):
         """A value for each head, in the action's structure."""
         return jax.tree.unflatten(jax.tree.structure(self.log_scale), parts)
 
-    def _network(self, gain: float = 1.0) -> Network:
+    def network(self, gain: float = 1.0) -> Network:
+        """The actor with its output layer, whose new weights give outputs of about `gain`."""
         return Network("actor", self.actor, sum(math.prod(x.shape) for x in self.heads), gain)
 
 
