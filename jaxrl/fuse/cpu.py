@@ -81,5 +81,11 @@ def register(name: str, code: bytes) -> None:
 
 @functools.cache
 def _register(name: str, code: bytes) -> None:
-    function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(machine.load(code, "handler"))
+    address = machine.load(code, "handler", mailboxes=_mailboxes())
+    function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")
+
+
+@functools.cache
+def _mailboxes() -> int:
+    return machine.load(machine.compile_ir(handler.MAILBOXES, machine.host()), "mailboxes")

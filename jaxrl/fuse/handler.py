@@ -7,9 +7,13 @@ Each core has a share of the rows, which so tends to stay in its cache from call
 Whoever finishes early claims blocks from the other shares. So the caller never waits for a
 helper to start, and a busy pool cannot deadlock it. A helper may start after the call has
 returned, so whoever finishes last frees the job.
+
+Waking a thread takes longer than a small kernel runs. So a helper that is done may wait at a
+mailbox, which every kernel shares, and the next call leaves its job there.
 """
 
 import sys
+import time
 from string import Template
 
 from jaxrl.fuse import memory
@@ -17,6 +21,10 @@ from jaxrl.fuse.ir import Writer
 
 _OPERATIONS_PER_CLAIM = 10_000  # enough that claiming costs nothing
 _CLAIMS_PER_THREAD = 2  # with less work than this, waking a thread costs more than it saves
+_MAILBOXES = 64
+
+MAILBOXES = f"@mailboxes = global [{_MAILBOXES} x [16 x ptr]] zeroinitializer, align 128"
+"""IR for the one copy of them. Each is null, or its own address while a helper waits, or a job."""
 
 PRELUDE = """
 %Buffer = type { i64, ptr, i32, ptr, i64, ptr }   ; size, extension, dtype, data, rank, dims
@@ -67,10 +75,14 @@ execute:
 """IR for what every handler needs of XLA's interface."""
 
 _SOURCE = Template("""
-%Work = type { ptr, ptr, i64, i64, i64 }          ; args, rets, rows, team, rows in a share
+; args, rets, rows, team, rows in a share, @work, nanoseconds that a helper then waits
+%Work = type { ptr, ptr, i64, i64, i64, ptr, i64 }
 ; work, padding, rows finished, owners, and for each share, padding and then its rows claimed
 %Job = type { %Work, [16 x i64], i64, i64, [0 x [16 x i64]] }
 
+@mailboxes = external global [16 x ptr]
+
+declare i32 @clock_gettime(i32, ptr)
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
@@ -178,9 +190,77 @@ done:
   ret void
 }
 
-define internal void @help(ptr %job) {
-  call void @work(ptr %job)
+define internal i64 @nanoseconds() {
+  %time = alloca { i64, i64 }
+  call i32 @clock_gettime(i32 $clock, ptr %time)
+  %fields = load { i64, i64 }, ptr %time
+  %seconds = extractvalue { i64, i64 } %fields, 0
+  %rest = extractvalue { i64, i64 } %fields, 1
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %rest
+  ret i64 %sum
+}
+
+; Waits at the first free mailbox of a team, and returns the job that was left there, or null.
+define internal ptr @await(i64 %team, i64 %patience) {
+entry:
+  %others = sub i64 %team, 1
+  %count = call i64 @llvm.smin.i64(i64 %others, i64 $mailboxes)
+  %start = call i64 @nanoseconds()
+  br label %seek
+seek:
+  %number = phi i64 [0, %entry], [%next, %taken]
+  %box = getelementptr [16 x ptr], ptr @mailboxes, i64 %number
+  %entering = cmpxchg ptr %box, ptr null, ptr %box monotonic monotonic
+  %entered = extractvalue { ptr, i1 } %entering, 1
+  br i1 %entered, label %wait, label %taken
+taken:
+  %next = add i64 %number, 1
+  %more = icmp slt i64 %next, %count
+  br i1 %more, label %seek, label %none
+none:
+  ret ptr null
+wait:
+  call i32 @sched_yield()
+  %now = call i64 @nanoseconds()
+  %waited = sub i64 %now, %start
+  %patient = icmp ult i64 %waited, %patience
+  %seen = load atomic ptr, ptr %box monotonic, align 8
+  %empty = icmp eq ptr %seen, %box
+  %stay = and i1 %patient, %empty
+  br i1 %stay, label %wait, label %leave
+leave:
+  %left = atomicrmw xchg ptr %box, ptr null acquire
+  %nothing = icmp eq ptr %left, %box
+  %job = select i1 %nothing, ptr null, ptr %left
+  ret ptr %job
+}
+
+; Leaves the job for a member of its team, and returns whether one was waiting at that mailbox.
+define internal i1 @post(ptr %job, i64 %member) {
+  %place = sub i64 %member, 1
+  %number = urem i64 %place, $mailboxes
+  %box = getelementptr [16 x ptr], ptr @mailboxes, i64 %number
+  %posting = cmpxchg ptr %box, ptr %box, ptr %job release monotonic
+  %posted = extractvalue { ptr, i1 } %posting, 1
+  ret i1 %posted
+}
+
+define internal void @help(ptr %first) {
+entry:
+  br label %serve
+serve:
+  %job = phi ptr [%first, %entry], [%next, %serve]
+  %fields = load %Work, ptr %job
+  %team = extractvalue %Work %fields, 3
+  %work = extractvalue %Work %fields, 5
+  call void %work(ptr %job)
   call void @release(ptr %job)
+  %patience = extractvalue %Work %fields, 6
+  %next = call ptr @await(i64 %team, i64 %patience)
+  %none = icmp eq ptr %next, null
+  br i1 %none, label %done, label %serve
+done:
   ret void
 }
 
@@ -214,18 +294,25 @@ execute:
   %w2 = insertvalue %Work %w1, i64 %rows, 2
   %w3 = insertvalue %Work %w2, i64 %team, 3
   %w4 = insertvalue %Work %w3, i64 %length, 4
-  store %Work %w4, ptr %job
+  %w5 = insertvalue %Work %w4, ptr @work, 5
+  %w6 = insertvalue %Work %w5, i64 $patience, 6
+  store %Work %w6, ptr %job
   %finished = getelementptr %Job, ptr %job, i32 0, i32 2
   %owners = getelementptr %Job, ptr %job, i32 0, i32 3
   store i64 1, ptr %owners
   br label %recruit
 recruit:
-  %members = phi i64 [1, %execute], [%more.members, %schedule]
+  %members = phi i64 [1, %execute], [%more.members, %recruited]
   %short = icmp slt i64 %members, %team
-  br i1 %short, label %schedule, label %join
-schedule:
+  br i1 %short, label %offer, label %join
+offer:
   atomicrmw add ptr %owners, i64 1 monotonic
+  %posted = call i1 @post(ptr %job, i64 %members)
+  br i1 %posted, label %recruited, label %schedule
+schedule:
   call void @pool(ptr %frame, i64 11, i64 40, ptr @help, ptr %job)
+  br label %recruited
+recruited:
   %more.members = add i64 %members, 1
   br label %recruit
 join:
@@ -253,8 +340,12 @@ def data(w: Writer, buffers: str, place: int) -> str:
     return w.let(f"load ptr, ptr {w.let(f'getelementptr %Buffer, ptr {buffer}, i32 0, i32 3')}")
 
 
-def around(w: Writer, scratch: int, width: int, operations: int) -> str:
-    """A module whose `block` is what `w` wrote, with so many bytes at `%scratch`. See `source`."""
+def around(w: Writer, scratch: int, width: int, operations: int, patience: int = 0) -> str:
+    """A module whose `block` is what `w` wrote, with so many bytes at `%scratch`.
+
+    A block has `width` rows and so many `operations`. Its helpers then wait for `patience`
+    nanoseconds, in which XLA's own parallel operations lack their threads.
+    """
     if scratch:  # it may be too much for a thread's stack
         w.declarations["declare ptr @aligned_alloc(i64, i64)"] = None
         w.lines.insert(
@@ -262,14 +353,14 @@ def around(w: Writer, scratch: int, width: int, operations: int) -> str:
         )
         w.do("call void @free(ptr %scratch)")
     block = w.function("internal void @block(ptr %args, ptr %rets, i64 %row) noinline")
-    return source(width, operations) + block
+    return _source(width, operations, patience) + block
 
 
-def source(width: int, operations: int) -> str:
-    """IR for `handler`, around a function `block` of `width` lanes and that many operations."""
+def _source(width: int, operations: int, patience: int) -> str:
     blocks = _OPERATIONS_PER_CLAIM // (operations + 100)
     claim = width * max(blocks, 1)
     least = claim * _CLAIMS_PER_THREAD if blocks else claim
     core = "call i32 @sched_getcpu()" if sys.platform == "linux" else "add i32 0, 0"
-    body = _SOURCE.substitute(width=width, last_lane=width - 1, claim=claim, least=least, core=core)
-    return PRELUDE + body
+    sizes = {"width": width, "last_lane": width - 1, "claim": claim, "least": least}
+    waiting = {"clock": time.CLOCK_MONOTONIC, "patience": patience, "mailboxes": _MAILBOXES}
+    return PRELUDE + _SOURCE.substitute(sizes | waiting, core=core)

@@ -44,11 +44,13 @@ def compile_ir(ir: str, target: Target) -> bytes:
         return _machine(target).emit_object(module)
 
 
-def load(code: bytes, symbol: str) -> int:
-    """The address of a function in an object file, valid for as long as the process lives."""
+def load(code: bytes, symbol: str, **imports: int) -> int:
+    """The address of a symbol in an object file, valid for as long as the process lives."""
     # The older linker may put code and constants too far apart to reach each other, and abort.
     linker = llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, place in imports.items():
+        builder.import_symbol(name, place)
     library = builder.export_symbol(symbol).link(linker, "kernel")
     address: int = library[symbol]
     # XLA cannot forget a handler, and its threads may outlive the interpreter's clean-up.

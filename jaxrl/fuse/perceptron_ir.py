@@ -11,6 +11,7 @@ from jaxrl.fuse.ir import Writer
 from jaxrl.fuse.matrices import Matrix, Vectors, map_rows, multiply, polynomial
 
 _MUCH_WORK = 10**6  # operations: each block is worth a thread
+_PATIENCE = 500_000  # nanoseconds: longer than an optimiser takes between two passes
 # The Padé approximant [7/6] of tanh(u) is u * P(u^2) / Q(u^2).
 _TANH_P, _TANH_Q = (1, 378, 17325, 135135), (28, 3150, 62370, 135135)
 
@@ -136,7 +137,7 @@ class _Block:
         return Matrix.dense(address, rows, columns)
 
     def source(self) -> str:
-        return handler.around(self.w, self._scratch, 1, _MUCH_WORK)
+        return handler.around(self.w, self._scratch, 1, _MUCH_WORK, _PATIENCE)
 
     def _buffers(self, table: str) -> Iterator[str]:
         return (handler.data(self.w, table, place) for place in itertools.count())
