@@ -72,9 +72,9 @@ def race(name: str, sizes: Sequence[int], with_warp: bool) -> bool:
 
 
 def learn() -> bool:
-    """Trains cartpole-swingup's preset on `fused`."""
+    """Trains PPO on cartpole-swingup, on `fused`."""
     start = time.perf_counter()
-    run = jaxrl.train("cartpole-swingup", agent="ppo", engine="fused")
+    run = jaxrl.train("cartpole-swingup", agent=jaxrl.agents.PPO(), steps=2e6, engine="fused")
     mean = run.history[-1]["eval_return"]
     print(f"| {run.steps:,} | {time.perf_counter() - start:.0f} | {mean:.0f} |")
     return meets("PPO's return", mean, least=LEAST_RETURN)

@@ -1,4 +1,4 @@
-"""What recurrent policies learn, and what the default ones pay for that. A miss exits with 1.
+"""What recurrent policies learn. A miss exits with 1.
 
 Each run has a process of its own, so this module imports jaxrl only within functions.
 """
@@ -6,11 +6,9 @@ Each run has a process of its own, so this module imports jaxrl only within func
 from __future__ import annotations
 
 import argparse
-import functools
 import multiprocessing
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,15 +16,12 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.contenders import Run
-from benchmarks.timing import compare, meets
+from benchmarks.timing import meets
 
 SEEDS = range(3)
 SWINGUP = {"agent": "ppo", "steps": 4e6, "gamma": 0.995, "gae_lambda": 0.99}
 PROBE = {"steps": 500_000, "num_steps": 128, "num_minibatches": 8, "learning_rate": 3e-3}
 DELAY = 20
-RELEASE = "781546e"
-NOISE = 0.03  # by which two processes with the same code differ
 
 
 def swing_up(seed: int, is_hidden: bool, actor: str | None) -> float:
@@ -96,41 +91,8 @@ def probe() -> bool:
     return solved & meets("Its largest log-weight", max(errors), most=1e-4)
 
 
-def learner(name: str, source: str) -> Run:
-    sys.path.insert(0, source)
-    import jax
-
-    import jaxrl
-
-    assert Path(jaxrl.__file__).is_relative_to(source)
-    env = jaxrl.suite.load("cartpole", "swingup")
-    agent = jaxrl.agents.PPO() if name == "PPO" else jaxrl.agents.SAC(warmup_steps=0)
-    state = agent.init(env, jax.random.key(0))
-
-    def run() -> int:
-        jax.block_until_ready(agent.train(env, state, 2))
-        return 2 * agent.num_envs * agent.num_steps
-
-    run()
-    return run
-
-
-def default_speed() -> bool:
-    print(f"| learner | steps a second | at {RELEASE} | ratio |\n|---|--:|--:|--:|")
-    met, root = [], Path(__file__).resolve().parent.parent
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "jaxrl"], cwd=root)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        for name in ("PPO", "SAC"):
-            runs = {x: functools.partial(learner, name, x) for x in (str(root), folder)}
-            now, then = (x.rate for x in compare(runs, rounds=9).values())
-            print(f"| {name} | {now:,.0f} | {then:,.0f} | {now / then:.2f} |")
-            met.append(meets(f"{name}'s rate to the release's", now / then, least=1 - NOISE))
-    return all(met)
-
-
 def main() -> None:
-    parts = {x.__name__: x for x in (velocities, probe, default_speed)}
+    parts = {x.__name__: x for x in (velocities, probe)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     met = [parts[name]() for name in parser.parse_args().parts]

@@ -8,11 +8,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks import commands
 from benchmarks.contenders import JaxrlSteps
 from benchmarks.timing import compare, meets, run_parts
-from benchmarks.training import train
 
 SHARE = 0.8  # of the single agent's rate, and of its return
+SETTINGS = "--steps=5e6", "--entropy-cost=0.001"
 SPLITS = {  # the number of environments, and the presets
     "cheetah-run": (1024, ["2x3", "6x1"]),
     "walker-walk": (1024, ["2x3"]),
@@ -38,14 +39,19 @@ def rates(rounds: int) -> bool:
 
 
 def returns(rounds: int) -> bool:
-    """Both train with the task's preset, so for the same number of steps."""
     scores = {}
     print("| agent | steps | returns | median |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, flags in {"PPO": [], "MAPPO": ["--split=2x3", "--agent=mappo"]}.items():
-            runs = [train("cheetah-run", seed, Path(folder), *flags) for seed in range(SEEDS)]
-            scores[name] = statistics.median(run.score for run in runs)
-            each = ", ".join(f"{run.score:.0f}" for run in runs)
+        for name, flags in {
+            "PPO": ["--agent=ppo"],
+            "MAPPO": ["--split=2x3", "--agent=mappo"],
+        }.items():
+            runs = [
+                commands.train("cheetah-run", seed, Path(folder), *SETTINGS, *flags)
+                for seed in range(SEEDS)
+            ]
+            found = list(map(commands.evaluate, runs))
+            scores[name], each = statistics.median(found), ", ".join(f"{x:.0f}" for x in found)
             print(f"| {name} | {runs[0].steps:,} | {each} | {scores[name]:.0f} |", flush=True)
     return meets("MAPPO's return to PPO's", scores["MAPPO"] / scores["PPO"], least=SHARE)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import multiprocessing
 import os
 import time
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,31 @@ import numpy as np
 EVALUATE_EVERY = 10 * 2048  # steps: ten of the peer's iterations
 
 
-def score_in_dm_control(policy: Path, domain: str, task: str, episodes: int = 50) -> float:
+def score_apart(policy: str, task: str, episodes: int, core: int | None) -> tuple[float, float]:
+    """`score_in_dm_control`, in a process of its own, on that `core` if one is given."""
+    cores = os.sched_getaffinity(0) if core is None else {core}
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, os.sched_setaffinity, (0, cores)) as pool:
+        return pool.submit(score_in_dm_control, policy, task, episodes).result()
+
+
+def score_in_dm_control(policy: str, task: str, episodes: int) -> tuple[float, float]:
+    """The mean return of a saved policy's mode, with its standard error."""
     import jaxrl
 
-    envs = [_load(domain, task, seed) for seed in range(episodes)]
+    envs = [_load(*task.split("-"), seed) for seed in range(episodes)]
     predictor = jaxrl.RLPredictor.from_checkpoint(policy, envs[0])
-    timesteps, total = [env.reset() for env in envs], 0.0
-    while not timesteps[0].last():
-        seen = {
-            k: np.stack([x.observation[k] for x in timesteps]) for k in timesteps[0].observation
-        }
-        actions = predictor.predict(seen)["action"]
+    timesteps, returns = [env.reset() for env in envs], np.zeros(episodes)
+    for step in itertools.count():
+        if step % predictor.action_repeat == 0:
+            names = timesteps[0].observation
+            seen = {k: np.stack([x.observation[k] for x in timesteps]) for k in names}
+            actions = predictor.predict(seen)["action"]
         timesteps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
-        total += sum(timestep.reward for timestep in timesteps)
-    return total / episodes
+        returns += [timestep.reward for timestep in timesteps]
+        if timesteps[0].last():
+            break
+    return returns.mean(), returns.std(ddof=1) / episodes**0.5
 
 
 def stable_baselines3(goal: float, most_seconds: float) -> tuple[float, int, float]:

@@ -73,8 +73,12 @@ def agents(mesh):
 
 
 def replay(mesh):
+    for name in ("sac", "svg"):
+        replay_of(AGENTS[name].replace(num_updates=2, warmup_steps=0), mesh)
+
+
+def replay_of(alone, mesh):
     env, key = probe(aim=1.0), jax.random.key(0)
-    alone = AGENTS["sac"].replace(num_updates=2, warmup_steps=0)
     agent = alone.replace(mesh=mesh)
     state = agent.init(env, key)
     step = jax.jit(agent.step).lower(env, state).compile()

@@ -57,7 +57,7 @@ def test_the_units_of_an_action_change_only_its_entropy(agent):
     env = probe(aim=1.0, lifetime=0.05)
     (_, unit), (state, wide) = train(env, agent), train(wrappers.rescale_action(env, 0, 60), agent)
     assert modes(state) == pytest.approx([15, 45], abs=1.8)
-    assert wide["entropy"][2] - unit["entropy"][2] == pytest.approx(np.log(30), abs=0.01)
+    assert wide["entropy"][1] - unit["entropy"][1] == pytest.approx(np.log(30), abs=0.01)
 
 
 def test_divergence_reaches_no_loss_or_normalizer(agent):

@@ -6,22 +6,22 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.agents import MAPPO, PPO, SAC, IndependentPPO, IndependentSAC
+from jaxrl.agents import MAPPO, PPO, SAC, SVG, IndependentPPO, IndependentSAC
 from tests.agents.probes import AGENTS, probe
 from tests.multi_agent.games import Signs, config
 from tests.toys import Constant
 
 KEY = jax.random.key(0)
-TEAMS = {PPO: (IndependentPPO, MAPPO), SAC: (IndependentSAC,)}
+TEAMS = {PPO: (IndependentPPO, MAPPO), SAC: (IndependentSAC,), SVG: ()}
 
 
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [
-        *((kind, "gamma", x) for kind in (PPO, SAC) for x in (1.5, -0.1, np.nan, "0.9")),
-        *((kind, "learning_rate", x) for kind in (PPO, SAC) for x in (-1e-3, np.inf)),
-        *((kind, "hidden_sizes", x) for kind in (PPO, SAC) for x in ((64, 0), (1.5,), 64)),
-        *((kind, "num_envs", x) for kind in (PPO, SAC) for x in (0, 32.0)),
+        *((kind, "gamma", x) for kind in (PPO, SAC, SVG) for x in (1.5, -0.1, np.nan, "0.9")),
+        *((kind, "learning_rate", x) for kind in (PPO, SAC, SVG) for x in (-1e-3, np.inf)),
+        *((kind, "hidden_sizes", x) for kind in (PPO, SAC, SVG) for x in ((64, 0), (1.5,), 64)),
+        *((kind, "num_envs", x) for kind in (PPO, SAC, SVG) for x in (0, 32.0)),
         (PPO, "gamma", jnp.array([0.9, 1.5])),
         (PPO, "gae_lambda", 2),
         (PPO, "clip", 0),
@@ -31,6 +31,9 @@ TEAMS = {PPO: (IndependentPPO, MAPPO), SAC: (IndependentSAC,)}
         (SAC, "target_entropy", -np.inf),
         (SAC, "initial_temperature", 0),
         (SAC, "warmup_steps", -1),
+        (SVG, "warmup_steps", -1),
+        (SVG, "early_entropy", -1),
+        (SVG, "critic_sizes", (0,)),
     ],
 )
 def test_every_learner_refuses_a_value_out_of_range(kind, name, value):
@@ -72,9 +75,14 @@ def test_the_losses_of_a_policy_that_is_not_finite_are_not_0():
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [
-        *((kind, name, 10**12) for kind in (PPO, SAC) for name in ("num_envs", "num_steps")),
-        *((kind, "hidden_sizes", (10**7, 10**7)) for kind in (PPO, SAC)),
-        *((SAC, name, 10**13) for name in ("buffer_size", "batch_size", "num_updates")),
+        *((kind, name, 10**12) for kind in (PPO, SAC, SVG) for name in ("num_envs", "num_steps")),
+        *((kind, "hidden_sizes", (10**7, 10**7)) for kind in (PPO, SAC, SVG)),
+        (SVG, "critic_sizes", (10**7, 10**7)),
+        *(
+            (kind, name, 10**13)
+            for kind in (SAC, SVG)
+            for name in ("buffer_size", "batch_size", "num_updates")
+        ),
         (PPO, "num_epochs", 10**30),
     ],
 )
@@ -82,8 +90,9 @@ def test_what_cannot_fit_in_memory_is_refused(kind, name, value):
     learner = kind(**{name: value})
     with pytest.raises(ValueError, match=f"GB of memory.*{name}"):
         learner.init(probe(), KEY)
-    with pytest.raises(ValueError, match=f"GB of memory.*{name}"):
-        TEAMS[kind][0](config(), learner).init(Signs(), KEY)
+    for team in TEAMS[kind][:1]:
+        with pytest.raises(ValueError, match=f"GB of memory.*{name}"):
+            team(config(), learner).init(Signs(), KEY)
 
 
 def test_a_rollout_that_cannot_fit_in_memory_is_refused():

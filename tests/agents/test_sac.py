@@ -33,8 +33,9 @@ def test_the_replay_holds_the_latest_steps_oldest_first():
     assert np.isfinite(jaxrl.ope.ImportanceSampling(state.policy, 0.9).estimate(batch)["v_target"])
 
 
-def test_the_replay_is_updated_in_place():
-    agent, env = AGENT.replace(buffer_size=2**22), probe()
+@pytest.mark.parametrize("name", ["sac", "svg"])
+def test_the_replay_is_updated_in_place(name):
+    agent, env = AGENTS[name].replace(buffer_size=2**22), probe()
     state = jax.eval_shape(agent.init, env, jax.random.key(0))
     run = jax.jit(lambda state: agent.train(env, state, 3), donate_argnums=0)
     memory = run.lower(state).compile().memory_analysis()

@@ -30,6 +30,7 @@ SMALL += " --steps 2900 --eval-every 1200 --eval-episodes 2 --checkpoint-seconds
 RUNS = {
     "ppo": f"{SMALL} --agent ppo --num-minibatches 2",
     "sac": f"{SMALL} --agent sac --num-updates 4 --buffer-size 400 --warmup-steps 300",
+    "svg": f"{SMALL} --num-updates 64 --batch-size 8 --critic-sizes 4 --warmup-steps 300",
 }
 
 
@@ -203,7 +204,9 @@ main()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["sac", pytest.param("ppo", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "agent", ["svg", *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ("ppo", "sac"))]
+)
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path, agent):
     whole, out = tmp_path / "whole", tmp_path / "killed"
     assert train(whole, RUNS[agent]).exit_code == 0
