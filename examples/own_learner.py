@@ -1,4 +1,4 @@
-"""DDPG, written outside the package. `jaxrl.train` adds presets, evaluation and checkpoints.
+"""DDPG, written outside the package. `jaxrl.train` adds settings, evaluation and checkpoints.
 
 Stop it with Ctrl-C, and run it again: it goes on from where it was.
 """

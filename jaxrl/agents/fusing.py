@@ -58,11 +58,11 @@ class _Network(Network):
     def _perceptron(
         self, sizes: tuple[int, ...], params: Params, weights: PyTree, x: jax.Array
     ) -> jax.Array:
-        from jaxrl.fuse import perceptron  # which imports LLVM
+        from jaxrl.fuse import perceptron, perceptron_ir  # which import LLVM
 
         body: Any = self.body
         epsilon = networks.NORM_EPSILON if type(body) is networks.NormalizedMLP else None
-        layers = perceptron.Layers(sizes, body.activation, epsilon)
+        layers = perceptron_ir.Layers(sizes, body.activation, epsilon)
 
         def by_xla(params: Params, _: PyTree, x: jax.Array) -> jax.Array:
             return Network.step(self, params, None, x)[1]

@@ -12,7 +12,7 @@ from jaxrl.control import Environment
 _HOLD_SECONDS, _MOST_REPEATS, _LEAST_DECISIONS = 0.05, 4, 100  # the last, of an episode
 _HORIZON_SECONDS = 2.0
 _LARGE = 8  # coordinates of an action, beyond which a task is slow to simulate and to learn
-_ITERATIONS, _LEAST_ITERATIONS = 2000, 500
+_ITERATIONS, _LEAST_ITERATIONS = 2500, 500
 _NUM_STEPS, _WARMUP_ITERATIONS = 32, 8
 _BUFFER_SIZE, _LEAST_TURNOVERS = 200_000, 8  # old steps are of little use, where new are cheap
 

@@ -6,6 +6,7 @@ each step, and gets much further with it.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -70,24 +71,24 @@ def descend(
     Returns:
       The weights, the state, and the mean of what `loss` gives beside its value.
     """
-    leaves, structure = jax.tree.flatten(params)
+    like_params = functools.partial(jax.tree.unflatten, jax.tree.structure(params))
 
     def step(carry: PyTree, minibatch: PyTree) -> tuple[PyTree, PyTree]:
         count, weights, moments = carry
-        gradients, extra = jax.grad(loss, has_aux=True)(structure.unflatten(weights), minibatch)
+        gradients, extra = jax.grad(loss, has_aux=True)(like_params(weights), minibatch)
         gradients, count = jax.tree.leaves(gradients), count + 1
         moments = list(map(_accumulate, moments, state.sides, gradients))
         rate = learning_rate * jnp.sqrt(1 - (1 - _SQUARE_RATE) ** count)
-        parts = zip(weights, moments, state.sides, strict=True)
-        weights = [x - (rate * _direction(*own)).astype(x.dtype) for x, *own in parts]
+        parts = zip(weights, map(_direction, moments, state.sides), strict=True)
+        weights = [x - (rate * direction).astype(x.dtype) for x, direction in parts]
         return (count, weights, moments), (gradients, extra)
 
-    start = state.count, leaves, state.moments
+    start = state.count, jax.tree.leaves(params), state.moments
     (count, leaves, moments), (gradients, extra) = jax.lax.scan(step, start, minibatches)
     sides = list(map(_observe, state.sides, gradients))
     is_due = (count // _ROTATE_EVERY > state.count // _ROTATE_EVERY) | (state.count == 0)
     state = jax.lax.cond(is_due, _rotate, lambda x: x, SoapState(count, moments, sides))
-    return structure.unflatten(leaves), state, jax.tree.map(jnp.mean, extra)
+    return like_params(leaves), state, jax.tree.map(jnp.mean, extra)
 
 
 def _accumulate(moments: Moments, sides: Sides, gradient: jax.Array) -> Moments:

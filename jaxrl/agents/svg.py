@@ -180,7 +180,12 @@ class SVG(Agent[Environment, SVGState]):
         }
 
     def _explore(
-        self, env: Environment, policy: NetworkPolicy, carry: Carry, rarity: float, key: jax.Array
+        self,
+        env: Environment,
+        policy: NetworkPolicy,
+        carry: Carry,
+        rarity: ArrayLike,
+        key: jax.Array,
     ) -> tuple[Carry, SampleBatch]:
         actor = exploration.correlated(fusing.of_policy(policy, self.mesh), rarity)
         return rollouts.run(env, actor, carry, key, self.num_steps, self.mesh)
