@@ -75,12 +75,10 @@ class Agent(trees.Base, abc.ABC, Generic[Env, State]):
         """The state after `num_iterations` of `step`, and metrics of shape [num_iterations]."""
         return scan_steps(self, env, state, num_iterations)
 
-    def recipe(
-        self, env: Env, steps: int | None = None, action_repeat: int | None = None
-    ) -> Mapping[str, object]:
+    def recipe(self, env: Env, given: Mapping[str, Any]) -> Mapping[str, object]:
         """The settings that `jaxrl.train` starts from in `env`, before any `presets`.
 
-        `steps` and `action_repeat` are the user's, if any were given. `env` is not yet repeated.
+        `given` has those that the user chose, which win. `env` has no `action_repeat` yet.
         """
         return {}
 

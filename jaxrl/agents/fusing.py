@@ -43,7 +43,7 @@ class _Network(Network):
     ) -> tuple[Memory, jax.Array]:
         body: Any = self.body
         if extra is None and type(body) in (networks.MLP, networks.NormalizedMLP):
-            x, own = networks.ravel(inputs), self.variables(params)["params"]
+            x, own = networks.ravel(inputs), self.variables(params).get("params")
             layers = [
                 *(own[f"hidden_{i}"] for i in range(len(body.hidden_sizes))),
                 params["output"],

@@ -3,46 +3,61 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 
 from jaxrl._core.types import EnvLike
-from jaxrl.control import Environment
+from jaxrl.control import Environment, wrapper_specs
 
 _HOLD_SECONDS, _MOST_REPEATS, _LEAST_DECISIONS = 0.05, 4, 100  # the last, of an episode
 _HORIZON_SECONDS = 2.0
 _LARGE = 8  # coordinates of an action, beyond which a task is slow to simulate and to learn
-_ITERATIONS, _LEAST_ITERATIONS = 2500, 500
-_NUM_STEPS, _WARMUP_ITERATIONS = 32, 8
-_BUFFER_SIZE, _LEAST_TURNOVERS = 200_000, 8  # old steps are of little use, where new are cheap
+_ITERATIONS, _LEAST_ITERATIONS, _WARMUP_ITERATIONS = 2500, 500, 8
+_BUFFER_SIZE = 200_000  # old steps are of little use, where new ones are cheap
+_LARGEST_SHARE = 8  # the warm-up and the buffer are at most one in so many of the run's steps
 
 
-def for_svg(env: EnvLike, steps: int | None, action_repeat: int | None) -> dict[str, object]:
-    """Settings for `env`, which suit `steps` and `action_repeat` if those are given."""
-    repeat = action_repeat or _action_repeat(env)
+def for_svg(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
+    """Settings for `env`, which suit those that are `given`."""
+    repeat = given.get("action_repeat") or _action_repeat(env)
+    stride = repeat * wrapper_specs.action_repeat(wrapper_specs.of(env))
     is_large = sum(math.prod(x.shape) for x in jax.tree.leaves(env.action_spec())) > _LARGE
-    num_envs = 32 if is_large else 128
-    steps = steps or (1 + is_large) * _ITERATIONS * _NUM_STEPS * num_envs * repeat
-    transitions = steps // repeat
-    while num_envs > 8 and transitions < _LEAST_ITERATIONS * _NUM_STEPS * num_envs:
-        num_envs //= 2  # a short run learns more from each step
-    warmup_steps = _WARMUP_ITERATIONS * _NUM_STEPS * num_envs
-    return {
+    usual = {"num_envs": 32 if is_large else 128, "num_steps": 32}
+    sizes = {name: max(given.get(name, x), 1) for name, x in usual.items()}
+    steps = given.get("steps") or (1 + is_large) * _ITERATIONS * math.prod(sizes.values()) * stride
+    transitions = steps // stride
+    for name, least in [
+        ("num_envs", 8),
+        ("num_steps", 4),
+    ]:  # a short run learns more from each step
+        while name not in given and sizes[name] > least:
+            if transitions >= _LEAST_ITERATIONS * math.prod(sizes.values()):
+                break
+            sizes[name] //= 2
+
+    share, usual_warmup = (
+        transitions // _LARGEST_SHARE,
+        _WARMUP_ITERATIONS * math.prod(sizes.values()),
+    )
+    buffer_size = max(min(max(share, 8 * usual_warmup), _BUFFER_SIZE), 2 * usual_warmup)
+    return sizes | {
         "steps": steps,
         "action_repeat": repeat,
         "anneal": True,
         "gamma": _gamma(env, repeat),
-        "num_envs": num_envs,
-        "num_steps": _NUM_STEPS,
-        "warmup_steps": warmup_steps,
-        "buffer_size": min(max(transitions // _LEAST_TURNOVERS, 8 * warmup_steps), _BUFFER_SIZE),
+        "warmup_steps": min(usual_warmup, share, given.get("buffer_size", buffer_size)),
+        "buffer_size": max(buffer_size, given.get("warmup_steps", 0)),
     }
 
 
 def _action_repeat(env: EnvLike) -> int:
     """An action that lasts longer changes the value by more, which the critic can then tell."""
-    if not isinstance(env, Environment):
-        return 1
+    if not isinstance(env, Environment) or wrapper_specs.without(
+        env.wrappers, wrapper_specs.OPTIONS
+    ):
+        return 1  # wrappers of the user's own say how the policy is to be run
     lasting = math.ceil(_HOLD_SECONDS / env.control_timestep() - 1e-6)
     return max(min(lasting, _MOST_REPEATS, env.step_limit // _LEAST_DECISIONS), 1)
 

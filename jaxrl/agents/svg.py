@@ -154,10 +154,8 @@ class SVG(Agent[Environment, SVGState]):
         state = state.replace(replay=replay, carry=carry, returns=returns, key=key)
         return placement.shard_state(state, self.mesh), sharding.replicate(metrics, self.mesh)
 
-    def recipe(
-        self, env: EnvLike, steps: int | None = None, action_repeat: int | None = None
-    ) -> dict[str, object]:
-        return recipe.for_svg(env, steps, action_repeat)
+    def recipe(self, env: EnvLike, given: Mapping[str, object]) -> dict[str, object]:
+        return recipe.for_svg(env, given)
 
     def scale_learning_rate(self, factor: ArrayLike) -> Self:
         entropy = self.target_entropy + factor * self.early_entropy

@@ -49,6 +49,7 @@ class SavedRun(NamedTuple):
       own: the parameters of the user's own environment and agent, as text.
       history: the metrics of each iteration so far. Before the first, there is no state.
       leaves, arrays: the learner's state.
+      best_steps: when the best policy so far was evaluated, or 0. None if the run kept no best.
     """
 
     settings: dict[str, Json]
@@ -56,6 +57,7 @@ class SavedRun(NamedTuple):
     history: Sequence[Row] = ()
     leaves: Mapping[str, Json] = {}
     arrays: Mapping[str, np.ndarray] = {}
+    best_steps: float | None = None
 
     def restore(self, template: PyTree) -> PyTree:
         """The learner's state, given the shapes of a fresh one."""
@@ -71,6 +73,7 @@ class SavedRun(NamedTuple):
 def write(path: Path, run: SavedRun, state: PyTree) -> None:
     parts, arrays = templates.take_apart(state)
     description = {"format_version": FORMAT_VERSION, "settings": run.settings, "own": run.own}
+    description["best_steps"] = run.best_steps
     text = json.dumps(description | {"history": run.history, "leaves": parts["leaves"]})
     with files.drafting(path) as draft:
         np.savez(draft, allow_pickle=False, **arrays, **{_DESCRIPTION: np.bytes_(text)})
@@ -87,7 +90,9 @@ def read(path: Path) -> SavedRun:
             if version < 3:
                 _add_forces(description["leaves"], arrays)
             parts = [description[x] for x in ("settings", "own", "history", "leaves")]
-            return SavedRun(*parts)._replace(arrays=arrays)
+            return SavedRun(*parts)._replace(
+                arrays=arrays, best_steps=description.get("best_steps")
+            )
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"The checkpoint {path} is damaged: {error}") from error
     raise ValueError(

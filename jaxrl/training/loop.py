@@ -106,7 +106,7 @@ def train(
         fields = own_code.modules(saved.settings, found) | ({"mesh": mesh} if mesh else {})
         chosen, env, learner = assembly.assemble(saved.settings, env, own, fields)
         run = running.start(saved._replace(settings=chosen), env, learner)
-        run = records.with_best_policy(run, out) if out else run
+        run = records.with_best(run, out, saved.best_steps) if out and not is_new else run
         if run.history and run.steps == run.total_steps and not running.is_evaluated(run):
             run = running.evaluated(run)  # `steps` was cut to where the run had stopped
         recorder = None

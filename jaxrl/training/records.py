@@ -64,8 +64,10 @@ class Recorder(contextlib.ExitStack):
             origin = {"task": run.settings["task"], "split": assembly.split_of(run.settings)}
             for path in (folder.snapshot(self._out, run.steps), self._out / folder.POLICY):
                 save_policy(path, run.policy, **origin, overwrite=True)
-            save_policy(self._out / folder.BEST, run.best_policy, **origin, overwrite=True)
-        saved = saved_run.SavedRun(run.settings, self._own, run.history)
+            if run.best_policy is not None:
+                save_policy(self._out / folder.BEST, run.best_policy, **origin, overwrite=True)
+        best_steps = run.best["steps"] if run.best else 0
+        saved = saved_run.SavedRun(run.settings, self._own, run.history, best_steps=best_steps)
         saved_run.write(self._out / folder.CHECKPOINT, saved, run.state if run.history else None)
         self.steps, self._saved_at = run.steps, time.monotonic()
 
@@ -80,11 +82,21 @@ class Recorder(contextlib.ExitStack):
         self._rows.append(row)
 
 
-def with_best_policy(run: Run, out: Path) -> Run:
-    """A resumed run, with the snapshot of its best evaluation or, if that was deleted, its copy."""
-    paths = (folder.snapshot(out, run.best["steps"]), out / folder.BEST) if run.best else ()
-    for path in filter(Path.exists, paths):
-        return dataclasses.replace(run, best_policy=load_policy(path, run.policy))
+def with_best(run: Run, out: Path, best_steps: float | None) -> Run:
+    """A resumed run, with the best of its evaluated policies that are still in `out`."""
+    if best_steps is None and (out / folder.BEST).exists():
+        raise FileExistsError(
+            f"The run would replace {out / folder.BEST}, which it did not write. Rename that."
+        )
+    evaluated = [row for row in run.history if not math.isnan(row["eval_return"])]
+    for row in sorted(evaluated, key=lambda row: (row["eval_return"], row["steps"]), reverse=True):
+        paths = [folder.snapshot(out, row["steps"])] + [out / folder.BEST] * (
+            row["steps"] == best_steps
+        )
+        for path in filter(Path.exists, paths):
+            return dataclasses.replace(run, best=row, best_policy=load_policy(path, run.policy))
+    if run.history and is_evaluated(run):
+        return dataclasses.replace(run, best=run.history[-1], best_policy=run.policy)
     return run
 
 

@@ -33,21 +33,23 @@ class Run:
 
     Attributes:
       policy: the latest, which knows the wrappers that it was trained in.
-      best_policy: that of the evaluation in `best`.
       settings: all that decided the run, as `config.yaml` has them.
       env: the environment, with any action repeat and split.
       agent: the learner, with its hyperparameters.
       state: the learner's. The next iteration reuses its arrays, so a callback cannot keep them.
       history: each iteration's metrics.
+      best: those of the evaluation with the highest return, once there is one.
+      best_policy: that evaluation's.
     """
 
     policy: Policy = dataclasses.field(repr=False)
-    best_policy: Policy = dataclasses.field(repr=False)
     settings: Settings
     env: EnvLike = dataclasses.field(repr=False)
     agent: AnyAgent = dataclasses.field(repr=False)
     state: PyTree = dataclasses.field(repr=False)
     history: list[Row] = dataclasses.field(repr=False)
+    best: Row | None = dataclasses.field(repr=False, default=None)
+    best_policy: Policy | None = dataclasses.field(repr=False, default=None)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -58,12 +60,6 @@ class Run:
         import pandas as pd
 
         return pd.DataFrame(self.history)
-
-    @property
-    def best(self) -> Row | None:
-        """The metrics of the evaluation with the highest return so far, and the last of equals."""
-        evaluated = [row for row in reversed(self.history) if not math.isnan(row["eval_return"])]
-        return max(evaluated, key=lambda row: row["eval_return"], default=None)
 
     @property
     def steps(self) -> int:
@@ -91,7 +87,7 @@ def start(saved: SavedRun, env: EnvLike, agent: AnyAgent) -> Run:
         )
     state = state if saved.history else _copy(state)
     policy = _copy(state.policy).with_wrappers(wrapper_specs.of(env))
-    run = Run(policy, policy, saved.settings, env, agent, state, list(saved.history))
+    run = Run(policy, saved.settings, env, agent, state, list(saved.history))
     if (stride := _stride(run)) < 1:
         raise ValueError(f"An iteration must take at least one step, not {stride}.")
     if run.steps > run.total_steps:
@@ -128,7 +124,9 @@ def evaluated(run: Run) -> Run:
     mean, error = evaluation.mean_and_error(returns)
     last = run.history[-1] | {"eval_return": mean, "eval_standard_error": error}
     run = dataclasses.replace(run, history=[*run.history[:-1], last])
-    return dataclasses.replace(run, best_policy=run.policy) if run.best is last else run
+    if run.best and mean < run.best["eval_return"]:
+        return run
+    return dataclasses.replace(run, best=last, best_policy=run.policy)
 
 
 def is_evaluated(run: Run) -> bool:

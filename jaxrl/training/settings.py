@@ -70,9 +70,10 @@ def resolve(
     is_team = isinstance(env, MultiAgentEnvironment) or "split" in given
     name = name_of(agent) if agent else _choose(given, env, actor, is_team)
     learner = instance(agent or LEARNERS[name])
-    sizes = {k: x for k, x in given.items() if k in ("steps", "action_repeat")}
-    preset = _preset(learner, task, env, _interpret(sizes, RUN, learner))
     settings = RUN | hyperparameters(learner)
+    chosen = hyperparameters(learner) if learner is agent else {}
+    chosen |= _interpret({k: x for k, x in given.items() if k in settings}, settings, learner)
+    preset = _preset(learner, task, env, chosen)
     if learner is agent:
         preset = {k: x for k, x in preset.items() if k in RUN or k not in vars(learner)}
     for unknown in preset.keys() - settings.keys():
@@ -177,11 +178,11 @@ def _choose(given: Overrides, env: EnvLike, actor: linen.Module | None, is_team:
     return max(able, key=lambda x: len(given.keys() & hyperparameters(LEARNERS[x]())))
 
 
-def _preset(agent: AnyAgent, task: str | None, env: EnvLike, sizes: Settings) -> Settings:
+def _preset(agent: AnyAgent, task: str | None, env: EnvLike, given: Settings) -> Settings:
     if isinstance(agent, MultiAgentLearner) and not agent.presets:
         agent.validate()
-        return {k: x for k, x in _preset(agent.learner, task, env, sizes).items() if k in RUN}
-    preset = {**agent.recipe(env, **sizes)}
+        return {k: x for k, x in _preset(agent.learner, task, env, given).items() if k in RUN}
+    preset = {**agent.recipe(env, given)}
     preset |= {**agent.presets.get("*", {}), **agent.presets.get(task or "*", {})}
     for heir in itertools.takewhile(_inherits_presets, type(agent).__mro__):
         preset = {k: x for k, x in preset.items() if k not in vars(heir)}  # its own defaults hold

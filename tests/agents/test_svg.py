@@ -121,3 +121,9 @@ def test_kernels_give_the_gradients_that_xla_does():
     assert gradient.lower(weights, fusing.of_state).as_text().count("@jaxrl_perceptron") == 4
     ours, theirs = (gradient(weights, x) for x in (fusing.of_state, lambda state, _: state))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)
+
+
+def test_networks_may_have_no_hidden_layers():
+    agent = AGENT.replace(hidden_sizes=(), critic_sizes=())
+    state, _ = train(probe(signed=1.0, lifetime=0.05), agent)
+    assert state.value(seeing(-1.0)) == pytest.approx(-1, abs=0.02)

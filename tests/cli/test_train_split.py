@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl.checkpoints import saved_run
 from jaxrl.cli import app
 from jaxrl.training import overrides, settings
+from tests.agents.probes import probe
 from tests.toys import assert_trees_equal
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "training-v1"
@@ -140,7 +141,7 @@ def test_yaml_as_people_type_it(tmp_path, text):
         (tmp_path / "a.yaml").write_bytes(content)
         flags = {"task": "cheetah-run", "split": "{a: [0, 2, 4], b: [1, 3, 5]}"}
         flags = {name: overrides.Override(text, name) for name, text in flags.items()}
-        return settings.resolve(overrides.of_file(tmp_path / "a.yaml") | flags)
+        return settings.resolve(overrides.of_file(tmp_path / "a.yaml") | flags, probe())
 
     assert resolve(text) == resolve(MULTI.encode())
     assert resolve(text)["multiagent"]["policies"]["back"][3] == {"learning_rate": 0.003}

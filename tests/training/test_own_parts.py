@@ -43,7 +43,7 @@ class Idle(Agent):
 
 def test_hyperparameters_may_come_from_numpy_or_jax():
     agent = PPO(gamma=np.linspace(0.5, 1, 2)[0], gae_lambda=jnp.array(0.25), num_envs=np.int64(4))
-    chosen = settings.resolve({}, agent)
+    chosen = settings.resolve({}, ENV, agent)
     assert (chosen["gamma"], type(chosen["num_envs"])) == (0.5, int)
     assert settings.configure(agent, chosen).gae_lambda == 0.25
 

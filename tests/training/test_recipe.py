@@ -8,7 +8,8 @@ import pytest
 from dm_env import specs
 
 import jaxrl
-from jaxrl import networks
+from jaxrl import networks, wrappers
+from jaxrl.checkpoints import saved_run
 from jaxrl.training import overrides, settings
 from tests.toys import Constant, Point, Reach
 from tests.training.test_train import ENV, Drift, return_at
@@ -17,6 +18,14 @@ from tests.training.test_train import ENV, Drift, return_at
 def chosen(env, module=None, **values):
     given = {name: overrides.Override(x, name) for name, x in values.items()}
     return settings.resolve(given, env, actor=module)
+
+
+def timed(seconds, time_limit=10):
+    class Timed(Point):
+        def timestep(self):
+            return seconds
+
+    return jaxrl.Environment(Timed(), Reach(), time_limit=time_limit)
 
 
 def test_the_recipe_does_not_know_a_tasks_name():
@@ -31,19 +40,29 @@ def test_the_recipe_does_not_know_a_tasks_name():
     [(0.01, 10, 4, 0.98), (0.05, 50, 1, 0.98), (0.01, 0.5, 1, 0.995), (0.005, np.inf, 4, 0.99)],
 )
 def test_actions_last_and_rewards_count_for_a_time(seconds, time_limit, repeat, gamma):
-    class Timed(Point):
-        def timestep(self):
-            return seconds
-
-    found = chosen(jaxrl.Environment(Timed(), Reach(), time_limit=time_limit))
+    found = chosen(timed(seconds, time_limit))
     assert (found["action_repeat"], found["gamma"]) == (repeat, gamma)
 
 
-@pytest.mark.parametrize("steps", [2e4, 1e5, 1e6, 1e9])
+@pytest.mark.parametrize("steps", [2e3, 2e4, 1e5, 1e6, 1e9])
 def test_a_run_of_any_length_spends_most_of_it_learning(steps):
     found = chosen(ENV, steps=steps)
     assert found["warmup_steps"] < steps / 5
     assert found["warmup_steps"] < found["buffer_size"] <= 200_000
+
+
+def test_an_environment_with_wrappers_gets_no_more():
+    for wrap, repeat in [(wrappers.repeat_action, 2), (wrappers.stack_observations, 1)]:
+        found = chosen(wrap(timed(0.01), 2))
+        assert (found["action_repeat"], found["steps"]) == (1, 2500 * 128 * 32 * repeat)
+
+
+def test_the_recipe_fits_itself_around_what_is_given():
+    assert chosen(ENV, buffer_size=10_000)["warmup_steps"] == 10_000
+    assert chosen(ENV, steps=1e5, warmup_steps=50_000)["buffer_size"] == 50_000
+    wide = chosen(ENV, num_envs=4096)
+    assert (wide["steps"], wide["buffer_size"]) == (2500 * 4096 * 32, 16 * 4096 * 32)
+    assert chosen(ENV, num_envs=256, steps=1e6)["num_steps"] == 4
 
 
 def test_the_default_agent_can_do_the_task_and_has_the_settings():
@@ -80,3 +99,16 @@ def test_the_best_policy_is_kept_beside_the_last_also_across_a_resume(tmp_path):
         assert (run.best_policy.loc, kept()) == (1.5, [1.5, steps / 40])
     jaxrl.train(ENV, tmp_path, Drift, 20, overwrite=True)
     assert kept() == [0.5, 0.5]
+
+
+def test_a_run_that_kept_no_best_policy_leaves_the_users_alone(tmp_path):
+    run = jaxrl.train(ENV, tmp_path, Drift, 80)
+    saved = saved_run.read(tmp_path / "checkpoint.npz")._replace(best_steps=None)
+    saved_run.write(tmp_path / "checkpoint.npz", saved, run.state)
+    with pytest.raises(FileExistsError, match="best_policy, which it did not write"):
+        jaxrl.train(ENV, tmp_path, Drift, resume=True)
+
+    for lost in ("best_policy", "snapshots/0000000060"):
+        shutil.rmtree(tmp_path / lost)
+    run = jaxrl.train(ENV, tmp_path, Drift, resume=True)
+    assert (run.best["steps"], run.best_policy.loc) == (80, 2)

@@ -82,8 +82,12 @@ def test_settings_have_their_effect(options, action):
 
 def test_a_learners_recipe_sees_the_task_and_yields_to_its_presets_and_the_user():
     class Sized(Drift):
-        def recipe(self, env, steps=None, action_repeat=None):
-            return {"num_steps": env.step_limit, "num_envs": steps // 20, "learning_rate": 9.0}
+        def recipe(self, env, given):
+            return {
+                "num_steps": env.step_limit,
+                "num_envs": given["steps"] // 20,
+                "learning_rate": 9.0,
+            }
 
     agent = jaxrl.train(ENV, agent=Sized, steps=60).agent
     assert (agent.num_steps, agent.num_envs, agent.learning_rate) == (10, 3, 0.25)
