@@ -24,29 +24,25 @@ def for_svg(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
     repeat = given.get("action_repeat") or _action_repeat(env)
     stride = repeat * wrapper_specs.action_repeat(wrapper_specs.of(env))
     is_large = sum(math.prod(x.shape) for x in jax.tree.leaves(env.action_spec())) > _LARGE
-    usual = {"num_envs": 32 if is_large else 128, "num_steps": 32}
-    sizes = {name: max(given.get(name, x), 1) for name, x in usual.items()}
-    steps = given.get("steps") or (1 + is_large) * _ITERATIONS * math.prod(sizes.values()) * stride
-    transitions = steps // stride
-    for name, least in [
-        ("num_envs", 8),
-        ("num_steps", 4),
-    ]:  # a short run learns more from each step
-        while name not in given and sizes[name] > least:
-            if transitions >= _LEAST_ITERATIONS * math.prod(sizes.values()):
-                break
-            sizes[name] //= 2
+    num_envs = max(given.get("num_envs", 32 if is_large else 128), 1)
+    num_steps = max(given.get("num_steps", 32), 1)
+    steps = given.get("steps") or (1 + is_large) * _ITERATIONS * num_envs * num_steps * stride
 
-    share, usual_warmup = (
-        transitions // _LARGEST_SHARE,
-        _WARMUP_ITERATIONS * math.prod(sizes.values()),
-    )
+    # A short run takes smaller iterations, and so learns more from each step.
+    largest, share = steps // stride / _LEAST_ITERATIONS, steps // stride // _LARGEST_SHARE
+    while "num_envs" not in given and num_envs > 8 and num_envs * num_steps > largest:
+        num_envs //= 2
+    while "num_steps" not in given and num_steps > 4 and num_envs * num_steps > largest:
+        num_steps //= 2
+    usual_warmup = _WARMUP_ITERATIONS * num_envs * num_steps
     buffer_size = max(min(max(share, 8 * usual_warmup), _BUFFER_SIZE), 2 * usual_warmup)
-    return sizes | {
+    return {
         "steps": steps,
         "action_repeat": repeat,
         "anneal": True,
         "gamma": _gamma(env, repeat),
+        "num_envs": num_envs,
+        "num_steps": num_steps,
         "warmup_steps": min(usual_warmup, share, given.get("buffer_size", buffer_size)),
         "buffer_size": max(buffer_size, given.get("warmup_steps", 0)),
     }
@@ -54,9 +50,8 @@ def for_svg(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
 
 def _action_repeat(env: EnvLike) -> int:
     """An action that lasts longer changes the value by more, which the critic can then tell."""
-    if not isinstance(env, Environment) or wrapper_specs.without(
-        env.wrappers, wrapper_specs.OPTIONS
-    ):
+    wrappers = wrapper_specs.without(wrapper_specs.of(env), wrapper_specs.OPTIONS)
+    if not isinstance(env, Environment) or wrappers:
         return 1  # wrappers of the user's own say how the policy is to be run
     lasting = math.ceil(_HOLD_SECONDS / env.control_timestep() - 1e-6)
     return max(min(lasting, _MOST_REPEATS, env.step_limit // _LEAST_DECISIONS), 1)

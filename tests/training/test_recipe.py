@@ -111,4 +111,4 @@ def test_a_run_that_kept_no_best_policy_leaves_the_users_alone(tmp_path):
     for lost in ("best_policy", "snapshots/0000000060"):
         shutil.rmtree(tmp_path / lost)
     run = jaxrl.train(ENV, tmp_path, Drift, resume=True)
-    assert (run.best["steps"], run.best_policy.loc) == (80, 2)
+    assert (run.best["steps"], run.best_policy.loc) == (40, 1)
