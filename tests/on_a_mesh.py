@@ -45,7 +45,7 @@ def results(mesh):
 
 def learning(mesh):
     agent, env = AGENTS["ppo"].replace(mesh=mesh), probe(aim=1.0, lifetime=0.05)
-    state, metrics = agent.train(env, agent.init(env, jax.random.key(0)), 30)
+    state, metrics = agent.train(env, agent.init(env, jax.random.key(0)), 60)
     with tempfile.TemporaryDirectory() as folder:
         assert jaxrl.load_policy("tests/data/policy-v1").layout
         jaxrl.save_policy(folder, state.policy)
@@ -53,7 +53,7 @@ def learning(mesh):
     assert modes(jax.device_get(state.replace(carry=None, returns=None, key=None))) == (
         pytest.approx([-0.5, 0.5], abs=0.06)
     )
-    assert np.asarray(metrics["episodes"]).tolist() == [32 * 16] * 30
+    assert np.asarray(metrics["episodes"]).tolist() == [32 * 16] * 60
     program = jax.jit(agent.step).lower(env, state).compile().as_text()
     assert "all-reduce" in program
     assert "all-gather" not in program  # rows stay on their devices
