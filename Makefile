@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two processes: each already uses several cores. A file's tests share compiled code.
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all lint docs benchmark scaling workloads robots accelerator ope_accuracy ope_intervals ope_speed serving training returns memory multi_agent tables
+.PHONY: demo test test-slow test-all lint docs benchmark scaling workloads pixels robots accelerator ope_accuracy ope_intervals ope_speed serving training returns memory multi_agent tables
 
 demo: $(VENV)/.jaxrl
 	$(BIN)/jaxrl demo --out runs/demo --overwrite
@@ -33,7 +33,7 @@ benchmark: $(VENV)/.benchmark
 scaling robots ope_accuracy ope_intervals returns memory multi_agent tables: $(VENV)/.test
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
-workloads: $(VENV)/.benchmark
+workloads pixels: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 accelerator: $(VENV)/.test $(VENV)/.warp

@@ -7,7 +7,7 @@ from flax import linen
 from jaxrl._core import messages
 from jaxrl._core.types import PyTree
 
-__all__ = ["GRU", "MLP", "NormalizedMLP"]
+__all__ = ["CNN", "GRU", "MLP", "NormalizedMLP"]
 
 NORM_EPSILON = 1e-6
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
@@ -78,6 +78,63 @@ class GRU(linen.Module):
         keep = jax.nn.sigmoid(seen[1] + kept[1] + jnp.linspace(-2, 4, self.size))
         memory = keep * memory + (1 - keep) * jnp.tanh(seen[2] + reset * kept[2])
         return memory, jnp.concatenate([memory, x])
+
+
+class CNN(linen.Module):
+    """Convolutions on each image among its arguments, and dense layers on those and all the rest.
+
+    An image is uint8 [..., height, width, channels]. A stack's frames count as further channels.
+
+    Attributes:
+      layers: the channels, the side of the kernel and the stride of each convolution.
+      hidden_sizes: the dense layers' widths. The last layer's activations are the features.
+    """
+
+    layers: tuple[tuple[int, int, int], ...] = ((32, 4, 4), (32, 4, 2), (32, 3, 1))
+    hidden_sizes: tuple[int, ...] = (128, 128)
+
+    def __post_init__(self) -> None:
+        self.layers, self.hidden_sizes = tuple(map(tuple, self.layers)), tuple(self.hidden_sizes)  # type: ignore[arg-type]
+        super().__post_init__()
+
+    @linen.compact
+    def __call__(self, *inputs: PyTree) -> jax.Array:
+        arrays = jax.tree.leaves(inputs)
+        if not any(map(is_image, arrays)):
+            raise ValueError("A CNN needs an image: uint8 [height, width, channels].")
+        parts = [self._encode(f"image_{i}", x) if is_image(x) else x for i, x in enumerate(arrays)]
+        return MLP(self.hidden_sizes, "relu", name="dense")(parts)
+
+    @linen.nowrap
+    def _encode(self, name: str, image: jax.Array) -> jax.Array:
+        height, width, _ = image.shape[-3:]
+        x = jnp.moveaxis(image, (-3, -2), (0, 1)).reshape(height, width, -1) / 127.5 - 1
+        for number, (channels, side, stride) in enumerate(self.layers):
+            if min(x.shape[:2]) < side:
+                raise ValueError(
+                    f"An image of {height} by {width} is too small for the layers {self.layers}."
+                )
+            # As a matrix, which an optimiser such as SOAP can precondition.
+            shape, init = (side**2 * x.shape[-1], channels), linen.initializers.he_normal()
+            kernel = self.param(f"{name}_kernel_{number}", init, shape, x.dtype)
+            bias = self.param(f"{name}_bias_{number}", linen.initializers.zeros, channels, x.dtype)
+            x = jax.nn.relu(_convolve(x, kernel, side, stride) + bias[None, None])
+        return x
+
+
+def _convolve(x: jax.Array, kernel: jax.Array, side: int, stride: int) -> jax.Array:
+    """Of [height, width, channels], without padding. `kernel` has a row for each input."""
+    if side == stride:  # on a CPU, the gradient of a product of matrices is twice as quick
+        rows, columns = (size // side for size in x.shape[:2])
+        patches = x[: rows * side, : columns * side].reshape(rows, side, columns, -1)
+        return patches.swapaxes(1, 2).reshape(rows, columns, -1) @ kernel
+    kernel, layout = kernel.reshape(side, side, x.shape[2], -1), ("NHWC", "HWIO", "NHWC")
+    strides = stride, stride
+    return jax.lax.conv_general_dilated(x[None], kernel, strides, "VALID", None, None, layout)[0]
+
+
+def is_image(array: jax.Array) -> bool:
+    return array.dtype == jnp.uint8 and len(array.shape) >= 3
 
 
 def dense(size: int, name: str, gain: float = 1.0, bias: float = 0.0) -> linen.Dense:

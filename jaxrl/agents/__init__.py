@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from jaxrl.agents.base import Agent
+from jaxrl.agents.dagger import DAgger, DAggerState
 from jaxrl.agents.experience import episode_metrics, usable_rows
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.ppo_state import PPOState
@@ -24,6 +25,8 @@ __all__ = [
     "SAC",
     "SVG",
     "Agent",
+    "DAgger",
+    "DAggerState",
     "IndependentPPO",
     "IndependentSAC",
     "MultiAgentState",

@@ -33,7 +33,7 @@ NO_MEMORY = (
 )
 
 FLOATS = {
-    **dict.fromkeys(["gamma", "gae_lambda", "target_rate"], SHARE),
+    **dict.fromkeys(["gamma", "gae_lambda", "target_rate", "teacher_share"], SHARE),
     **dict.fromkeys(["learning_rate", "entropy_cost", "early_entropy"], NOT_NEGATIVE),
     **dict.fromkeys(["clip", "max_grad_norm"], _LIMIT),
     "initial_temperature": POSITIVE,

@@ -1,4 +1,4 @@
-"""The settings that `jaxrl.train` gives SVG, from a task's sizes and time step alone."""
+"""The settings that `jaxrl.train` gives its learners, from a task's sizes and time step alone."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _LARGE = 8  # coordinates of an action, beyond which a task is slow to simulate 
 _ITERATIONS, _LEAST_ITERATIONS, _WARMUP_ITERATIONS = 2500, 500, 8
 _BUFFER_SIZE = 200_000  # old steps are of little use, where new ones are cheap
 _LARGEST_SHARE = 8  # the warm-up and the buffer are at most one in so many of the run's steps
+_LESSONS = 400 * 2048  # the observations that a student is shown
 
 
 def for_svg(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
@@ -46,6 +47,13 @@ def for_svg(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
         "warmup_steps": min(usual_warmup, share, given.get("buffer_size", buffer_size)),
         "buffer_size": max(buffer_size, given.get("warmup_steps", 0)),
     }
+
+
+def for_dagger(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
+    """The teacher is trained with the same repeat."""
+    repeat = given.get("action_repeat") or _action_repeat(env)
+    stride = repeat * wrapper_specs.action_repeat(wrapper_specs.of(env))
+    return {"steps": _LESSONS * stride, "action_repeat": repeat, "anneal": True}
 
 
 def _action_repeat(env: EnvLike) -> int:

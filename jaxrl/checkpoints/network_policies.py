@@ -13,7 +13,7 @@ from flax import linen, serialization
 from jaxrl import networks
 from jaxrl._core.types import Json, PyTree
 from jaxrl.checkpoints import structures, templates
-from jaxrl.policies import NetworkPolicy, Normalizer, network
+from jaxrl.policies import NetworkPolicy, Normalizer
 from jaxrl.policies.heads import Choices
 from jaxrl.policies.layout import named_leaves
 from jaxrl.policies.neural import class_for
@@ -21,6 +21,13 @@ from jaxrl.policies.normalizer import EPSILON
 from jaxrl.policies.view import View
 
 Description = dict[str, Json]
+
+_NETWORKS: dict[type[linen.Module], tuple[str, ...]] = {
+    networks.MLP: ("hidden_sizes", "activation"),
+    networks.NormalizedMLP: ("hidden_sizes", "activation"),
+    networks.GRU: ("size",),
+    networks.CNN: ("layers", "hidden_sizes"),
+}
 
 
 def serialize(policy: NetworkPolicy) -> tuple[Description, dict[str, PyTree]]:
@@ -123,20 +130,17 @@ def _checked(policy: NetworkPolicy) -> NetworkPolicy:
 
 
 def _describe(actor: linen.Module) -> Json:
-    if not network.takes_vectors(actor):
+    if (fields := _NETWORKS.get(type(actor))) is None:
         return {"class": type(actor).__name__, "settings": templates.settings_of(actor, "actor")}
-    fields = ("size",) if isinstance(actor, networks.GRU) else ("hidden_sizes", "activation")
     return {"network": type(actor).__name__} | {name: getattr(actor, name) for name in fields}
 
 
 def _actor(description: Json, given: PyTree) -> linen.Module:
-    match description.get("network"):
-        case None:
-            return given
-        case "GRU":
-            return networks.GRU(description["size"])
-        case "MLP" | "NormalizedMLP" as name:
-            return getattr(networks, name)(description["hidden_sizes"], description["activation"])
+    if "network" not in description:
+        return given
+    for kind, fields in _NETWORKS.items():
+        if kind.__name__ == description["network"]:
+            return kind(*(description[name] for name in fields))
     raise ValueError(f"there is no network {description['network']!r}")
 
 

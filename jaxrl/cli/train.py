@@ -12,12 +12,12 @@ import typer
 from jaxrl._core import sharding
 from jaxrl.cli import common, training_progress
 from jaxrl.cli.common import AsJson, Overwrite
-from jaxrl.training import folder, settings, train
+from jaxrl.training import folder, settings, train, vision
 from jaxrl.training.overrides import Override
 
 CONTEXT = {"token_normalize_func": lambda flag: flag.replace("_", "-")}  # so --num_envs works too
 _HELP = {
-    "agent": "svg, ppo, sac or, with --split, mappo. The default is svg, wherever it fits.",
+    "agent": "svg, ppo, sac, dagger or, with --split, mappo. By default, the first that fits.",
     "steps": "How many of the task's own steps to take, such as 2e7.",
     "seed": "With the settings, it decides the whole run.",
     "action_repeat": "How many steps each action lasts.",
@@ -28,10 +28,15 @@ _HELP = {
     "hidden_sizes": "The widths of the layers, such as 64,64.",
     "critic_sizes": "The same, for the critic.",
     "activation": "tanh or relu.",
-    "actor": "gru, or the factory of a Flax module, as in file.py:name.",
+    "actor": "cnn, gru, or the factory of a Flax module, as in file.py:name.",
     "critic": "The same, for the critic.",
     "actor_keys": "The keys that the actor sees, such as position,touch. The critic sees all.",
     "sequence_length": "The most steps that a gradient goes back through a memory.",
+    "image_size": "The side of each image, in pixels. The default is 64.",
+    "camera": "The name or number of a camera of the model. The default is 0.",
+    "frame_stack": "How many of the latest images the policy sees. The default is 3.",
+    "teacher": "A saved policy for dagger to imitate. Without one, it is trained first.",
+    "teacher_steps": "How long that teacher is trained. The default is 12 times --steps.",
     "split": "A preset such as 2x3, or each agent's actuators in YAML.",
     "observation": "What each agent sees: local or full.",
     "multiagent": "RLlib's block of policies and their mapping, in YAML.",
@@ -49,6 +54,9 @@ def command(
         bool, typer.Option("--resume", help="Continue the run at --out, or start it if it is new.")
     ] = False,
     overwrite: Overwrite = False,
+    pixels: Annotated[
+        bool, typer.Option("--pixels", help="Learn from images alone.", rich_help_panel="Images")
+    ] = False,
     devices: Annotated[
         int, typer.Option(min=1, help="How many of the host's devices share the environments.")
     ] = 1,
@@ -65,6 +73,7 @@ def command(
     faults = *common.MISTAKES, FloatingPointError, NotImplementedError
     with common.reporting(*faults), training_progress.showing(resume) as callback:
         given: dict[str, Any] = {"task": task} if task else {}
+        given |= {"pixels": Override(True, "--pixels")} if pixels else {}
         for name, values in flags.items():
             flag = f"--{name.removeprefix('_').replace('_', '-')}"
             for value in values or ():
@@ -99,13 +108,16 @@ def command(
 
 
 def _with_a_flag_for_each_setting(signature: inspect.Signature) -> inspect.Signature:
-    own = {x: settings.hyperparameters(settings.LEARNERS[x]()) for x in ("svg", "ppo", "sac")}
+    own = {
+        x: settings.hyperparameters(settings.LEARNERS[x]()) for x in ("svg", "ppo", "sac", "dagger")
+    }
     panels = dict.fromkeys(settings.RUN, "Settings")
     for name in itertools.chain(*own.values()):
         owners = [x for x in own if name in own[x]]
         panels[name] = "Hyperparameters" + f" of {' and '.join(owners)}" * (owners != list(own))
     parameters = list(signature.parameters.values())[:-1]
     panels |= dict.fromkeys(settings.NETWORKS, "Networks")
+    panels |= {x: "Images" for x in vision.SETTINGS | settings.TEACHER if x != "pixels"}
     for name, panel in (panels | dict.fromkeys(settings.TEAM, "Several agents")).items():
         flag, text = f"--{name.replace('_', '-')}", _HELP.get(name)
         option = typer.Option(

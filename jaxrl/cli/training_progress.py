@@ -26,22 +26,17 @@ def showing(resume: bool) -> Iterator[Callable[[Run], None]]:
     bar = progress.Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     )
-    task, has_begun, latest, printed_at = (
-        bar.add_task("compiling", total=None),
-        False,
-        "",
-        -math.inf,
-    )
+    task, agent, latest, printed_at = bar.add_task("compiling", total=None), None, "", -math.inf
 
     def callback(run: Run) -> None:
-        nonlocal has_begun, latest, printed_at
-        if not has_begun:
-            has_begun = True
-            if resume and not run.steps:
+        nonlocal agent, latest, printed_at
+        if agent != run.settings["agent"]:  # a teacher's run comes before its student's
+            if resume and not run.steps and not agent:
                 console.print("There is no run to resume yet, so it starts.")
+            agent, latest, printed_at = run.settings["agent"], "", -math.inf
             plan = "Training {agent} for {0:,} steps, with an action repeat of {action_repeat}."
             console.print(plan.format(run.total_steps, **run.settings))
-            bar.update(task, total=run.total_steps, completed=run.steps)
+            bar.reset(task, total=run.total_steps, completed=run.steps, description="compiling")
             return
         row, speed = run.history[-1], bar.tasks[0].speed
         latest = f", exploring for {row['episode_return']:.4g}" if row["episodes"] else latest

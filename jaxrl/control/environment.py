@@ -65,9 +65,7 @@ class EnvState(struct.PyTreeNode):
     _ended: jax.Array
     next_seed: jax.Array
     next_start: lazy.Memo | None = None  # only for a task with a slow start
-    stacks: tuple[
-        Observation, ...
-    ] = ()  # one for each wrapper that stacks observations, innermost first
+    stacks: tuple[Observation, ...] = ()  # what wrappers keep of observations, innermost first
 
 
 @dataclasses.dataclass(frozen=True)

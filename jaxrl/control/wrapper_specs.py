@@ -1,5 +1,6 @@
 """Wrappers as plain data, which an environment reports and a policy remembers."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -11,8 +12,8 @@ from jaxrl._core import messages
 from jaxrl._core.types import EnvLike, Json
 
 REPEAT, RESCALE, STACK = "repeat_action", "rescale_action", "stack_observations"
-OPTIONS = "replace"
-NAMES = OPTIONS, REPEAT, RESCALE, STACK
+OPTIONS, PIXELS = "replace", "pixels"
+NAMES = OPTIONS, PIXELS, REPEAT, RESCALE, STACK
 _OPTION_NAMES = "control_timestep", "flat_observation", "legacy_step", "time_limit"
 
 
@@ -51,6 +52,11 @@ def without(wrappers: Wrappers, name: str) -> Wrappers:
     return tuple(x for x in wrappers if x.name != name)
 
 
+def of_actions(wrappers: Wrappers) -> Wrappers:
+    """Without those that change only what is observed."""
+    return without(without(wrappers, PIXELS), STACK)
+
+
 def of_options(changed: Mapping[str, Json]) -> Wrappers:
     """What stands for changing these options of an `Environment`."""
     pairs = tuple((name, None if x == math.inf else x) for name, x in sorted(changed.items()))
@@ -85,7 +91,7 @@ def with_action_repeat(wrappers: Wrappers, times: int) -> Wrappers:
 
 def stack_shape(wrappers: Wrappers) -> tuple[int, ...]:
     """The leading axes that stacking gives each array of an observation."""
-    return tuple(x.arguments[0] for x in reversed(named(wrappers, STACK)))
+    return tuple(x.arguments[0] for x in reversed(named(_outside_pixels(wrappers), STACK)))
 
 
 def stack_lags(wrappers: Wrappers) -> np.ndarray:
@@ -94,7 +100,7 @@ def stack_lags(wrappers: Wrappers) -> np.ndarray:
     Raises `ValueError` if the stack holds observations from between two actions.
     """
     lags = np.zeros((), int)
-    for spec in wrappers:
+    for spec in _outside_pixels(wrappers):
         if spec.name == REPEAT and spec.arguments[0] > 1 and lags.any():
             raise ValueError(
                 "The policy stacks observations from within a repeated action, which rows of one "
@@ -103,6 +109,11 @@ def stack_lags(wrappers: Wrappers) -> np.ndarray:
         if spec.name == STACK:
             lags = np.add.outer(np.arange(spec.arguments[0])[::-1], lags)
     return lags
+
+
+def _outside_pixels(wrappers: Wrappers) -> Wrappers:
+    """A stack within `pixels` leaves the image out, so it is no stack of whole observations."""
+    return tuple(itertools.takewhile(lambda x: x.name != PIXELS, wrappers[::-1]))[::-1]
 
 
 def as_tuples(array: ArrayLike) -> Json:

@@ -15,6 +15,7 @@ one in each vector lane or GPU thread, with the intermediate values in registers
     cpu, transpose, handler; cuda             each back end's buffers and launch
     kernel, machine, cache                    LLVM IR -> machine code
     call, forward_mode                        the JAX primitives, with their derivatives
+    grid, grid_ir, shared                     a kernel with a lane for each pixel
     perceptron, perceptron_ir, matrices       kernels of their own for small networks
     callback                                  Python in place of a kernel, in a cacheable program
 
@@ -26,6 +27,8 @@ from jaxrl.fuse.cache import sources
 from jaxrl.fuse.callback import callback
 from jaxrl.fuse.forward_mode import forward_mode_only
 from jaxrl.fuse.graph import UnsupportedError
+from jaxrl.fuse.grid import on_grid
+from jaxrl.fuse.shared import tile_max
 from jaxrl.fuse.sweeps import Rows, sweep
 from jaxrl.fuse.symmetric import solve_symmetric
 
@@ -36,7 +39,9 @@ __all__ = [
     "enclose",
     "forward_mode_only",
     "fuse",
+    "on_grid",
     "solve_symmetric",
     "sources",
     "sweep",
+    "tile_max",
 ]

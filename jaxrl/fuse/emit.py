@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from jaxrl.fuse import instructions, memory
+from jaxrl.fuse import instructions, memory, shared
 from jaxrl.fuse.graph import BOOL, Node, Nodes, Region
 from jaxrl.fuse.ir import Writer, splat
 from jaxrl.fuse.kernel import Plan
@@ -20,7 +20,7 @@ def emit(
     plan: Plan,
     load: Callable[[int, Nodes, set[int]], dict[int, str]],
     store: Callable[[int, Nodes, Sequence[str]], None],
-    copy: Callable[[int, int, Nodes], None],
+    copy: Callable[[int, int, Nodes], None] | None = None,
 ) -> int:
     """Writes a kernel's body, and returns how many bytes it needs at the pointer `%scratch`.
 
@@ -46,7 +46,7 @@ def emit(
             emitter.run(region, _EVERY_LANE)
     for place, (number, array) in enumerate(plan.outputs.items()):
         write = functools.partial(store, place, array, [emitter.name(x) for x in array.flat])
-        if number in plan.changes:
+        if copy and number in plan.changes:
             keep = functools.partial(copy, places[number], place, array)
             w.choose(emitter.anywhere(plan.changes[number]), write, keep)
         else:
@@ -89,6 +89,8 @@ class _Emitter:
         self.w.limit_block()
         if node.op in memory.OPS:
             self._define(node, self.memory.write(node, self.name))
+        elif node.op in shared.OPS:
+            self._define(node, shared.write(self.w, node, self.name))
         else:
             self._define(node, instructions.write(self.w, node, [self.name(x) for x in node.args]))
 

@@ -336,8 +336,18 @@ return:
 
 def data(w: Writer, buffers: str, place: int) -> str:
     """As the IR's `@data`, but without a call, around which every vector would be spilled."""
+    return _pointer(w, buffers, place, field=3)
+
+
+def length(w: Writer, buffers: str, place: int) -> str:
+    """That of a buffer's first axis, as an i64."""
+    return w.let(f"load i64, ptr {_pointer(w, buffers, place, field=5)}")
+
+
+def _pointer(w: Writer, buffers: str, place: int, field: int) -> str:
     buffer = w.let(f"load ptr, ptr {w.let(f'getelementptr ptr, ptr {buffers}, i64 {place}')}")
-    return w.let(f"load ptr, ptr {w.let(f'getelementptr %Buffer, ptr {buffer}, i32 0, i32 3')}")
+    address = w.let(f"getelementptr %Buffer, ptr {buffer}, i32 0, i32 {field}")
+    return w.let(f"load ptr, ptr {address}")
 
 
 def around(w: Writer, scratch: int, width: int, operations: int, patience: int = 0) -> str:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrl.fuse.graph import BOOL, Node
+from jaxrl.fuse.graph import BOOL, INDEX, Node
 from jaxrl.fuse.ir import Writer, scalar_type, splat
 from jaxrl.fuse.simplify import COMPARISONS, LIBM
 
@@ -102,6 +102,8 @@ def _divide(w: Writer, op: str, dtype: np.dtype, x: str, y: str) -> str:
 def _convert(w: Writer, x: str, old: np.dtype, new: np.dtype) -> str:
     source, target = w.vector_type(old), w.vector_type(new)
     widens = new.itemsize > old.itemsize
+    if old == np.float32 and new.kind != "f" and np.can_cast(new, np.int32):
+        return _saturate(w, x, new)
     if old.kind == "f" and new.kind != "f":
         name = f"llvm.fpto{'si' if new.kind == 'i' else 'ui'}.sat"
         return w.call(target, f"{name}.{_suffix(w, new)}.{_suffix(w, old)}", source, x)
@@ -114,6 +116,16 @@ def _convert(w: Writer, x: str, old: np.dtype, new: np.dtype) -> str:
     else:
         cast = ("sext" if old.kind == "i" else "zext") if widens else "trunc"
     return w.let(f"{cast} {source} {x} to {target}")
+
+
+def _saturate(w: Writer, x: str, new: np.dtype) -> str:
+    """From float32. On x86, LLVM's own saturating conversion goes lane by lane."""
+    floats, limits = w.vector_type(np.dtype(np.float32)), np.iinfo(new)
+    result = w.let(f"fptosi {floats} {x} to {w.vector_type(INDEX)}")
+    for test, limit in (("ole", limits.min), ("oge", limits.max), ("uno", 0)):
+        holds = w.let(f"fcmp {test} {floats} {x}, {splat(np.float32(limit))}")
+        result = select(w, INDEX, holds, splat(np.int32(limit)), result)
+    return _convert(w, result, INDEX, new)
 
 
 def _suffix(w: Writer, dtype: np.dtype) -> str:

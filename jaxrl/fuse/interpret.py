@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxrl._core.types import Atom, Equation, Jaxpr
-from jaxrl.fuse import indexing, linalg, looping, primitives, symmetric, tables, threefry
+from jaxrl.fuse import indexing, linalg, looping, primitives, shared, symmetric, tables, threefry
 from jaxrl.fuse.forward_mode import MARK
 from jaxrl.fuse.graph import BOOL, INDEX, Carry, Node, Nodes, Region
 from jaxrl.fuse.program import CALL, Program
@@ -271,6 +271,7 @@ _TAKE_TABLES: dict[str, primitives.Rule] = {
     SWEEP.name: _sweep,
     "add_any": _add_any,
     "copy": lambda g, x, **_: x,
+    **shared.RULES,
     "stop_gradient": lambda g, x, **_: x,
     "while": _while,
     "scan": _scan,
@@ -282,7 +283,7 @@ _TAKE_TABLES: dict[str, primitives.Rule] = {
     "custom_vjp_call": _call("call_jaxpr"),
     "custom_vmap_call": _call("call"),
 }
-"""The rules whose operands may be `Stored`."""
+"""The rules whose operands may be `Stored` or `Shared`."""
 
 RULES: dict[str, primitives.Rule] = {
     **primitives.RULES,

@@ -110,6 +110,20 @@ class Writer:
         body = [f"define {signature} {{", *self.lines, "  ret void", "}"]
         return "\n".join([*body, *self.declarations, ""])
 
+    def vector(self, dtype: np.dtype, scalars: Iterable[str]) -> str:
+        """With `scalars` in its first lanes."""
+        kind, result = self.vector_type(dtype), "poison"
+        for lane, x in enumerate(scalars):
+            result = self.let(
+                f"insertelement {kind} {result}, {scalar_type(dtype)} {x}, i32 {lane}"
+            )
+        return result
+
+    def spread(self, dtype: np.dtype, scalar: str) -> str:
+        """A vector with `scalar` in every lane."""
+        first = self.vector(dtype, [scalar])
+        return self.shuffle(self.vector_type(dtype), first, "poison", [0] * self.width)
+
     def shuffle(self, vector_type: str, first: str, second: str, picks: Iterable[int]) -> str:
         """The elements at `picks` in the concatenation of two vectors."""
         mask = [f"i32 {pick}" for pick in picks]

@@ -56,12 +56,7 @@ class Memory:
             case "row":
                 return self._index(args[0], row(args[1]), args[2].value)
             case "constant":
-                value = self._element(args[0], row(args[1]), args[2].value)
-                first = w.let(
-                    f"insertelement {w.vector_type(node.dtype)} poison, "
-                    f"{scalar_type(node.dtype)} {value}, i32 0"
-                )
-                return w.shuffle(w.vector_type(node.dtype), first, "poison", [0] * w.width)
+                return w.spread(node.dtype, self._element(args[0], row(args[1]), args[2].value))
             case "gather":
                 return self._gather(args[0], name(args[1]))
         return ""
@@ -123,18 +118,15 @@ class Memory:
         return self.w.let(f"getelementptr i8, ptr {start}, i64 {self._starts[table] + field}")
 
     def _gather(self, data: Node, indices: str) -> str:
-        w, dtype, result = self.w, data.value.dtype, "poison"
-        for lane in range(w.width):
+        w, last = self.w, str(len(data.value) - 1)
+
+        def load(lane: int) -> str:
             index = w.let(f"extractelement {w.vector_type(INDEX)} {indices}, i32 {lane}")
             # A lane that is not running may hold any number.
-            last = str(len(data.value) - 1)
             index = w.call("i32", "llvm.umin.i32", "i32", w.let(f"freeze i32 {index}"), last)
-            value = self._element(data, w.let(f"zext i32 {index} to i64"))
-            result = w.let(
-                f"insertelement {w.vector_type(dtype)} {result}, "
-                f"{scalar_type(dtype)} {value}, i32 {lane}"
-            )
-        return result
+            return self._element(data, w.let(f"zext i32 {index} to i64"))
+
+        return w.vector(data.value.dtype, map(load, range(w.width)))
 
     def _index(self, data: Node, row: str, position: int = 0) -> str:
         return self.w.let(f"zext i32 {self._element(data, row, position)} to i64")

@@ -10,8 +10,8 @@ _CAMERAS = ("cam_pos0", "cam_poscom0", "cam_mat0")
 
 INPUTS = (
     "actuator_gear", "body_inertia", "body_ipos", "body_mass", "body_pos", "body_quat",
-    "dof_armature", "geom_pos", "geom_quat", "geom_size", "light_pos", "qpos0", "site_pos",
-    "site_quat", "wrap_prm",
+    "cam_pos", "cam_quat", "dof_armature", "geom_pos", "geom_quat", "geom_size", "light_dir",
+    "light_pos", "qpos0", "site_pos", "site_quat", "wrap_prm",
 )  # fmt: skip
 """The variable fields that `mj_setConst` reads."""
 

@@ -18,13 +18,15 @@ from jax.typing import DTypeLike
 from jaxrl._core import messages
 from jaxrl.physics.data import FIELDS, Fields
 
+VISUAL = (
+    "cam_fovy", "cam_pos", "cam_quat", "geom_rgba", "light_ambient", "light_diffuse", "light_dir",
+    "light_specular", "mat_rgba", "site_rgba", "tendon_rgba",
+)  # fmt: skip
+"""Variable fields that only images depend on, and that no step is given."""
+
 _KNOWN_IN_ADVANCE = (
-    "actuator_biasprm",
-    "actuator_forcerange",
-    "actuator_gainprm",
-    "geom_size",
-    "qpos0",
-)
+    "actuator_biasprm", "actuator_forcerange", "actuator_gainprm", "geom_size", "qpos0", *VISUAL,
+)  # fmt: skip
 """Variable fields that are NumPy arrays until they are overridden, for tasks to use as numbers."""
 
 VARIABLE = tuple(sorted((

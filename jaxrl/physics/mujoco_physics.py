@@ -16,12 +16,13 @@ from jax.typing import ArrayLike
 from jaxrl._core import messages
 from jaxrl._core.types import PyTree, StrPath
 from jaxrl.control import Physics
-from jaxrl.physics import constants, mjcf, mjlog, override_checks, quaternions
+from jaxrl.physics import constants, mjcf, mjlog, override_checks, quaternions, raycasting
 from jaxrl.physics.data import DERIVED, LARGEST_VALUE, SETTABLE, Data, Fields, is_bad
 from jaxrl.physics.engine import Engine
-from jaxrl.physics.model import PLACEMENTS, TERRAIN, TERRAIN_DIGEST, Model, ModelView, among
+from jaxrl.physics.model import PLACEMENTS, TERRAIN, TERRAIN_DIGEST, VISUAL, Model, ModelView, among
 from jaxrl.physics.named import Named, NamedFields
 from jaxrl.physics.native_models import digest
+from jaxrl.physics.raycasting import moment, optics
 from jaxrl.physics.selection import Verdict, make_engine
 
 
@@ -160,6 +161,42 @@ class MujocoPhysics(Physics):
         """`forward` with actuation off, since there is no control signal yet."""
         return _forward(self._one(), actuation=False)
 
+    def render(
+        self,
+        height: int = 240,
+        width: int = 320,
+        camera_id: int | str = -1,
+        *,
+        depth: bool = False,
+        segmentation: bool = False,
+    ) -> jax.Array:
+        """dm_control's image of the derived fields as they are, by casting rays. It is pure.
+
+        Args:
+          height: in pixels. Like the other arguments, it is static under `jit`.
+          width: in pixels.
+          camera_id: the name or number of a camera of the model, or -1 for the default view.
+          depth: whether to give float32 [height, width], distances along the camera's axis.
+          segmentation: whether to give int32 [height, width, 2], the number and `mjtObj` of what
+            each pixel shows, or -1 and -1.
+
+        Returns:
+          By default, uint8 RGB [height, width, 3]. A batch of simulations adds its axes in front.
+
+        Raises:
+          NotImplementedError: if the model shows what rays cannot draw, such as a mesh.
+        """
+        if depth and segmentation:
+            raise ValueError("An image holds either depth or segmentation. Render it twice.")
+        raycasting.check_size(height, width, np.size(self.data.time))
+        model = self.backend.model
+        now = moment.Moment(
+            {x: getattr(self.data, x) for x in moment.POSES} | self.overrides, model
+        )
+        number = optics.camera_number(model.mj, camera_id)
+        kind = "depth" if depth else "segmentation" if segmentation else "colour"
+        return self._each(lambda x: raycasting.draw(x, number, int(height), int(width), kind))(now)
+
     def time(self) -> jax.Array:
         return self.data.time
 
@@ -213,7 +250,7 @@ class MujocoPhysics(Physics):
 @jax.jit(static_argnames="n_sub_steps")
 def _step(physics: MujocoPhysics, n_sub_steps: int) -> MujocoPhysics:
     engine, legacy = physics.backend, physics.legacy_step
-    return physics._updated(*engine.step(physics.data, physics.overrides, n_sub_steps, legacy))
+    return physics._updated(*engine.step(physics.data, _felt(physics), n_sub_steps, legacy))
 
 
 @jax.jit(static_argnames=("engine", "names"))
@@ -223,4 +260,8 @@ def _derive(engine: Engine, names: tuple[str, ...], overrides: Fields) -> Fields
 
 @jax.jit(static_argnames="actuation")
 def _forward(physics: MujocoPhysics, actuation: bool) -> MujocoPhysics:
-    return physics._updated(*physics.backend.forward(physics.data, physics.overrides, actuation))
+    return physics._updated(*physics.backend.forward(physics.data, _felt(physics), actuation))
+
+
+def _felt(physics: MujocoPhysics) -> Fields:
+    return {name: x for name, x in physics.overrides.items() if name not in VISUAL}

@@ -16,6 +16,10 @@ _OFF = ("disable", "disabled", "off", "false", "0")
 _HEADLESS = ("egl", "osmesa")
 
 
+class Unavailable(RuntimeError):
+    """The host has no OpenGL, and the user has asked for none by name."""
+
+
 @contextlib.contextmanager
 def context(model: mujoco.MjModel) -> Iterator[Callable[..., Any]]:
     """Gives `call`: `call(function, *args)` runs `function(mjr_context, *args)`, which may draw.
@@ -24,7 +28,7 @@ def context(model: mujoco.MjModel) -> Iterator[Callable[..., Any]]:
     """
     setting = os.environ.get("MUJOCO_GL", "").strip().lower()
     if setting in _OFF:
-        raise RuntimeError(f"MUJOCO_GL={setting} turns rendering off. Unset it.")
+        raise Unavailable(f"MUJOCO_GL={setting} turns OpenGL off. Unset it.")
     backend = setting or (_headless_backend() if sys.platform == "linux" else "")
     resources = contextlib.ExitStack()
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
@@ -57,9 +61,9 @@ def _open(
             size = f"{model.vis.global_.offwidth} by {model.vis.global_.offheight}"
             raise ValueError(f"OpenGL cannot draw an image as large as {size} here.") from error
         unset = f"MUJOCO_GL={setting} does not work here, so unset it. " if setting else ""
-        raise RuntimeError(
+        raise (RuntimeError if setting else Unavailable)(
             f"Rendering needs OpenGL. {unset}Install OSMesa (on Debian or Ubuntu, `apt-get install "
-            f"libosmesa6`), or a GPU driver with EGL. The cause: {error}"
+            f"libosmesa6`), or a GPU driver with EGL. The cause: {error}."
         ) from error
     resources.callback(drawing.free)
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, drawing)

@@ -50,8 +50,13 @@ def check_value(model: mujoco.MjModel, name: str, value: ArrayLike, shape: tuple
     demands = {"be finite": np.isfinite(x)}
     if name in _NEVER_NEGATIVE:
         demands["not be negative"] = x >= 0
-    if name.endswith("_quat"):
+    if name.endswith("_quat") or name == "light_dir":
         demands["not have a row of zeros"] = x.any(axis=-1)
+    if name == "cam_fovy":
+        is_flat = model.cam_projection == mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC.value
+        demands["be above 0 and, as an angle, below 180"] = (x > 0) & ((x < 180) | is_flat)
+    if name.endswith("_rgba"):
+        demands["lie between 0 and 1"] = ((x >= 0) & (x <= 1)) | (x == getattr(model, name))
     if name == "actuator_forcerange":
         demands["have its lower bound first"] = x[..., 0] <= x[..., 1]
     if name in _SWITCHES:
@@ -77,6 +82,10 @@ def _keeps_weight(model: mujoco.MjModel, amounts: np.ndarray) -> np.ndarray:
     return ~needs_some | ((amounts > 0) @ welded)
 
 
+def _senses_a_camera(model: mujoco.MjModel) -> bool:
+    return mujoco.mjtObj.mjOBJ_CAMERA.value in (*model.sensor_objtype, *model.sensor_reftype)
+
+
 def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, object]:
     wrap, derived = mujoco.mjtWrap, constants.dependents(model, [name])
     native_only = ", ".join(x for x in derived if x in constants.NATIVE_ONLY)
@@ -85,6 +94,8 @@ def _refusals(model: mujoco.MjModel, engine: str, name: str) -> dict[str, object
     touching = pairs.shapes(model)[pairs.colliding(model)]
     simple = [model.body(i).name or i for i in np.flatnonzero(moves & (model.body_simple > 0))]
     return {
+        "a sensor reads a camera, and would not follow it": name.startswith("cam_")
+        and _senses_a_camera(model),
         "only the native engine takes a new terrain": name == TERRAIN and engine != "native",
         f"it changes {native_only}, which only the native engine recomputes": (
             native_only and engine != "native"

@@ -84,8 +84,20 @@ class View:
 
     def update(self, normalizer: Normalizer, rows: Observation, valid: jax.Array) -> Normalizer:
         """`normalizer`, after the `valid` ones of these observations [num_envs, num_steps]."""
-        vectors = jax.vmap(jax.vmap(self.vector))(rows)
-        return normalizer.update(vectors.reshape(valid.size, -1), valid.ravel())
+        if not any(
+            is_image := [(k, "uint8") in self.exact and len(x) >= 3 for k, x in self.layout]
+        ):
+            vectors = jax.vmap(jax.vmap(self.vector))(rows)
+            return normalizer.update(vectors.reshape(valid.size, -1), valid.ravel())
+        # Images are not normalised, and would take four times their memory as floats.
+        if not (
+            others := tuple(x for x, skip in zip(self.layout, is_image, strict=True) if not skip)
+        ):
+            return normalizer
+        places = np.flatnonzero(~np.repeat(is_image, [math.prod(x) for _, x in self.layout]))
+        own = jax.tree.map(lambda x: x[places] if x.ndim else x, normalizer)
+        own = View(others, is_partial=True).update(own, rows, valid)
+        return jax.tree.map(lambda x, y: x.at[places].set(y) if x.ndim else y, normalizer, own)
 
 
 def _select(spec: Spec, keys: Sequence[str]) -> Spec:

@@ -10,7 +10,7 @@ from dm_env import specs
 from jaxrl import wrappers as wrapping
 from jaxrl._core.types import Spec
 from jaxrl.control import Environment, wrapper_specs
-from jaxrl.control.wrapper_specs import RESCALE, STACK, Wrappers
+from jaxrl.control.wrapper_specs import PIXELS, RESCALE, STACK, Wrappers
 from jaxrl.multi_agent.config import AgentID
 from jaxrl.multi_agent.environment import MultiAgentEnvironment
 from jaxrl.policies import Policy, fit
@@ -42,10 +42,11 @@ def takes_rescaled_actions(env: HasSpecs, wrappers: Wrappers) -> bool:
 
 
 def stacked_as(env: HasSpecs, wrappers: Wrappers) -> HasSpecs:
-    """`env`, with the stacking of `wrappers` if it is an `Environment` that has none."""
+    """`env`, with the images and stacking of `wrappers` if it is an `Environment` that has none."""
     if not isinstance(env, Environment) or wrapper_specs.stack_shape(env.wrappers):
         return env
-    return wrapping.apply(env, wrapper_specs.named(wrappers, STACK))
+    lacking = (STACK,) if wrapper_specs.named(env.wrappers, PIXELS) else (PIXELS, STACK)
+    return wrapping.apply(env, tuple(x for x in wrappers if x.name in lacking))
 
 
 def agent_specs(

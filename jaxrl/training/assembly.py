@@ -16,7 +16,7 @@ from jaxrl.control import Environment, wrapper_specs
 from jaxrl.multi_agent import MAPPO, IndependentPPO, IndependentSAC
 from jaxrl.multi_agent.config import MultiAgentConfig
 from jaxrl.training import settings as resolving
-from jaxrl.training import tasks
+from jaxrl.training import tasks, vision
 from jaxrl.training.settings import AnyAgent, Settings
 
 _TEAMS: dict[str, Callable[..., AnyAgent]] = {
@@ -38,6 +38,7 @@ def assemble(
     as modules.
     """
     specs = wrapper_specs.with_action_repeat((), settings["action_repeat"])
+    specs += vision.wrappers(settings)
     if env is not None:
         env = wrappers.apply(env, specs)
     elif settings["task"] is None:

@@ -13,6 +13,7 @@ from jaxrl.checkpoints import policy_folder
 
 CHECKPOINT, CONFIG, METRICS, PLOT = "checkpoint.npz", "config.yaml", "metrics.csv", "curve.png"
 POLICY, BEST, SNAPSHOTS, TENSORBOARD = "policy", "best_policy", "snapshots", "tensorboard"
+TEACHER = "teacher"  # a run of its own
 _LOCK = ".training.lock"
 _NAMES = CHECKPOINT, CONFIG, METRICS, PLOT, POLICY, BEST, SNAPSHOTS, TENSORBOARD
 

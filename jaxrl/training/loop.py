@@ -6,20 +6,25 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from jax.sharding import Mesh
 
+from jaxrl import wrappers
 from jaxrl._core import importing, sharding, signals
 from jaxrl._core.types import EnvLike, StrPath
-from jaxrl.agents import Agent
-from jaxrl.checkpoints import saved_run
+from jaxrl.agents import Agent, DAgger
+from jaxrl.checkpoints import saved_policy, saved_run
 from jaxrl.checkpoints.saved_run import SavedRun
+from jaxrl.control import Environment, wrapper_specs
+from jaxrl.policies import Policy
 from jaxrl.training import assembly, evaluation, folder, overrides, own_code, records, tasks
 from jaxrl.training import run as running
 from jaxrl.training import settings as resolving
 from jaxrl.training.overrides import Override, Overrides
 from jaxrl.training.run import Run
 from jaxrl.training.settings import AnyAgent
+from jaxrl.wrappers.base import innermost
 
 
 def train(
@@ -42,9 +47,9 @@ def train(
     Args:
       task: a name such as "cartpole-swingup", any environment, or its "file.py:factory".
       out: the run's folder. Without one, nothing is written.
-      agent: "svg", "ppo", "sac", "mappo", or an `Agent`, which keeps its hyperparameters. Its class
-        takes those of its recipe and presets. The default is the first of those names that can do
-        the task, and has every setting that is given.
+      agent: "svg", "ppo", "sac", "dagger", "mappo", or an `Agent`, which keeps its hyperparameters.
+        Its class takes those of its recipe and presets. The default is the first of those names
+        that can do the task, and has every setting that is given; for images, it is "dagger".
       steps: the task's own, so a repeated action counts each time. The default is the recipe's.
       seed: with the settings, it decides every bit of the run. The default is 0.
       resume: whether to go on with the run at `out`, if there is one. Only `steps` may change.
@@ -53,10 +58,11 @@ def train(
       mesh: divides the environments among its devices. It is no setting, so it may change when a
         run is resumed.
       checkpoint_seconds: how often to save the run, besides at each evaluation.
-      callback: is given the run before its first iteration, and after each.
+      callback: is given the run before its first iteration, and after each. A teacher's run too.
       **settings: override the recipe and `config`: `action_repeat`, `engine`, `anneal`,
         `eval_every`, `eval_episodes`, `split`, `observation`, `multiagent`, `actor`, `critic`,
-        `actor_keys`, and the agent's hyperparameters.
+        `actor_keys`, `pixels`, `image_size`, `camera`, `frame_stack`, `teacher`, `teacher_steps`,
+        and the agent's hyperparameters.
 
     Returns:
       The run, with its `policy` and `metrics`.
@@ -105,6 +111,9 @@ def train(
             saved, env = SavedRun(chosen, _describe(chosen, env, own, found)), bare
         fields = own_code.modules(saved.settings, found) | ({"mesh": mesh} if mesh else {})
         chosen, env, learner = assembly.assemble(saved.settings, env, own, fields)
+        if isinstance(learner, DAgger) and learner.teacher is None:
+            options = {"resume": resume, "overwrite": overwrite, "mesh": mesh, "callback": callback}
+            learner = learner.replace(teacher=_teacher(chosen, env, out, options))
         run = running.start(saved._replace(settings=chosen), env, learner)
         run = records.with_best(run, out, saved.best_steps) if out and not is_new else run
         if run.history and run.steps == run.total_steps and not running.is_evaluated(run):
@@ -115,6 +124,23 @@ def train(
                 stack.enter_context(folder.claim(out, is_new, overwrite))
             recorder = stack.enter_context(records.Recorder(out, saved.own, checkpoint_seconds))
         return _keep_going(run, recorder, callback or (lambda run: None), begun)
+
+
+def _teacher(
+    settings: resolving.Settings, env: Environment, out: Path | None, options: dict[str, Any]
+) -> Policy:
+    """The saved one that the settings name, or else that of a run on the task's own observation."""
+    if "teacher" in settings:
+        return saved_policy.load_policy(settings["teacher"])
+    if "engine" in settings:  # then the task has a name, which the teacher's policy keeps
+        options = options | {x: settings[x] for x in ("task", "engine", "action_repeat")}
+    else:
+        acting = wrapper_specs.without(
+            wrapper_specs.of_actions(env.wrappers), wrapper_specs.OPTIONS
+        )
+        options = options | {"task": wrappers.apply(innermost(env), acting), "action_repeat": 1}
+    out = out and out / folder.TEACHER
+    return train(out=out, steps=settings["teacher_steps"], seed=settings["seed"], **options).policy
 
 
 def _load(given: Overrides) -> EnvLike:

@@ -15,7 +15,7 @@ from jaxrl.training.overrides import Overrides
 from jaxrl.training.settings import Settings
 
 _ROLES = "actor", "critic"
-_BUILT_IN = {"gru": networks.GRU()}
+_BUILT_IN = {"cnn": networks.CNN(), "gru": networks.GRU()}
 
 
 def gather(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
@@ -32,7 +32,9 @@ def gather(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
         elif importing.is_name(text):
             module = importing.build(text)
         else:
-            raise ValueError(f"{given[role].source}: {role} is gru or file.py:name, not {text!r}.")
+            raise ValueError(
+                f"{given[role].source}: {role} is cnn, gru or file.py:name, not {text!r}."
+            )
         network.check_module(role, module)
         found[role] = module
     return given, found

@@ -15,18 +15,24 @@ from flax import linen
 
 from jaxrl._core import importing, messages
 from jaxrl._core.types import EnvLike, Json
-from jaxrl.agents import PPO, SAC, SVG, Agent
+from jaxrl.agents import PPO, SAC, SVG, Agent, DAgger
 from jaxrl.agents.hyperparameters import POSITIVE, Range
 from jaxrl.multi_agent import MultiAgentEnvironment
 from jaxrl.multi_agent.learner import MultiAgentLearner
 from jaxrl.policies.network import is_recurrent
-from jaxrl.training import overrides
+from jaxrl.training import overrides, vision
 from jaxrl.training.overrides import Override, Overrides
 
 Settings = dict[str, Json]
 AnyAgent: TypeAlias = Agent[Any, Any]
 
-LEARNERS: dict[str, type[AnyAgent]] = {"svg": SVG, "ppo": PPO, "sac": SAC, "mappo": PPO}
+LEARNERS: dict[str, type[AnyAgent]] = {
+    "svg": SVG,
+    "ppo": PPO,
+    "sac": SAC,
+    "dagger": DAgger,
+    "mappo": PPO,
+}
 """By the setting `agent`. For several agents, it is each policy's learner."""
 
 RUN: Settings = {
@@ -43,10 +49,22 @@ RUN: Settings = {
 TEAM: Settings = {"split": None, "observation": "local", "multiagent": None}
 NETWORKS: Settings = {"actor": None, "critic": None, "actor_keys": None}
 """A run has these only if they are given."""
+TEACHER: Settings = {"teacher": None, "teacher_steps": 0}
+"""DAgger's, which has one of them: the path of a saved policy, or how long to train one."""
 
 _EVALUATIONS = 10  # unless `eval_every` is given
+_TEACHING = 12  # steps of a teacher's for each of its student's, unless `teacher_steps` is given
 _NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
-_RANGES = dict.fromkeys(["steps", "action_repeat", "eval_every", "learning_rate"], POSITIVE) | {
+_POSITIVE = (
+    "steps",
+    "action_repeat",
+    "eval_every",
+    "learning_rate",
+    "teacher_steps",
+    "image_size",
+    "frame_stack",
+)
+_RANGES = dict.fromkeys(_POSITIVE, POSITIVE) | {
     "seed": Range("between 0 and 2147483647", lambda x: (x >= 0) & (x < 2**31)),
     "eval_episodes": Range("2 or more", lambda x: x >= 2),
 }
@@ -68,7 +86,15 @@ def resolve(
     """
     task = str(given["task"].value) if "task" in given else None
     is_team = isinstance(env, MultiAgentEnvironment) or "split" in given
-    name = name_of(agent) if agent else _choose(given, env, actor, is_team)
+    if "pixels" in given and not overrides.convert("pixels", given["pixels"], bool):
+        given = {name: x for name, x in given.items() if name != "pixels"}
+    if "pixels" in given and (is_team or vision.is_wrapped(env)):
+        cause = (
+            "is for one agent" if is_team else "adds images, and the environment has them already"
+        )
+        raise ValueError(f"{given['pixels'].source}: pixels {cause}.")
+    sees = "pixels" in given or vision.is_wrapped(env)
+    name = name_of(agent) if agent else _choose(given, env, actor, is_team, sees)
     learner = instance(agent or LEARNERS[name])
     settings = RUN | hyperparameters(learner)
     chosen = hyperparameters(learner) if learner is agent else {}
@@ -86,12 +112,21 @@ def resolve(
         for x in NETWORKS
         if x in given and x not in settings and hasattr(single(learner), x)
     }
+    settings |= vision.SETTINGS if "pixels" in given else {}
+    if isinstance(learner, DAgger) and learner.teacher is None:
+        source = "teacher" if "teacher" in given else "teacher_steps"
+        settings[source] = TEACHER[source]
+    elif sees and not isinstance(learner, DAgger):
+        settings |= {x: "cnn" for x in ("actor", "critic") if getattr(learner, x, True) is None}
+        settings |= {} if learner is agent else vision.smaller_sizes(settings)
     if "split" in given:
         settings |= {x: TEAM[x] for x in ("split", "observation")}
     if is_team and agent is None:
         settings["multiagent"] = None
     settings |= _interpret(given, settings, learner) | {"agent": name, "task": task}
     settings["eval_every"] = settings["eval_every"] or math.ceil(settings["steps"] / _EVALUATIONS)
+    if settings.get("teacher_steps") == 0:
+        settings["teacher_steps"] = _TEACHING * settings["steps"]
     configure(learner, settings).check_hyperparameters()
     return settings
 
@@ -158,7 +193,9 @@ def name_of(agent: AnyAgent | type[AnyAgent]) -> str:
     return type(instance(agent)).__name__
 
 
-def _choose(given: Overrides, env: EnvLike, actor: linen.Module | None, is_team: bool) -> str:
+def _choose(
+    given: Overrides, env: EnvLike, actor: linen.Module | None, is_team: bool, sees: bool
+) -> str:
     """The agent that is named, or else the first that can do the task and has every setting."""
     if "agent" in given:
         name, source = str(given["agent"].value).lower(), given["agent"].source
@@ -166,8 +203,8 @@ def _choose(given: Overrides, env: EnvLike, actor: linen.Module | None, is_team:
             raise ValueError(messages.unknown("agent", name, LEARNERS))
         if name == "mappo" and not is_team:
             raise ValueError(f"{source}: mappo {_NEEDS_SPLIT}")
-        if name == "svg" and is_team:
-            raise ValueError(f"{source}: svg is for one agent. Several take mappo, ppo or sac.")
+        if name in ("svg", "dagger") and is_team:
+            raise ValueError(f"{source}: {name} is for one agent. Several take mappo, ppo or sac.")
         return name
     able = ["mappo" if is_team else "ppo", "sac"]
     # A critic of the user's own takes no action, unless it was written for a named agent.
@@ -175,6 +212,8 @@ def _choose(given: Overrides, env: EnvLike, actor: linen.Module | None, is_team:
         parts = jax.tree.leaves(env.action_spec())
         if all(jnp.issubdtype(x.dtype, jnp.floating) for x in parts):
             able.insert(0, "svg")
+        if sees or given.keys() & TEACHER:
+            able.insert(0, "dagger")
     return max(able, key=lambda x: len(given.keys() & hyperparameters(LEARNERS[x]())))
 
 
@@ -215,6 +254,10 @@ def _why_unknown(name: str, settings: Mapping[str, Json], agent: AnyAgent) -> st
         return "engine is for a task that is given by name. Choose it where you build the physics."
     if name == "split" or (name in NETWORKS and hasattr(single(agent), name)):
         return f"The run has no {name}, and cannot be given one."
+    if name in vision.SETTINGS:
+        return f"{name} is for a run that learns from images. Add --pixels to a new one."
+    if name in TEACHER:
+        return f"{name} is for dagger, when it has no other teacher."
     if name in TEAM:
         return f"{name} {_NEEDS_SPLIT}"
     if name in vars(single(agent)):

@@ -92,6 +92,11 @@ class Wrapper(Environment):
         return wrapper
 
 
+def innermost(env: Environment) -> Environment:
+    """`env` without its wrappers."""
+    return innermost(env.inner) if isinstance(env, Wrapper) else env
+
+
 def as_count(name: str, value: int) -> int:
     try:
         count = operator.index(value)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+import PIL.Image
 import pytest
 
 import jaxrl
@@ -128,7 +129,7 @@ def test_mistakes_are_named(monkeypatch):
     with pytest.raises(TypeError, match="cannot run under `jit`"):
         jax.jit(jaxrl.render)(physics)
     monkeypatch.setenv("MUJOCO_GL", "off")
-    with pytest.raises(RuntimeError, match="MUJOCO_GL=off turns rendering off"):
+    with pytest.raises(RuntimeError, match=r"MUJOCO_GL=off turns OpenGL off.* the hfield geom 0"):
         jaxrl.render(physics)
 
 
@@ -148,12 +149,21 @@ def test_osmesa_takes_over_from_an_egl_with_no_driver(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems come with OpenGL.")
 @pytest.mark.slow
-def test_with_no_opengl_the_message_says_what_to_install(tmp_path):
+def test_with_no_opengl_rays_draw_or_the_message_says_what_to_install(tmp_path):
     """Empty files stand in front of the libraries, so that none can be loaded."""
     for name in ("EGL", "OSMesa"):
         for version in ("", *(f".{number}" for number in range(10))):
             (tmp_path / f"lib{name}.so{version}").touch()
-    result = run_python(DRAW, tmp_path, LD_LIBRARY_PATH=str(tmp_path))
+    film = """
+import jax, jaxrl
+env = jaxrl.suite.load("cartpole", "balance", "native")
+policy = jaxrl.MLPPolicy.create(env.observation_spec(), env.action_spec(), jax.random.key(0))
+jaxrl.save_policy("policy", policy, task="cartpole-balance")
+jaxrl.training.film("policy", "run.gif", steps=20)
+"""
+    result = run_python(film + DRAW, tmp_path, LD_LIBRARY_PATH=str(tmp_path))
+    with PIL.Image.open(tmp_path / "run.gif") as video:
+        assert (video.size, np.asarray(video.convert("RGB")).std() > 10) == ((320, 240), True)
     last = result.stderr.splitlines()[-1]
     assert last.startswith("RuntimeError: Rendering needs OpenGL"), result.stderr
     assert "apt-get install libosmesa6" in last

@@ -20,8 +20,14 @@ from tests.serving.test_preprocessors import CASES
 ROWS = np.random.default_rng(0).normal(size=(7, 6)).astype(np.float32)
 WEIGHTS = np.random.default_rng(1).normal(size=(2, 3, 4)).astype(np.float32)
 NETWORK = linen.Sequential([linen.Dense(5), linen.LayerNorm(), linen.gelu, linen.Dense(2)])
+CONV = linen.Conv(
+    6, (2, 3), (2, 1), [(1, 0), (2, 2)], kernel_dilation=(1, 2), feature_group_count=2
+)
 FUNCTIONS = {
     "a network": lambda x: NETWORK.apply(NETWORK.init(jax.random.key(0), ROWS[0]), x),
+    "a convolution": lambda x: CONV.apply(
+        CONV.init(jax.random.key(0), np.ones((3, 3, 4))), jnp.outer(x, x).reshape(3, 3, 4)
+    ),
     "activations": lambda x: jnp.stack(
         [f(x) for f in (linen.relu, linen.elu, linen.softplus, linen.silu, linen.softmax)]
     ),

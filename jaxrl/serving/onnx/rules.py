@@ -1,4 +1,4 @@
-"""ONNX nodes for each JAX primitive of a dense network."""
+"""ONNX nodes for each JAX primitive of a network."""
 
 import math
 import string
@@ -84,6 +84,8 @@ def _compute(
             return g.cast(g(op, first, axis=params["axes"][0] + 1, keepdims=0), result.dtype)
         case "convert_element_type":
             return g.cast(first, result.dtype)
+        case "conv_general_dilated" if not isinstance(inputs[1], Tensor) and _is_plain(params):
+            return _convolve(g, first, np.asarray(inputs[1]), result.shape, params)
         case "dot_general" if first.dtype == inputs[1].dtype == result.dtype:
             return _dot(g, first, inputs[1], params["dimension_numbers"])
         case "dynamic_slice" if not isinstance(first, Tensor):
@@ -136,6 +138,29 @@ def _dot(g: Graph, left: Value, right: Value, dimensions: jax.lax.DotDimensionNu
     pairs = (left, lefts), (right, rights)
     operands = ",".join("z" * isinstance(x, Tensor) + "".join(axes) for x, axes in pairs)
     return g("Einsum", left, right, equation=f"{operands}->{kept}")
+
+
+def _is_plain(convolution: Any) -> bool:
+    """Whether it is not a transposed one."""
+    is_dense = set(convolution["lhs_dilation"]) == {1} == {convolution["batch_group_count"]}
+    return is_dense and np.min(convolution["padding"]) >= 0
+
+
+def _convolve(g: Graph, x: Tensor, kernel: np.ndarray, shape: tuple[int, ...], params: Any) -> str:
+    """ONNX takes the batch, the channels and then space. Rows join the batch."""
+    of_input, of_kernel, of_result = map(list, params["dimension_numbers"])
+    ordered = g("Transpose", x, perm=[0, *(1 + i for i in of_input)])
+    result = g(
+        "Conv",
+        g("Reshape", ordered, integers(-1, *(x.shape[i] for i in of_input[1:]))),
+        kernel.transpose(of_kernel),
+        strides=params["window_strides"],
+        pads=np.transpose(params["padding"]).ravel().tolist(),
+        dilations=params["rhs_dilation"],
+        group=params["feature_group_count"],
+    )
+    result = g("Reshape", result, integers(-1, *(shape[i] for i in of_result)))
+    return g("Transpose", result, perm=[0, *(1 + np.argsort(of_result)).tolist()])
 
 
 def _takes_rows(table: Value, result: jax.core.ShapedArray, params: Any) -> bool:
