@@ -46,6 +46,7 @@ nav:
       - randomisation.md
       - wrappers.md
       - action-spaces.md
+      - pixels.md
       - rendering.md
   - Train:
       - training.md

@@ -1,5 +1,7 @@
 """Linen modules that serve as actors and critics. Each gives features, and jaxrl adds the head."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 from flax import linen
@@ -10,6 +12,7 @@ from jaxrl._core.types import PyTree
 __all__ = ["CNN", "GRU", "MLP", "NormalizedMLP"]
 
 NORM_EPSILON = 1e-6
+_MOTION_GAIN = 4  # little of an image changes in one step
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 
 
@@ -83,14 +86,15 @@ class GRU(linen.Module):
 class CNN(linen.Module):
     """Convolutions on each image among its arguments, and dense layers on those and all the rest.
 
-    An image is uint8 [..., height, width, channels]. A stack's frames count as further channels.
+    An image is uint8 [..., height, width, channels]. Of a stack, it sees the newest frame and the
+    changes from each frame to the next, as further channels.
 
     Attributes:
       layers: the channels, the side of the kernel and the stride of each convolution.
-      hidden_sizes: the dense layers' widths. The last layer's activations are the features.
+      hidden_sizes: those of the `NormalizedMLP` that follows, and gives the features.
     """
 
-    layers: tuple[tuple[int, int, int], ...] = ((32, 4, 4), (32, 4, 2), (32, 3, 1))
+    layers: tuple[tuple[int, int, int], ...] = ((24, 4, 4), (32, 4, 2), (32, 3, 2))
     hidden_sizes: tuple[int, ...] = (128, 128)
 
     def __post_init__(self) -> None:
@@ -103,34 +107,35 @@ class CNN(linen.Module):
         if not any(map(is_image, arrays)):
             raise ValueError("A CNN needs an image: uint8 [height, width, channels].")
         parts = [self._encode(f"image_{i}", x) if is_image(x) else x for i, x in enumerate(arrays)]
-        return MLP(self.hidden_sizes, "relu", name="dense")(parts)
+        return NormalizedMLP(self.hidden_sizes, "relu", name="dense")(parts)
 
     @linen.nowrap
     def _encode(self, name: str, image: jax.Array) -> jax.Array:
         height, width, _ = image.shape[-3:]
-        x = jnp.moveaxis(image, (-3, -2), (0, 1)).reshape(height, width, -1) / 127.5 - 1
+        frames = image.reshape(-1, *image.shape[-3:]) / 127.5 - 1
+        x = jnp.concatenate([_MOTION_GAIN * (frames[1:] - frames[:-1]), frames[-1:]])
+        x = jnp.moveaxis(x, 0, 2).reshape(height, width, -1)
         for number, (channels, side, stride) in enumerate(self.layers):
             if min(x.shape[:2]) < side:
                 raise ValueError(
                     f"An image of {height} by {width} is too small for the layers {self.layers}."
                 )
-            # As a matrix, which an optimiser such as SOAP can precondition.
-            shape, init = (side**2 * x.shape[-1], channels), linen.initializers.he_normal()
-            kernel = self.param(f"{name}_kernel_{number}", init, shape, x.dtype)
-            bias = self.param(f"{name}_bias_{number}", linen.initializers.zeros, channels, x.dtype)
-            x = jax.nn.relu(_convolve(x, kernel, side, stride) + bias[None, None])
+            layer = dense(channels, f"{name}_layer_{number}", gain=2**0.5)
+            x = jax.nn.relu(layer(_patches(x, side, stride)))
         return x
 
 
-def _convolve(x: jax.Array, kernel: jax.Array, side: int, stride: int) -> jax.Array:
-    """Of [height, width, channels], without padding. `kernel` has a row for each input."""
-    if side == stride:  # on a CPU, the gradient of a product of matrices is twice as quick
-        rows, columns = (size // side for size in x.shape[:2])
-        patches = x[: rows * side, : columns * side].reshape(rows, side, columns, -1)
-        return patches.swapaxes(1, 2).reshape(rows, columns, -1) @ kernel
-    kernel, layout = kernel.reshape(side, side, x.shape[2], -1), ("NHWC", "HWIO", "NHWC")
-    strides = stride, stride
-    return jax.lax.conv_general_dilated(x[None], kernel, strides, "VALID", None, None, layout)[0]
+def _patches(x: jax.Array, side: int, stride: int) -> jax.Array:
+    """From [height, width, channels], the numbers under each place of a kernel.
+
+    Within a loop on a CPU, XLA's own convolution takes 30 times as long for its gradient.
+    """
+    rows, columns = ((size - side) // stride + 1 for size in x.shape[:2])
+    if side == stride:
+        tiles = x[: rows * side, : columns * side].reshape(rows, side, columns, -1)
+        return tiles.swapaxes(1, 2).reshape(rows, columns, -1)
+    corners = itertools.product(range(side), repeat=2)
+    return jnp.concatenate([x[i::stride, j::stride][:rows, :columns] for i, j in corners], axis=-1)
 
 
 def is_image(array: jax.Array) -> bool:

@@ -33,6 +33,7 @@ from jaxrl.control import Environment, EnvState, wrapper_specs
 from jaxrl.control.checks import conform_action
 from jaxrl.policies import NetworkPolicy, Policy, network
 from jaxrl.policies.base import step as policy_step
+from jaxrl.policies.heads import Head
 from jaxrl.wrappers.base import innermost
 
 _LEAST_SCALE = 0.05  # of the student's noise, before tanh
@@ -77,7 +78,7 @@ class DAgger(Agent[Environment, DAggerState]):
     """
 
     teacher: Policy | None = struct.field(default=None, repr=False)
-    learning_rate: float = 2e-3
+    learning_rate: float = 6e-3
     teacher_share: float = 0.5
     num_envs: int = struct.field(pytree_node=False, default=256)
     num_steps: int = struct.field(pytree_node=False, default=8)
@@ -130,8 +131,8 @@ class DAgger(Agent[Environment, DAggerState]):
         def loss(params: Params, picks: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
             *rows, valid = take(picks)
             each = jax.vmap(functools.partial(_errors, policy.replace(params=params)))(*rows)
-            errors = [masked_mean(x, valid) for x in each]
-            return jnp.stack(errors).mean(), errors
+            losses, errors = zip(*jax.tree.map(lambda x: masked_mean(x, valid), each), strict=True)
+            return jnp.stack(losses).mean(), list(errors)
 
         params, opt_state, errors = soap.descend(
             loss, policy.params, state.opt_state, picks, self.learning_rate
@@ -187,15 +188,18 @@ class DAgger(Agent[Environment, DAggerState]):
         return Actor(act, state.teacher.initial_memory(), lambda x: x["taken"], observe)
 
 
-def _errors(policy: NetworkPolicy, observation: Observation, label: Action) -> list[jax.Array]:
-    """For each head: the mean squared error of its unit mode or, if discrete, the cross-entropy."""
+def _errors(policy: NetworkPolicy, observation: Observation, label: Action) -> list[PyTree]:
+    """For each head, a loss and the mean squared error of its unit mode, or the cross-entropy."""
+
+    def of_head(head: Head, raw: Any, label: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if head.choices:
+            return (-raw.log_prob(label),) * 2
+        error = head.to_unit(raw.loc)[0] - head.space.unscale_action_values(label)
+        # Unlike that of the squared error, this gradient does not vanish where tanh saturates.
+        return jnp.mean(jax.lax.stop_gradient(error) * raw.loc), jnp.mean(error**2)
+
     _, raw = policy.raw_step(None, policy.inputs(observation))
-    return [
-        -x.log_prob(y)
-        if head.choices
-        else jnp.mean((head.to_unit(x.loc)[0] - head.space.unscale_action_values(y)) ** 2)
-        for head, x, y in zip(policy.heads, raw, jax.tree.leaves(label), strict=True)
-    ]
+    return list(map(of_head, policy.heads, raw, jax.tree.leaves(label)))
 
 
 def _check_teacher(teacher: Policy | None, env: Environment) -> Policy:

@@ -17,7 +17,7 @@ _LARGE = 8  # coordinates of an action, beyond which a task is slow to simulate 
 _ITERATIONS, _LEAST_ITERATIONS, _WARMUP_ITERATIONS = 2500, 500, 8
 _BUFFER_SIZE = 200_000  # old steps are of little use, where new ones are cheap
 _LARGEST_SHARE = 8  # the warm-up and the buffer are at most one in so many of the run's steps
-_LESSONS = 400 * 2048  # the observations that a student is shown
+_LESSONS = 250 * 2048  # the observations that a student is shown
 
 
 def for_svg(env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:

@@ -39,7 +39,9 @@ from jaxrl.batch.rollouts import Carry
 from jaxrl.control import Environment, foreign, wrapper_specs
 from jaxrl.policies import NetworkPolicy, Normalizer
 
-_FIRST_TEMPERATURE, _LEAST_TEMPERATURE = 0.02, 1e-5  # in standard deviations of the values
+_FIRST_TEMPERATURE = 0.02  # in standard deviations of the values
+# Actions saturate once a robot has fallen. Making up for that entropy would topple the others.
+_TEMPERATURES = 1e-5, 0.03
 _TEMPERATURE_RATE = 3e-3  # of its log, for each update and each nat off the target
 _WARM_RARITY = 4.0  # of long-lasting noise, after the warm-up
 
@@ -238,7 +240,7 @@ class SVG(Agent[Environment, SVGState]):
         )
         excess = terms["entropy"] / squashing.action_size(policy) - self.target_entropy
         change = min(_TEMPERATURE_RATE * self.num_updates, 0.5) * jnp.clip(excess, -1, 1)
-        log_temperature = jnp.maximum(state.log_temperature - change, jnp.log(_LEAST_TEMPERATURE))
+        log_temperature = jnp.clip(state.log_temperature - change, *map(math.log, _TEMPERATURES))
         terms["entropy"] += squashing.log_jacobian(policy)
         return state.replace(
             policy=policy.replace(params=params),

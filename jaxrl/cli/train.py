@@ -36,7 +36,7 @@ _HELP = {
     "camera": "The name or number of a camera of the model. The default is 0.",
     "frame_stack": "How many of the latest images the policy sees. The default is 3.",
     "teacher": "A saved policy for dagger to imitate. Without one, it is trained first.",
-    "teacher_steps": "How long that teacher is trained. The default is 12 times --steps.",
+    "teacher_steps": "How long that teacher is trained. The default is 20 times --steps.",
     "split": "A preset such as 2x3, or each agent's actuators in YAML.",
     "observation": "What each agent sees: local or full.",
     "multiagent": "RLlib's block of policies and their mapping, in YAML.",

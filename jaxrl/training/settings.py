@@ -53,7 +53,7 @@ TEACHER: Settings = {"teacher": None, "teacher_steps": 0}
 """DAgger's, which has one of them: the path of a saved policy, or how long to train one."""
 
 _EVALUATIONS = 10  # unless `eval_every` is given
-_TEACHING = 12  # steps of a teacher's for each of its student's, unless `teacher_steps` is given
+_TEACHING = 20  # steps of a teacher's for each of its student's, unless `teacher_steps` is given
 _NEEDS_SPLIT = "is for a task that is split among agents. Add --split, such as 2x3."
 _POSITIVE = (
     "steps",
