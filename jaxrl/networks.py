@@ -138,7 +138,7 @@ def _patches(x: jax.Array, side: int, stride: int) -> jax.Array:
     return jnp.concatenate([x[i::stride, j::stride][:rows, :columns] for i, j in corners], axis=-1)
 
 
-def is_image(array: jax.Array) -> bool:
+def is_image(array: jax.Array | jax.ShapeDtypeStruct) -> bool:
     return array.dtype == jnp.uint8 and len(array.shape) >= 3
 
 

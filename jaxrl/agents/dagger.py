@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxrl import networks
 from jaxrl._core import quick_keys, sharding, trees
-from jaxrl._core.types import Action, EnvLike, Memory, Observation, Params
+from jaxrl._core.types import Action, EnvLike, Memory, Observation, Params, PyTree
 from jaxrl.agents import (
     experience,
     footprint,
@@ -212,8 +212,8 @@ def _check_teacher(teacher: Policy | None, env: Environment) -> Policy:
         for x in (teacher.wrappers, wrapper_specs.of_actions(env.wrappers))
     )
     if own and own != wanted:
-        own, wanted = ([f"{x.name}{x.arguments}" for x in specs] for specs in (own, wanted))
+        found, needed = ([f"{x.name}{x.arguments}" for x in specs] for specs in (own, wanted))
         raise ValueError(
-            f"The teacher was trained with the wrappers {own}, and must have {wanted}."
+            f"The teacher was trained with the wrappers {found}, and must have {needed}."
         )
     return teacher

@@ -16,6 +16,8 @@ PolicyId = Annotated[
     str | None, typer.Option(help="Which of the policies, if several agents' are saved together.")
 ]
 
+_MOST_SHOWN = 256  # names of features; an image has thousands
+
 
 def predict(
     policy: OnePolicy,
@@ -86,7 +88,8 @@ def export(
         "features": features,
         "action_repeat": repeat,
     }
-    text = f"Wrote {out}\nIt gives `action` for rows of `obs`: {', '.join(features)}."
+    shown = features if len(features) <= _MOST_SHOWN else [features[0], "...", features[-1]]
+    text = f"Wrote {out}\nIt gives `action` for rows of `obs`: {', '.join(shown)}."
     if predictor.policy.has_memory:
         text += "\nPass each step's `next_memory` as the next one's `memory`. Episodes start from "
         text += "the metadata's `initial_memory`."

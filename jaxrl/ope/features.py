@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxrl import networks
 from jaxrl._core import quick_keys
 from jaxrl._core.types import PyTree
 from jaxrl.ope.recall import Recalled, plain
@@ -17,6 +18,16 @@ _BINS = 4
 _SAMPLE = 1024  # rows from which the bins' edges are taken
 _LIMIT = 10.0  # standard deviations
 _NARROWEST_BIN = 0.01  # standard deviations
+_LARGEST_IMAGE = 1024  # numbers, each of which would be so many categories
+
+
+def why_not(observations: PyTree) -> str | None:
+    """Why no dense network can be fitted to a column of observations, if none can."""
+    for name, column in named_leaves({"obs": observations}).items():
+        row = jax.ShapeDtypeStruct(column.shape[1:], column.dtype)
+        if networks.is_image(row) and row.size > _LARGEST_IMAGE:
+            return f"The fitted models are dense networks, and {name} holds images {row.shape}."
+    return None
 
 
 class Features(struct.PyTreeNode):
@@ -34,6 +45,8 @@ class Features(struct.PyTreeNode):
     @classmethod
     def of(cls, column: PyTree, typical: jax.Array, with_ramps: bool = False) -> Self:
         """From those rows of `column` that are `typical`."""
+        if cause := why_not(column):
+            raise ValueError(f"{cause} Use an estimator with weights.")
         rows, where = jax.vmap(ravel)(column), typical[:, None]
         example = jax.tree.map(lambda x: x[0], plain(column))
         kinds = [np.full(x.size, x.dtype.kind in "biu") for x in jax.tree.leaves(example)]

@@ -65,6 +65,7 @@ def renderer(
     _reveal_hidden_bodies(model)
     scene = _Scene(model, _camera_number(model, camera))
     with contextlib.ExitStack() as stack:
+        one: Callable[[_Fields, _Fields], Pixels]
         try:
             one = functools.partial(stack.enter_context(opengl.context(model)), scene.render)
         except opengl.Unavailable as absence:
@@ -102,7 +103,7 @@ class _Scene:
         def render(overrides: _Fields, state: _Fields) -> Pixels:
             self._pose(overrides, state)
             poses = {name: getattr(self._data, name) for name in moment.POSES}
-            now = moment.Moment(poses | overrides, self._compiled)
+            now = moment.Moment(jax.device_put(poses | overrides, may_alias=False), self._compiled)
             return np.asarray(raycasting.draw(now, self._number, height, width))
 
         return render
@@ -158,7 +159,7 @@ def _reveal_hidden_bodies(model: mujoco.MjModel) -> None:
     Collision shapes are usually hidden behind a visual mesh. Where there is none, they are all
     that there is to see.
     """
-    materials = np.append(model.mat_rgba[:, 3], 1)[model.geom_matid]  # no material is -1
+    materials = np.append(model.mat_rgba[:, 3], [1.0])[model.geom_matid]  # no material is -1
     is_opaque = (model.geom_rgba[:, 3] > 0) & (materials > 0)
     is_drawn = mujoco.MjvOption().geomgroup[model.geom_group.clip(0, mujoco.mjNGROUP - 1)] > 0
     rigid = np.where(model.body_weldid, model.body_weldid, model.body_rootid)  # a fixed base too

@@ -88,10 +88,8 @@ def test_images_go_through_logs_saving_the_predictor_and_onnx(task, policy, logs
 
     predictor.export_onnx(tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
-    assert [(x.name, x.type) for x in session.get_inputs()] == [("pixels", "tensor(uint8)")]
-    np.testing.assert_allclose(
-        session.run(None, {"pixels": np.asarray(images)})[0], modes, atol=1e-4
-    )
+    assert [(x.name, x.type) for x in session.get_inputs()] == [("obs", "tensor(uint8)")]
+    np.testing.assert_allclose(session.run(None, {"obs": np.asarray(images)})[0], modes, atol=1e-4)
 
 
 def test_the_estimators_weigh_a_policys_own_logs_alike(policy, logs):
@@ -147,7 +145,7 @@ def test_the_command_trains_a_teacher_and_then_its_student_and_resumes(tmp_path)
     logs = tmp_path / "logs.parquet"
     run("collect", summary["policy"], "--episodes=4", "--steps=20", "--out", logs)
     found = run("ope", logs, summary["policy"], "--out", tmp_path / "report.html")
-    assert "wis" in json.dumps(found).lower()
+    assert "obs/pixels holds images" in json.dumps(found)
 
 
 @pytest.mark.slow

@@ -144,7 +144,10 @@ def test_depth_and_labels_are_those_of_mujocos_own_rays():
     is_geom = np.isin(kinds, [-1, mujoco.mjtObj.mjOBJ_GEOM.value])
     np.testing.assert_array_equal(numbers[is_geom], geoms[is_geom])
     assert set(numbers[is_geom]) == set(range(-1, 7))
-    assert set(kinds[~is_geom]) == {mujoco.mjtObj.mjOBJ_SITE, mujoco.mjtObj.mjOBJ_TENDON}
+    assert set(kinds[~is_geom]) == {
+        mujoco.mjtObj.mjOBJ_SITE.value,
+        mujoco.mjtObj.mjOBJ_TENDON.value,
+    }
     ours = np.ravel(physics.render(40, 40, 0, depth=True))
     assert np.isclose(ours, depths, rtol=1e-4)[depths > 0].mean() > 0.97  # but for the tendon
     assert np.median(ours[depths < 0]) > 20

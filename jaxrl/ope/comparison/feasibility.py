@@ -7,12 +7,14 @@ import numpy as np
 
 from jaxrl import ope
 from jaxrl.distributions import SquashedNormal
-from jaxrl.ope import behavior, dynamics
+from jaxrl.ope import behavior, dynamics, features, fitted_q
 from jaxrl.ope.comparison.inputs import Problem
 from jaxrl.policies.base import first_distribution
 
 Plan = dict[str, dict[str, ope.ReturnEstimator]]
 """By policy, and then by the estimator's name."""
+
+_DENSE = dynamics.DynamicsEnsemble, fitted_q.FittedQ, behavior.FittedBehavior
 
 
 def plan(wanted: Plan, problem: Problem) -> tuple[Plan, list[str]]:
@@ -45,8 +47,11 @@ def _why_not(estimator: ope.ReturnEstimator, problem: Problem) -> str | None:
             return "A column of probabilities needs the logs' own, to divide by."
         if not has_weights or hasattr(estimator, "q_model"):
             return "A column of probabilities serves only is and wis, as it shows no other actions."
-    if problem.is_blind and any(x.params is None for x in estimator.models().values()):
+    untrained = [x for x in estimator.models().values() if x.params is None]
+    if problem.is_blind and untrained:
         return "A model needs observations. Name their columns, as in --column obs=x,v."
+    if any(isinstance(x, _DENSE) for x in untrained) and (cause := features.why_not(batch["obs"])):
+        return cause
     if not has_weights:
         if problem.independent < problem.episodes:
             return (

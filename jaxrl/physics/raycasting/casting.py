@@ -24,8 +24,8 @@ class Beam(NamedTuple):
 
     rays: Ray
     axis: Ray
-    width: ArrayLike = 0.0
-    spread: ArrayLike = 0.0
+    width: jax.Array | float = 0.0
+    spread: jax.Array | float = 0.0
 
     @classmethod
     def of(cls, ray: Ray) -> Beam:

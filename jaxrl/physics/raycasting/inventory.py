@@ -171,7 +171,7 @@ def _alpha(mj: mujoco.MjModel, source: str, number: int) -> float:
 def _undrawable(mj: mujoco.MjModel) -> Iterator[str]:
     def called(kind: str, number: int) -> str:
         name = mujoco.mj_id2name(mj, getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}"), number)
-        return f"{kind} {name or int(number)!r}"
+        return f"{kind} {name or number!r}"
 
     def word(value: Any) -> str:
         return value.name.partition("_")[2].lower()
@@ -189,7 +189,7 @@ def _undrawable(mj: mujoco.MjModel) -> Iterator[str]:
         f"the wrapping {called('tendon', x)}" for x in _shown(mj, "tendon") if tendons.wraps(mj, x)
     )
     cranks = np.flatnonzero(mj.actuator_trntype == mujoco.mjtTrn.mjTRN_SLIDERCRANK.value)
-    yield from (f"the slider-crank of {called('actuator', x)}" for x in cranks)
+    yield from (f"the slider-crank of {called('actuator', x)}" for x in cranks.tolist())
     for light in (x for x in _lights(mj) if x != HEADLIGHT):
         if (kind := _LIGHT(mj.light_type[light])) not in (
             _LIGHT.mjLIGHT_SPOT,

@@ -22,4 +22,6 @@ class Moment(struct.PyTreeNode):
         return self.model.mj
 
     def __getitem__(self, name: str) -> jax.Array:
-        return jnp.array(self.fields[name] if name in self.fields else self.model.default(name), float)
+        return jnp.array(
+            self.fields[name] if name in self.fields else self.model.default(name), float
+        )

@@ -21,6 +21,7 @@ FREE_CAMERA, FOLLOWING_CAMERA = -1, -2
 """MuJoCo's default view, and the same aimed at the centre of mass."""
 HEADLIGHT = -1
 
+_COLOURS = "ambient", "diffuse", "specular"
 _MODE = mujoco.mjtCamLight
 _TRACKING = _MODE.mjCAMLIGHT_TRACK.value, _MODE.mjCAMLIGHT_TRACKCOM.value
 AIMING = _MODE.mjCAMLIGHT_TARGETBODY.value, _MODE.mjCAMLIGHT_TARGETBODYCOM.value
@@ -60,7 +61,7 @@ class Light(NamedTuple):
     diffuse: jax.Array
     specular: jax.Array
     shadow_reach: jax.Array  # half the side of its shadow map; for a spot, at a distance of 1
-    spot: Spot | None = None
+    spot: Spot | None
 
 
 class Spot(NamedTuple):
@@ -87,7 +88,7 @@ def camera_number(mj: mujoco.MjModel, camera: int | str) -> int:
 def is_orthographic(mj: mujoco.MjModel, number: int) -> bool:
     if number < 0:
         return bool(mj.vis.global_.orthographic)
-    return bool(mj.cam_projection[number] == mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC)
+    return bool(mj.cam_projection[number] == mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC.value)
 
 
 def clipping(mj: mujoco.MjModel) -> tuple[float, float]:
@@ -113,15 +114,15 @@ def light(now: Moment, number: int, eye: Camera) -> Light:
     mj = now.mj
     reach = jnp.asarray(mj.stat.extent * mj.vis.map.shadowclip)
     if number == HEADLIGHT:
-        colours = (jnp.asarray(getattr(mj.vis.headlight, x)) for x in Light._fields[2:5])
-        return Light(eye.pos, frame_along(eye.forward), *colours, reach)
+        colours = {x: jnp.asarray(getattr(mj.vis.headlight, x)) for x in _COLOURS}
+        return Light(eye.pos, frame_along(eye.forward), **colours, shadow_reach=reach, spot=None)
     pos, rotate = _mount(now, "light", number)
     direction = to_world(rotate, now["light_dir"][number])
     if (target := _target(now, "light", number)) is not None:
         direction = target - pos
-    colours = (now[f"light_{x}"][number] for x in Light._fields[2:5])
-    found = Light(pos, frame_along(unit(direction)), *colours, reach)
-    if mj.light_type[number] == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL:
+    colours = {x: now[f"light_{x}"][number] for x in _COLOURS}
+    found = Light(pos, frame_along(unit(direction)), **colours, shadow_reach=reach, spot=None)
+    if mj.light_type[number] == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL.value:
         return found
     cutoff = math.radians(mj.light_cutoff[number])
     spot = math.cos(cutoff), mj.light_exponent[number], mj.light_attenuation[number]

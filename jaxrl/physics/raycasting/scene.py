@@ -119,7 +119,7 @@ def _geoms(
         table = getattr(mj, f"mat_{name}")
         return column(lambda x: table[x.material] if x.material >= 0 else plain, of_sky)
 
-    sky = camera.pos, _SKY_MAT, np.ones(3), np.array([known.skybox >= 0] * 3 + [1.0])
+    sky = map(jnp.asarray, (camera.pos, _SKY_MAT, [1.0] * 3, [known.skybox >= 0] * 3 + [1.0]))
     pos, mat, size, rgba = (
         jnp.append(x, y[None], axis=0) for x, y in zip(_solids(now, items), sky, strict=True)
     )

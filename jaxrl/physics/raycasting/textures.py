@@ -27,7 +27,7 @@ class Atlas(NamedTuple):
 
 
 def is_cube(model: mujoco.MjModel, texture: int) -> bool:
-    return bool(model.tex_type[texture] != mujoco.mjtTexture.mjTEXTURE_2D)
+    return bool(model.tex_type[texture] != mujoco.mjtTexture.mjTEXTURE_2D.value)
 
 
 def pack(
@@ -55,7 +55,7 @@ def _faces(model: mujoco.MjModel, texture: int) -> np.ndarray:
     if is_cube(model, texture):
         side = image.shape[1]
         return np.broadcast_to(image.reshape(-1, side, side, 3), (6, side, side, 3))
-    if model.tex_colorspace[texture] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB:
+    if model.tex_colorspace[texture] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB.value:
         image = np.where(image <= 10, image / 12.92, 255 * ((image / 255 + 0.055) / 1.055) ** 2.4)
     return image[None]
 
