@@ -51,8 +51,8 @@ def likeness(_: int) -> bool:
         print("|", " | ".join([domain, *figures]), "|", flush=True)
         met.append(meets(f"{domain}'s error", colours.max(), most=MOST_ERROR))
         met.append(meets(f"{domain}'s share", min(*depths, *labels), least=LEAST_SHARE))
-    shown += [np.full_like(shown[0], 255)] * (-len(shown) % 6)
-    rows = [np.hstack(shown[i : i + 6]) for i in range(0, len(shown), 6)]
+    shown += [np.full_like(shown[0], 255)] * (-len(shown) % 4)
+    rows = [np.hstack(shown[i : i + 4]) for i in range(0, len(shown), 4)]
     GALLERY.parent.mkdir(exist_ok=True)
     PIL.Image.fromarray(np.vstack(rows)).save(GALLERY, optimize=True)
     return all(met)

@@ -44,7 +44,6 @@ class DAggerState(struct.PyTreeNode):
 
     Attributes:
       policy: the student, which is the run's result.
-      teacher: the policy that it imitates.
       opt_state: the optimiser's.
       carry: the environments, with the teacher's memory.
       returns: [num_envs], so far, of the episodes under way.
@@ -52,7 +51,6 @@ class DAggerState(struct.PyTreeNode):
     """
 
     policy: NetworkPolicy
-    teacher: Policy
     opt_state: soap.SoapState
     carry: Carry
     returns: jax.Array
@@ -107,7 +105,7 @@ class DAgger(Agent[Environment, DAggerState]):
         )
         policy = policy.replace(normalizer=policy.normalizer.unitless(), wrappers=env.wrappers)
         opt_state, returns = soap.init(policy.params), jnp.zeros(self.num_envs)
-        state = DAggerState(policy, teacher, opt_state, carry, returns, jax.random.key_data(key))
+        state = DAggerState(policy, opt_state, carry, returns, jax.random.key_data(key))
         return placement.shard_state(state, self.mesh)
 
     @checked()
@@ -116,7 +114,7 @@ class DAgger(Agent[Environment, DAggerState]):
         """One iteration. The `policy_loss` is the squared error of actions scaled to [-1, 1]."""
         state = trained_in(env, state)
         key, act_key, deal_key = jax.random.split(quick_keys.wrap(state.key), 3)
-        actor = self._mixture(env, state)
+        actor = self._mixture(env, state.policy)
         carry, batch = rollouts.run(env, actor, state.carry, act_key, self.num_steps, self.mesh)
         returns, metrics = experience.episode_metrics(state.returns, batch)
         valid, seen = experience.usable_rows(batch), batch["obs"]["student"]
@@ -141,9 +139,7 @@ class DAgger(Agent[Environment, DAggerState]):
         log_scale = jax.tree.map(jnp.full_like, policy.log_scale, policy.action_of(scales))
         policy = policy.replace(params=params, log_scale=log_scale)
         metrics |= experience.nan_unless_finite(policy, {"policy_loss": jnp.stack(errors).mean()})
-        state = DAggerState(
-            policy, state.teacher, opt_state, carry, returns, jax.random.key_data(key)
-        )
+        state = DAggerState(policy, opt_state, carry, returns, jax.random.key_data(key))
         return placement.shard_state(state, self.mesh), sharding.replicate(metrics, self.mesh)
 
     def recipe(self, env: EnvLike, given: Mapping[str, Any]) -> dict[str, object]:
@@ -169,8 +165,9 @@ class DAgger(Agent[Environment, DAggerState]):
     def memory_needs(self, sizes: footprint.Sizes) -> dict[str, int]:
         return footprint.of_rollout(sizes, self.num_envs, self.num_steps)
 
-    def _mixture(self, env: Environment, state: DAggerState) -> Actor:
+    def _mixture(self, env: Environment, student: Policy) -> Actor:
         """It logs what each of the two sees, and the teacher's action beside the one taken."""
+        teacher = _check_teacher(self.teacher, env)
 
         def observe(inner: EnvState, observation: Observation) -> Observation:
             return {"student": observation, "teacher": innermost(env).observation_of(inner)}
@@ -179,13 +176,13 @@ class DAgger(Agent[Environment, DAggerState]):
             memory: Memory, seen: Observation, key: jax.Array
         ) -> tuple[Memory, Action, jax.Array]:
             turn_key, noise_key = jax.random.split(key)
-            memory, taught = policy_step(state.teacher, memory, seen["teacher"])
-            own = state.policy.distribution(seen["student"]).sample(noise_key)
+            memory, taught = policy_step(teacher, memory, seen["teacher"])
+            own = student.distribution(seen["student"]).sample(noise_key)
             label, own = (conform_action(x, env.action_spec()) for x in (taught.mode(), own))
             taken = trees.select(jax.random.uniform(turn_key) < self.teacher_share, label, own)
             return memory, {"label": label, "taken": taken}, jnp.zeros(())
 
-        return Actor(act, state.teacher.initial_memory(), lambda x: x["taken"], observe)
+        return Actor(act, teacher.initial_memory(), lambda x: x["taken"], observe)
 
 
 def _errors(policy: NetworkPolicy, observation: Observation, label: Action) -> list[PyTree]:
@@ -211,7 +208,7 @@ def _check_teacher(teacher: Policy | None, env: Environment) -> Policy:
         wrapper_specs.without(x, wrapper_specs.OPTIONS)
         for x in (teacher.wrappers, wrapper_specs.of_actions(env.wrappers))
     )
-    if own and own != wanted:
+    if (own or isinstance(teacher, NetworkPolicy)) and own != wanted:  # a written one knows none
         found, needed = ([f"{x.name}{x.arguments}" for x in specs] for specs in (own, wanted))
         raise ValueError(
             f"The teacher was trained with the wrappers {found}, and must have {needed}."

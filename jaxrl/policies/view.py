@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
 
+from jaxrl import networks
 from jaxrl._core import messages
 from jaxrl._core.types import Observation, PyTree, Spec
 from jaxrl.policies.layout import Layout, flatten, named_leaves
@@ -84,20 +85,23 @@ class View:
 
     def update(self, normalizer: Normalizer, rows: Observation, valid: jax.Array) -> Normalizer:
         """`normalizer`, after the `valid` ones of these observations [num_envs, num_steps]."""
-        if not any(
-            is_image := [(k, "uint8") in self.exact and len(x) >= 3 for k, x in self.layout]
-        ):
+        if not (images := self._images):
             vectors = jax.vmap(jax.vmap(self.vector))(rows)
             return normalizer.update(vectors.reshape(valid.size, -1), valid.ravel())
         # Images are not normalised, and would take four times their memory as floats.
-        if not (
-            others := tuple(x for x, skip in zip(self.layout, is_image, strict=True) if not skip)
-        ):
+        others = tuple((name, shape) for name, shape in self.layout if name not in images)
+        if not others:
             return normalizer
-        places = np.flatnonzero(~np.repeat(is_image, [math.prod(x) for _, x in self.layout]))
+        flags = [np.full(math.prod(shape), name not in images) for name, shape in self.layout]
+        places = np.flatnonzero(np.concatenate(flags))
         own = jax.tree.map(lambda x: x[places] if x.ndim else x, normalizer)
         own = View(others, is_partial=True).update(own, rows, valid)
         return jax.tree.map(lambda x, y: x.at[places].set(y) if x.ndim else y, normalizer, own)
+
+    @property
+    def _images(self) -> set[str]:
+        shapes = dict(self.layout)
+        return {k for k, x in self.exact if networks.is_image(jax.ShapeDtypeStruct(shapes[k], x))}
 
 
 def _select(spec: Spec, keys: Sequence[str]) -> Spec:

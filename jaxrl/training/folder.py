@@ -35,6 +35,12 @@ def check_free(out: Path, overwrite: bool) -> None:
         )
 
 
+def check_teacher_free(out: Path, replaces_run: bool) -> None:
+    """A folder of that name is the run's own only if there is a run."""
+    if (out / TEACHER).exists() and not replaces_run:
+        raise FileExistsError(f"{out} holds {TEACHER}, and no {CHECKPOINT}. Choose another folder.")
+
+
 @contextlib.contextmanager
 def claim(out: Path, is_new: bool = False, overwrite: bool = False) -> Iterator[None]:
     """Locks `out` and, for a new run, clears it. The lock ends with the process at the latest."""

@@ -6,25 +6,29 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from jax.sharding import Mesh
 
-from jaxrl import wrappers
 from jaxrl._core import importing, sharding, signals
 from jaxrl._core.types import EnvLike, StrPath
-from jaxrl.agents import Agent, DAgger
-from jaxrl.checkpoints import saved_policy, saved_run
+from jaxrl.agents import Agent
+from jaxrl.checkpoints import saved_run
 from jaxrl.checkpoints.saved_run import SavedRun
-from jaxrl.control import Environment, wrapper_specs
-from jaxrl.policies import Policy
-from jaxrl.training import assembly, evaluation, folder, overrides, own_code, records, tasks
+from jaxrl.training import (
+    assembly,
+    evaluation,
+    folder,
+    overrides,
+    own_code,
+    records,
+    tasks,
+    teaching,
+)
 from jaxrl.training import run as running
 from jaxrl.training import settings as resolving
 from jaxrl.training.overrides import Override, Overrides
 from jaxrl.training.run import Run
 from jaxrl.training.settings import AnyAgent
-from jaxrl.wrappers.base import innermost
 
 
 def train(
@@ -107,13 +111,17 @@ def train(
                     f"There is no run to resume at {out}." if resume else "Name a task to train on."
                 )
             bare = _load(given) if env is None else env
+            given = teaching.with_repeat(given, own, bare)
             chosen = resolving.resolve(given, bare, own, found.get("actor"))
             saved, env = SavedRun(chosen, _describe(chosen, env, own, found)), bare
         fields = own_code.modules(saved.settings, found) | ({"mesh": mesh} if mesh else {})
         chosen, env, learner = assembly.assemble(saved.settings, env, own, fields)
-        if isinstance(learner, DAgger) and learner.teacher is None:
-            options = {"resume": resume, "overwrite": overwrite, "mesh": mesh, "callback": callback}
-            learner = learner.replace(teacher=_teacher(chosen, env, out, options))
+        if needs_teacher := teaching.is_needed(learner):
+            replaces = bool(overwrite and out and (out / folder.CHECKPOINT).exists())
+            if out and is_new:
+                folder.check_teacher_free(out, replaces)
+            teacher = teaching.at_hand(chosen, env, None if is_new else out)
+            learner = learner.replace(teacher=teacher)
         run = running.start(saved._replace(settings=chosen), env, learner)
         run = records.with_best(run, out, saved.best_steps) if out and not is_new else run
         if run.history and run.steps == run.total_steps and not running.is_evaluated(run):
@@ -123,24 +131,12 @@ def train(
             if is_new:  # only now, so that a mistake leaves no folder
                 stack.enter_context(folder.claim(out, is_new, overwrite))
             recorder = stack.enter_context(records.Recorder(out, saved.own, checkpoint_seconds))
+        if needs_teacher and run.steps < run.total_steps:
+            if recorder:  # so that a run that is stopped in its teacher's can be resumed
+                recorder.save(run)
+            options = {"resume": not is_new, "overwrite": replaces, "mesh": mesh}
+            run = teaching.provide(run, out, train, callback=callback, **options)
         return _keep_going(run, recorder, callback or (lambda run: None), begun)
-
-
-def _teacher(
-    settings: resolving.Settings, env: Environment, out: Path | None, options: dict[str, Any]
-) -> Policy:
-    """The saved one that the settings name, or else that of a run on the task's own observation."""
-    if "teacher" in settings:
-        return saved_policy.load_policy(settings["teacher"])
-    if "engine" in settings:  # then the task has a name, which the teacher's policy keeps
-        options = options | {x: settings[x] for x in ("task", "engine", "action_repeat")}
-    else:
-        acting = wrapper_specs.without(
-            wrapper_specs.of_actions(env.wrappers), wrapper_specs.OPTIONS
-        )
-        options = options | {"task": wrappers.apply(innermost(env), acting), "action_repeat": 1}
-    out = out and out / folder.TEACHER
-    return train(out=out, steps=settings["teacher_steps"], seed=settings["seed"], **options).policy
 
 
 def _load(given: Overrides) -> EnvLike:

@@ -213,7 +213,7 @@ def _choose(
         if all(jnp.issubdtype(x.dtype, jnp.floating) for x in parts):
             able.insert(0, "svg")
         if sees or given.keys() & TEACHER:
-            able.insert(0, "dagger")
+            return "dagger"
     return max(able, key=lambda x: len(given.keys() & hyperparameters(LEARNERS[x]())))
 
 

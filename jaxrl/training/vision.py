@@ -24,9 +24,8 @@ def wrappers(settings: Mapping[str, Json]) -> Wrappers:
         return ()
     size, camera, depth = (settings[x] for x in ("image_size", "camera", "frame_stack"))
     camera = int(camera) if camera.removeprefix("-").isdecimal() else camera
-    return WrapperSpec(PIXELS, (size, size, camera, True)), *[WrapperSpec(STACK, (depth,))] * (
-        depth > 1
-    )
+    images = WrapperSpec(PIXELS, (size, size, camera, True))
+    return (images, WrapperSpec(STACK, (depth,))) if depth > 1 else (images,)
 
 
 def smaller_sizes(settings: Mapping[str, Json]) -> dict[str, Json]:

@@ -73,17 +73,20 @@ class Pixels(Wrapper):
 
     @property
     def _image_spec(self) -> specs.Array:
-        return specs.Array((*self.arguments[:2], 3), np.uint8, KEY)
+        height, width, _, _ = self.arguments
+        return specs.Array((height, width, 3), np.uint8, KEY)
 
     def _draw(self, physics: PyTree) -> jax.Array:
-        return physics.render(*self.arguments[:3])
+        *view, _ = self.arguments
+        return physics.render(*view)
 
     def _seen(self, state: EnvState, observation: Observation) -> tuple[EnvState, Observation]:
         image = self._draw(state.physics)
         return state.replace(stacks=(*state.stacks, image)), self._join(observation, image)
 
     def _join(self, observation: PyTree, image: PyTree) -> PyTree:
-        if self.arguments[3]:
+        *_, pixels_only = self.arguments
+        if pixels_only:
             return OrderedDict({KEY: image})
         if not isinstance(observation, MutableMapping):
             return OrderedDict({STATE_KEY: observation, KEY: image})

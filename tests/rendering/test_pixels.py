@@ -128,7 +128,7 @@ def test_a_network_normalises_the_state_beside_an_image_and_not_the_image(task):
 
 
 @pytest.mark.slow
-def test_the_command_trains_a_teacher_and_then_its_student_and_resumes(tmp_path):
+def test_the_command_trains_a_teacher_and_then_its_student(tmp_path):
     def run(*words):
         result = CliRunner().invoke(app, [*map(str, words), "--json"])
         assert result.exit_code == 0, result.output
@@ -140,12 +140,36 @@ def test_the_command_trains_a_teacher_and_then_its_student_and_resumes(tmp_path)
     assert (summary["agent"], summary["steps"], summary["action_repeat"]) == ("dagger", 768, 3)
     assert jaxrl.load_policy(tmp_path / "teacher/policy").layout[0] == ("orientation", (2,))
     assert jaxrl.load_policy(summary["policy"]).layout == (("pixels", (2, 40, 40, 3)),)
-    assert run("train", "--out", tmp_path, "--resume", "--steps=1536")["steps"] == 1536
 
     logs = tmp_path / "logs.parquet"
     run("collect", summary["policy"], "--episodes=4", "--steps=20", "--out", logs)
     found = run("ope", logs, summary["policy"], "--out", tmp_path / "report.html")
     assert "obs/pixels holds images" in json.dumps(found)
+
+
+@pytest.mark.slow
+def test_a_student_resumes_from_within_its_teachers_run_and_with_a_teacher_that_moved(
+    task, tmp_path
+):
+    def interrupt(run):
+        if run.steps:
+            raise KeyboardInterrupt
+
+    sizes = {"steps": 64, "num_envs": 8, "eval_episodes": 2, "actor_keys": "orientation"}
+    with pytest.raises(ValueError, match="too small"):
+        jaxrl.train(task, tmp_path / "a", pixels=True, image_size=16)
+    assert not (tmp_path / "a").exists()
+    with pytest.raises(KeyboardInterrupt):
+        jaxrl.train(task, tmp_path / "a", teacher_steps=96, callback=interrupt, **sizes)
+    first = jaxrl.train(task, tmp_path / "a", resume=True)
+    assert (first.settings["agent"], first.steps) == ("dagger", 64)
+
+    jaxrl.train(task, tmp_path / "b", teacher=tmp_path / "a/teacher/policy", **sizes)
+    (tmp_path / "a").rename(tmp_path / "elsewhere")
+    longer = jaxrl.train(task, tmp_path / "b", resume=True, steps=128)
+    assert longer.history[0]["policy_loss"] == first.history[0]["policy_loss"]
+    with pytest.raises(ValueError, match="hidden_sizes is a setting of svg"):
+        jaxrl.train(task, pixels=True, hidden_sizes=(8,))
 
 
 @pytest.mark.slow

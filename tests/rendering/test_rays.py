@@ -87,6 +87,12 @@ def test_so_it_is_with_cube_textures_a_mirror_on_a_box_and_a_strip_of_floor(gl):
     assert_like_opengl(zoo(skin="cube", floor=0, ground="2 0"), "fixed")
 
 
+def test_a_room_does_not_shade_what_is_in_it_and_a_large_box_is_lit_at_its_corners(gl):
+    room = '<geom type="box" size="6 6 6" material="table"/>'
+    stage = '<geom type="box" size="4 4 .03" material="cube" castshadow="false"/>'
+    assert_like_opengl(zoo(extra=room + stage), "fixed")
+
+
 DRAWN = {domain: task for domain, task in jaxrl.suite.ALL_TASKS[::-1] if domain != "dog"}
 
 

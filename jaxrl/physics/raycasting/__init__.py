@@ -21,6 +21,8 @@ _PIXELS = {"colour": pixels.colour, "depth": pixels.depth, "segmentation": pixel
 
 def check_size(height: int, width: int, count: int = 1) -> None:
     """Raises unless there can be so many such images."""
+    if not all(hasattr(x, "__index__") for x in (height, width)):
+        raise TypeError(f"An image's size is in whole pixels, not {width!r} by {height!r}.")
     if min(operator.index(width), operator.index(height)) < 1:
         raise ValueError(f"An image must be at least 1 by 1 pixels, not {width} by {height}.")
     images = f"{count:,} images of {width:,} by {height:,} pixels"

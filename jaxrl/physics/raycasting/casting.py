@@ -66,8 +66,9 @@ def is_blocked(scene: Scene, ray: Ray, length: jax.Array, skip: jax.Array) -> ja
 
     def visit(count: jax.Array, _: jax.Array, span: Span) -> jax.Array:
         (enter,), (leave,) = span
-        # The margin keeps a surface out of the shadow of another that lies flush with it.
-        return count + ((enter <= leave) & (enter < length) & (leave > 1e-4 * length))
+        start = 1e-4 * length  # past any surface that lies flush with the origin's
+        crosses = ((start < enter) & (enter < length)) | ((start < leave) & (leave < length))
+        return count + ((enter <= leave) & crosses)
 
     return _fold(scene, Beam.of(ray), scene.geoms.casts_shadow, skip, visit, jnp.array(0)) > 0
 
@@ -102,8 +103,9 @@ def _fold(
             found = jax.lax.fori_loop(run.start, run.stop, functools.partial(step, shape), found)
         return found
 
-    solids = scene.inventory.runs
-    found = over({shapes.PLANE: solids.pop(shapes.PLANE, range(0))}, start)
+    runs = scene.inventory.runs
+    found = over({shape: x for shape, x in runs.items() if shape == shapes.PLANE}, start)
+    solids = {shape: x for shape, x in runs.items() if shape != shapes.PLANE}
     return jax.lax.cond(
         nears_solids(scene, beam), functools.partial(over, solids), lambda x: x, found
     )

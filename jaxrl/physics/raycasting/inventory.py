@@ -88,10 +88,10 @@ def of(model: Model, is_recoloured: bool) -> Inventory:
     If the model `is_recoloured`, a shape whose alpha is 0 may come to be seen.
     """
     mj = model.mj
-    if names := undrawable(mj):
+    if names := undrawable(mj, is_recoloured):
         raise NotImplementedError(
-            f"`physics.render` cannot draw {names}. Hide such things in group 3 or above, or use "
-            "`jaxrl.render`, which then needs OpenGL."
+            f"`physics.render` cannot draw {names}. Move such a shape to group 3, turn such a "
+            "light off, or use `jaxrl.render`, which then needs OpenGL."
         )
     items, skybox = _items(mj, is_recoloured), _skybox(mj)
 
@@ -104,7 +104,7 @@ def of(model: Model, is_recoloured: bool) -> Inventory:
         )
 
     def first(places: Iterator[int]) -> int:
-        return min(places, key=lambda i: items[i][1:3], default=-1)
+        return min(places, key=lambda i: (items[i].source, items[i].number), default=-1)
 
     endless = (
         i
@@ -117,12 +117,12 @@ def of(model: Model, is_recoloured: bool) -> Inventory:
     )
 
 
-def undrawable(mj: mujoco.MjModel) -> str:
-    """Names what the model shows that rays cannot draw, if anything."""
-    names = list(_undrawable(mj))
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (
-        len(names) > _MOST_NAMED
-    )
+def undrawable(mj: mujoco.MjModel, is_recoloured: bool = False) -> str:
+    """Names what the model may show that rays cannot draw, if anything."""
+    names = list(_undrawable(mj, is_recoloured))
+    if len(names) <= _MOST_NAMED:
+        return ", ".join(names)
+    return f"{', '.join(names[:_MOST_NAMED])} and {len(names) - _MOST_NAMED} more"
 
 
 def _lights(mj: mujoco.MjModel) -> tuple[int, ...]:
@@ -168,7 +168,7 @@ def _alpha(mj: mujoco.MjModel, source: str, number: int) -> float:
     )
 
 
-def _undrawable(mj: mujoco.MjModel) -> Iterator[str]:
+def _undrawable(mj: mujoco.MjModel, with_clear: bool) -> Iterator[str]:
     def called(kind: str, number: int) -> str:
         name = mujoco.mj_id2name(mj, getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}"), number)
         return f"{kind} {name or number!r}"
@@ -179,14 +179,16 @@ def _undrawable(mj: mujoco.MjModel) -> Iterator[str]:
     for source in ("skin", "flex"):
         yield from (f"the {called(source, x)}" for x in _shown(mj, source))
     for source in ("geom", "site"):
-        kinds = {x: getattr(mj, f"{source}_type")[x] for x in _shown(mj, source)}
+        kinds = {x: getattr(mj, f"{source}_type")[x] for x in _shown(mj, source, with_clear)}
         yield from (
             f"the {word(_GEOM(y))} {called(source, x)}"
             for x, y in kinds.items()
             if y not in _SHAPES
         )
     yield from (
-        f"the wrapping {called('tendon', x)}" for x in _shown(mj, "tendon") if tendons.wraps(mj, x)
+        f"the wrapping {called('tendon', x)}"
+        for x in _shown(mj, "tendon", with_clear)
+        if tendons.wraps(mj, x)
     )
     cranks = np.flatnonzero(mj.actuator_trntype == mujoco.mjtTrn.mjTRN_SLIDERCRANK.value)
     yield from (f"the slider-crank of {called('actuator', x)}" for x in cranks.tolist())

@@ -76,6 +76,8 @@ def camera_number(mj: mujoco.MjModel, camera: int | str) -> int:
         if not camera or camera not in names:
             raise ValueError(messages.unknown("camera", camera, names))
         return names.index(camera)
+    if not hasattr(camera, "__index__"):
+        raise TypeError(f"A camera is given by its name or number, not {camera!r}.")
     number = operator.index(camera)
     if not FREE_CAMERA <= number < mj.ncam:
         raise ValueError(

@@ -96,7 +96,9 @@ def _beam(
     def ray(offset: jax.Array | np.ndarray) -> Ray:
         return camera.ray(jnp.stack([row, column]) + offset, scene.is_orthographic)
 
-    stray = _STRAY * jnp.sqrt(jnp.maximum(*(dot(x, x) for x in scene.camera[3:])))
+    stray = _STRAY * jnp.sqrt(
+        jnp.maximum(*(dot(x, x) for x in (scene.camera.right, scene.camera.down)))
+    )
     margins = (stray, 0.0) if scene.is_orthographic else (0.0, stray)
     return Beam(jax.vmap(ray)(offsets), ray(_CENTRE[0]), *margins)
 

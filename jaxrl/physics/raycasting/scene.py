@@ -39,7 +39,7 @@ class Geoms(NamedTuple):
     mat: jax.Array  # [3, 3]
     size: jax.Array  # [3], as `shapes` takes it
     radii: jax.Array  # [2], of the sphere around it, and of the cylinder about its z axis
-    cell: jax.Array  # [2], the sides of the quadrilaterals that a plane is made of
+    cell: jax.Array  # [3], the sides of the quadrilaterals that a plane or a box is made of
     label: jax.Array  # int [2], its number in the model and its `mjtObj`
     rgba: jax.Array  # [4]
     emission: jax.Array
@@ -149,7 +149,11 @@ def _geoms(
         mat=mat,
         size=size,
         radii=_radii(shape, size),
-        cell=cell,
+        cell=jnp.where(
+            is_plane[:, None],
+            jnp.pad(cell, [(0, 0), (0, 1)], "edge"),
+            2 * size / mj.vis.quality.numquads,
+        ),
         label=jnp.asarray(
             column(lambda x: (x.number, inventory.SOURCES[x.source].value), (-1, -1))
         ),

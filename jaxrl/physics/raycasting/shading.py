@@ -82,10 +82,13 @@ def _light(
         return jnp.minimum(jnp.stack([first, *map(lit, shadowing)]), 1)
 
     colours = passes(point)
-    if shapes.PLANE in known.runs:
+    if known.runs.keys() & {shapes.PLANE, shapes.BOX}:
+        local = jnp.clip(local, -geom.size, geom.size)  # a pixel's centre may be past the edge
         corners, weights = _triangle(geom, local)
         blend = jnp.sum(weights[:, None, None] * jax.vmap(passes)(corners), axis=0)
-        colours = jnp.where(geom.shape == shapes.PLANE, blend, colours)
+        is_flat = (geom.shape == shapes.PLANE) | (geom.shape == shapes.BOX)
+        colours = jnp.where(is_flat, blend, colours)
+        point = jnp.where(is_flat, geom.pos + to_world(geom.mat, local), point)
     total, receives = colours[0], geom.is_opaque & ~fragment.is_mirrored
     for light, colour in zip(shadowing, colours[1:], strict=True):
         matters = receives & (colour.sum() > 0)
@@ -95,16 +98,23 @@ def _light(
     return jnp.where(receives, total, jnp.minimum(total, 1))
 
 
-def _triangle(plane: Geoms, local: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The corners [3, 3] around a point of a plane, and their weights: OpenGL lights only those."""
-    low = jnp.floor(local[:2] / plane.cell) * plane.cell
-    low, high = jnp.maximum(low, -plane.size[:2]), jnp.minimum(low + plane.cell, plane.size[:2])
-    x, y = (local[:2] - low) / (high - low + TINY)
-    corners = [(high[0], low[1]), (low[0], high[1]), jnp.where(x + y > 1, high, low)]
+def _triangle(geom: Geoms, local: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The corners [3, 3] around a point of a face, and their weights: OpenGL lights only those."""
+    face = jnp.where(geom.shape == shapes.BOX, jnp.argmax(jnp.abs(local / geom.size)), 2)
+    first, second = (
+        jnp.arange(3) == x for x in (jnp.where(face == 0, 1, 0), jnp.where(face == 2, 1, 2))
+    )
+    low = jnp.floor(local / geom.cell) * geom.cell
+    low, high = jnp.maximum(low, -geom.size), jnp.minimum(low + geom.cell, geom.size)
+    shares = (local - low) / (high - low + TINY)
+    x, y = (jnp.where(axis, shares, 0).sum() for axis in (first, second))
+
+    def corner(is_high: jax.Array) -> jax.Array:
+        point = jnp.where(first | second, jnp.where(is_high, high, low), local)
+        return geom.pos + to_world(geom.mat, point)
+
     weights = jnp.stack([jnp.minimum(x, 1 - y), jnp.minimum(y, 1 - x), jnp.abs(x + y - 1)])
-    return jnp.stack(
-        [plane.pos + to_world(plane.mat[:, :2], jnp.array(x)) for x in corners]
-    ), weights
+    return jnp.stack([corner(first), corner(second), corner(x + y > 1)]), weights
 
 
 def _blinn_phong(
