@@ -137,7 +137,7 @@ def learning(_: int) -> bool:
         ours, theirs = commands.evaluate(run), _score_on_opengl(run.policy)
     print(f"After {run.steps:,} steps and {run.seconds:.0f} s, the return is {ours:.0f}.")
     error = theirs.std(ddof=1) / EPISODES**0.5
-    print(f"In dm_control, on its images, it is {theirs.mean():.0f} ± {error:.0f}.")
+    print(f"In dm_control, on its images, it is {theirs.mean():.0f} ± {error:.1f}.")
     return all([
         meets("The return", ours, least=GOOD),
         meets("The time", run.seconds, most=SECONDS),

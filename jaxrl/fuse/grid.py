@@ -92,14 +92,11 @@ def by_kernel(program: Program, shape: Shape, count: int, tables: list[jax.Array
     bands, across = (-(-size // side) for size, side in zip(shape, tile, strict=True))
     key = cache.digest(program.digest, "grid", bands, across, target)
     source = functools.partial(grid_ir.source, program, bands, across, target.width)
-    cpu.register(
-        name := f"jaxrl_grid_{key[:24]}",
-        cache.fetch(key, lambda: machine.compile_ir(source(), target)),
-    )
+    code = cache.fetch(key, lambda: machine.compile_ir(source(), target))
+    cpu.register(name := f"jaxrl_grid_{key[:24]}", code)
     band = tile[0], across * tile[1], *cell.shape
-    result = jax.ffi.ffi_call(name, jax.ShapeDtypeStruct((count * bands, *band), cell.dtype))(
-        *tables
-    )
+    kind = jax.ShapeDtypeStruct((count * bands, *band), cell.dtype)
+    result = jax.ffi.ffi_call(name, kind)(*tables)
     return result.reshape(count, bands * tile[0], *band[1:])[:, : shape[0], : shape[1]]
 
 

@@ -149,6 +149,12 @@ def _cast(part: Part, array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         cast = array.astype(dtype)
     if isinstance(array, np.ndarray) and dtype.kind in "biu":
-        is_changed = np.any(cast != array, axes)
-        refuse(is_changed, lambda row: f"{name} is {array[row]}, which does not fit in {dtype}.")
+        is_changed = cast != array
+
+        def cause(row: int) -> str:
+            is_image = array.ndim > 3  # of which one number says enough
+            value = f"holds {array[row][is_changed[row]][0]}" if is_image else f"is {array[row]}"
+            return f"{name} {value}, which does not fit in {dtype}."
+
+        refuse(np.any(is_changed, axes), cause)
     return cast

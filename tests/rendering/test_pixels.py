@@ -86,6 +86,9 @@ def test_images_go_through_logs_saving_the_predictor_and_onnx(task, policy, logs
     frames = {"pixels": images[:, -1], "t": np.asarray(rows["t"])}
     np.testing.assert_allclose(predictor.predict(frames)["action"], modes, atol=1e-5)
 
+    with pytest.raises(ValueError, match=r"pixels holds 0\.\d+, which does not fit in uint8"):
+        predictor.predict({"pixels": np.asarray(images) / 256})
+
     predictor.export_onnx(tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     assert [(x.name, x.type) for x in session.get_inputs()] == [("obs", "tensor(uint8)")]

@@ -161,6 +161,10 @@ def test_depth_and_labels_are_those_of_mujocos_own_rays():
 
 def test_other_devices_get_the_same_image_from_xla():
     physics = zoo()
+    for platform in ("cuda", "tpu"):
+        render = jax.jit(jax.vmap(lambda _: physics.render(20, 24, 0)))
+        lowered = render.trace(jnp.zeros(2)).lower(lowering_platforms=(platform,))
+        assert "jaxrl_grid" not in lowered.as_text()
     now = moment.Moment({x: getattr(physics.data, x) for x in moment.POSES}, physics.backend.model)
     arrays, tree = jax.tree.flatten(jax.jit(lambda x: scene.of(x, 0, 20, 24))(now))
     draw = functools.partial(jaxrl.fuse.on_grid, pixels.colour, (20, 24))

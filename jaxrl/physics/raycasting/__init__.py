@@ -1,10 +1,10 @@
 """Draws what MuJoCo's OpenGL renderer draws, as a pure function, by casting rays.
 
-moment, inventory      what an image depends on, and what a model shows
-scene, optics, tendons one state as tables of shapes, a camera and lights
-pixels                 the function of one pixel, which `fuse.on_grid` maps over the image
-casting, shapes        what a ray hits
-shading, textures      the colour there
+moment, inventory               what an image depends on, and what a model shows
+scene, geoms, optics, tendons   one state as tables of shapes, a camera and lights
+pixels                          the function of one pixel, which `fuse.on_grid` maps
+casting, shapes                 what a ray hits
+shading, textures               the colour there
 """
 
 import operator

@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 from jaxrl._core import trees
 from jaxrl._core.types import Tree
 from jaxrl.physics.raycasting import shapes
-from jaxrl.physics.raycasting.scene import Geoms, Scene
+from jaxrl.physics.raycasting.geoms import Geoms
+from jaxrl.physics.raycasting.scene import Scene
 from jaxrl.physics.raycasting.shapes import SHAPES, Ray, Span
 from jaxrl.physics.raycasting.tables import row
 from jaxrl.physics.raycasting.vectors import dot, to_local

@@ -23,6 +23,7 @@ _SHAPES = {
     _GEOM.mjGEOM_CYLINDER.value: shapes.CYLINDER,
     _GEOM.mjGEOM_BOX.value: shapes.BOX,
 }
+_DRAWN_LIGHTS = _LIGHT.mjLIGHT_SPOT, _LIGHT.mjLIGHT_DIRECTIONAL
 SOURCES = {
     "geom": mujoco.mjtObj.mjOBJ_GEOM,
     "site": mujoco.mjtObj.mjOBJ_SITE,
@@ -131,9 +132,8 @@ def _lights(mj: mujoco.MjModel) -> tuple[int, ...]:
 
 
 def _skybox(mj: mujoco.MjModel) -> int:
-    return min(
-        np.flatnonzero(mj.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX.value).tolist(), default=-1
-    )
+    is_sky = mj.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX.value
+    return min(np.flatnonzero(is_sky).tolist(), default=-1)
 
 
 def _items(mj: mujoco.MjModel, is_recoloured: bool) -> tuple[Item, ...]:
@@ -163,9 +163,8 @@ def _alpha(mj: mujoco.MjModel, source: str, number: int) -> float:
     if source == "flex":  # whose elements each have a material
         return float(rgba[3])
     material = getattr(mj, f"{source}_matid")[number]
-    return float(
-        (mj.mat_rgba[material] if material >= 0 and (rgba == DEFAULT_RGBA).all() else rgba)[3]
-    )
+    is_given = material >= 0 and (rgba == DEFAULT_RGBA).all()
+    return float(mj.mat_rgba[material, 3] if is_given else rgba[3])
 
 
 def _undrawable(mj: mujoco.MjModel, with_clear: bool) -> Iterator[str]:
@@ -193,10 +192,7 @@ def _undrawable(mj: mujoco.MjModel, with_clear: bool) -> Iterator[str]:
     cranks = np.flatnonzero(mj.actuator_trntype == mujoco.mjtTrn.mjTRN_SLIDERCRANK.value)
     yield from (f"the slider-crank of {called('actuator', x)}" for x in cranks.tolist())
     for light in (x for x in _lights(mj) if x != HEADLIGHT):
-        if (kind := _LIGHT(mj.light_type[light])) not in (
-            _LIGHT.mjLIGHT_SPOT,
-            _LIGHT.mjLIGHT_DIRECTIONAL,
-        ):
+        if (kind := _LIGHT(mj.light_type[light])) not in _DRAWN_LIGHTS:
             yield f"the {word(kind)} {called('light', light)}"
     for texture in sorted({_skybox(mj), *(x.texture for x in _items(mj, False))} - {-1}):
         if mj.tex_nchannel[texture] < 3 or mj.tex_adr[texture] < 0 or not mj.tex_width[texture]:

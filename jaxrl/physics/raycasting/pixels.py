@@ -96,9 +96,8 @@ def _beam(
     def ray(offset: jax.Array | np.ndarray) -> Ray:
         return camera.ray(jnp.stack([row, column]) + offset, scene.is_orthographic)
 
-    stray = _STRAY * jnp.sqrt(
-        jnp.maximum(*(dot(x, x) for x in (scene.camera.right, scene.camera.down)))
-    )
+    sides = scene.camera.right, scene.camera.down
+    stray = _STRAY * jnp.maximum(*map(jnp.linalg.norm, sides))
     margins = (stray, 0.0) if scene.is_orthographic else (0.0, stray)
     return Beam(jax.vmap(ray)(offsets), ray(_CENTRE[0]), *margins)
 
@@ -126,7 +125,8 @@ def _shade_one(
     number = fuse.tile_max(jnp.where(is_pending, hits.geom, -1).max())
     covers = is_pending & (hits.geom == number)
     shares = covers / covers.sum()
-    t = 1 / dot(shares, 1 / hits.t) if not scene.is_orthographic else dot(shares, hits.t)
+    # In perspective, it is the reciprocal of a plane's depth that is linear across the image.
+    t = dot(shares, hits.t) if scene.is_orthographic else 1 / dot(shares, 1 / hits.t)
     steps = jnp.stack([camera.down, camera.right]) * (1 if scene.is_orthographic else t)
     rgb, normal = shading.shade(
         scene, shading.Fragment(number, beam.axis, t, steps, camera.pos, done.is_mirrored)
@@ -135,9 +135,8 @@ def _shade_one(
     geom, weight = read(scene.geoms, number), done.samples.weight
     through = jnp.where(geom.is_opaque, 0, (1 - geom.rgba[3]) ** 2)  # MuJoCo blends it twice
     share = jnp.where(covers, weight, 0).sum() * (1 - through)
-    reflects = (
-        (number == scene.inventory.mirror) & geom.is_opaque & (dot(normal, geom.mat[:, 2]) > 0.5)
-    )
+    is_on_top = dot(normal, geom.mat[:, 2]) > 0.5  # a box's other faces do not reflect
+    reflects = (number == scene.inventory.mirror) & geom.is_opaque & is_on_top
     return is_pending & ~covers, done._replace(
         colour=done.colour + jnp.where(share > 0, share * rgb, 0),
         samples=done.samples._replace(weight=jnp.where(covers, through * weight, weight)),

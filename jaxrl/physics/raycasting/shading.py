@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jaxrl._core import trees
 from jaxrl._core.types import Tree
 from jaxrl.physics.raycasting import casting, optics, shapes, textures
+from jaxrl.physics.raycasting.geoms import Geoms
 from jaxrl.physics.raycasting.optics import Light
-from jaxrl.physics.raycasting.scene import SKY_DISTANCE, Geoms, Scene
+from jaxrl.physics.raycasting.scene import SKY_DISTANCE, Scene
 from jaxrl.physics.raycasting.shapes import SHAPES, Ray, Shape
 from jaxrl.physics.raycasting.tables import row
 from jaxrl.physics.raycasting.vectors import TINY, dot, to_local, to_world, unit
