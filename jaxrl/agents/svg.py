@@ -41,7 +41,8 @@ from jaxrl.policies import NetworkPolicy, Normalizer
 
 _FIRST_TEMPERATURE = 0.02  # in standard deviations of the values
 # Actions saturate once a robot has fallen. Making up for that entropy would topple the others.
-_TEMPERATURES = 1e-5, 0.03
+# So the temperature has a ceiling, which is higher only where one action decides much of a value.
+_LEAST_TEMPERATURE, _CEILING, _LONG_HORIZON = 1e-5, 0.03, 48  # the last, in steps
 _TEMPERATURE_RATE = 3e-3  # of its log, for each update and each nat off the target
 _WARM_RARITY = 4.0  # of long-lasting noise, after the warm-up
 
@@ -171,11 +172,12 @@ class SVG(Agent[Environment, SVGState]):
     def memory_needs(self, sizes: footprint.Sizes) -> dict[str, int]:
         rows = self.num_updates * self.batch_size
         drawn = f"num_updates ({self.num_updates:,}) by batch_size ({self.batch_size:,})"
+        kept = f"buffer_size ({self.buffer_size:,}), with num_envs ({self.num_envs:,})"
         return {
             **footprint.of_rollout(sizes, self.num_envs, self.num_steps),
             **footprint.of_networks(sizes, self.hidden_sizes, 1, rows, drawn),
             **footprint.of_networks(sizes, self.critic_sizes, 1, rows, drawn, "critic_sizes"),
-            f"buffer_size ({self.buffer_size:,})": self.buffer_size * sizes.transition,
+            kept: self.buffer_size * sizes.transition,
             f"the rows of {drawn}": rows * sizes.transition,
         }
 
@@ -203,6 +205,9 @@ class SVG(Agent[Environment, SVGState]):
 
         state, value_loss = self._fit_critic(state, seen, actions, targets, valid)
         state, terms = self._fit_actor(state, seen, noise[1], valid)
+        horizon = 1 / (1 - self.gamma * masked_mean(columns["discounts"], valid))
+        state = self._fit_temperature(state, terms["entropy"], horizon)
+        terms["entropy"] += squashing.log_jacobian(state.policy)
         return state, terms | {"value_loss": value_loss}
 
     def _fit_critic(
@@ -238,15 +243,14 @@ class SVG(Agent[Environment, SVGState]):
         params, opt_state, terms = soap.descend(
             loss, policy.params, state.actor_opt_state, minibatches, self.learning_rate
         )
-        excess = terms["entropy"] / squashing.action_size(policy) - self.target_entropy
+        return state.replace(policy=policy.replace(params=params), actor_opt_state=opt_state), terms
+
+    def _fit_temperature(self, state: SVGState, entropy: jax.Array, horizon: jax.Array) -> SVGState:
+        excess = entropy / squashing.action_size(state.policy) - self.target_entropy
         change = min(_TEMPERATURE_RATE * self.num_updates, 0.5) * jnp.clip(excess, -1, 1)
-        log_temperature = jnp.clip(state.log_temperature - change, *map(math.log, _TEMPERATURES))
-        terms["entropy"] += squashing.log_jacobian(policy)
-        return state.replace(
-            policy=policy.replace(params=params),
-            actor_opt_state=opt_state,
-            log_temperature=log_temperature,
-        ), terms
+        most = math.log(_CEILING) + 2 * jnp.log(jnp.maximum(_LONG_HORIZON / horizon, 1))
+        moved = jnp.clip(state.log_temperature - change, math.log(_LEAST_TEMPERATURE), most)
+        return state.replace(log_temperature=moved.astype(state.log_temperature.dtype))
 
     def _deal(self, rows: Tree, size: int) -> Tree:
         """The first of `rows`, as minibatches [num_updates, size]."""

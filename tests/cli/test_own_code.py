@@ -108,7 +108,7 @@ def test_a_module_in_the_working_folder(monkeypatch):
         ("absent.py:task", "absent.py"),
         ("absent.module:task", "No module named 'absent'"),
         ("OWN:bare --engine fused", "Choose it where you build the physics"),
-        ("OWN:bare --actor lstm", "actor is gru or file.py:name"),
+        ("OWN:bare --actor lstm", "actor is cnn, gru or file.py:name"),
         ("OWN:bare --critic OWN:number", "must be a flax.linen.Module"),
         ("OWN:bare --actor-keys sign,speed", "There is no key 'speed'"),
         ("OWN:bare --agent sac --actor gru", "SAC cannot train a network with memory"),

@@ -240,7 +240,7 @@ def test_every_rule_is_exercised():
     for program in PROGRAMS.values():
         seen |= names(jax.make_jaxpr(program)(X[0], Y[0], INDICES[0]).jaxpr)
     # These have tests of their own, in other files.
-    seen |= {"sweep", "solve_symmetric"}
+    seen |= {"sweep", "solve_symmetric", "tile_max"}
     seen |= {"fused_call", "closed_call", "forward_mode_only", "erf_inv", *threefry.RULES}
     assert interpret.RULES.keys() - seen <= {"empty", "unstack"}  # older JAX does without these
 

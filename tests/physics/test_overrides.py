@@ -13,14 +13,14 @@ from flax import struct
 import jaxrl
 from jaxrl import MujocoPhysics
 from jaxrl.physics import override_checks
-from jaxrl.physics.model import VARIABLE
+from jaxrl.physics.model import VARIABLE, VISUAL
 from tests.physics.models import CRANE, arm, assert_same_data, drawn, mobile, rewritten, simulate
 from tests.physics.test_constants import CAMERA, FLEX, FUSED, MJX, WRAP
 from tests.toys import keys
 
 MODEL = mujoco.MjModel.from_xml_string(CRANE)
 START = {"qpos": [0.005, 0.05], "qvel": [-0.5, 1.0], "ctrl": [30.0, -0.5]}
-PHYSICAL = [name for name in VARIABLE if name not in ("hfield_data", "light_pos", "pair_friction")]
+PHYSICAL = [x for x in VARIABLE if x not in ("hfield_data", "light_pos", "pair_friction", *VISUAL)]
 ENGINES = ["native", "fused", "mjx", "warp"]
 TOLERANCE = dict.fromkeys(ENGINES, 1e-7) | {"warp": 1e-3}  # Warp has only float32
 
